@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+export VIRTUAL_ENV := $(CURDIR)/$(VENV)
+export PATH := $(BIN):$(PATH)
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: build demo test lint format
+
+$(VENV)/.ready: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1" maturin
+	$(BIN)/maturin develop --release --extras xgboost,plot,sklearn --quiet
+	touch $@
+
+$(VENV)/.group-%: $(VENV)/.ready
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+build: $(VENV)/.ready
+	$(BIN)/maturin develop --release --skip-install --quiet
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build $(VENV)/.group-test
+	cargo test --release --quiet
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.group-lint
+	cargo fmt --check
+	cargo clippy --all-targets --all-features -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+format: $(VENV)/.group-lint
+	cargo fmt
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format

@@ -1,0 +1,294 @@
+//! The design variance of weighted totals over strata and nested clusters.
+//!
+//! Each stage adds Σ_h c_h · n_h/(n_h − 1) · Σ_{u ∈ h} (t_u − t̄_h)², where t_u is a unit's total
+//! and c_h the stratum's finite population correction. Units outside the domain count with t_u = 0.
+
+use std::ops::Range;
+
+use faer::Mat;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::error::ensure;
+use crate::gram::{BLOCK_ROWS, Fill, blocks, gram};
+use crate::{Error, Job, Result};
+
+/// One stage of sampling. After the first, the strata are the units of the stage before.
+#[derive(Debug, Clone, Copy)]
+pub struct Stage<'a> {
+    /// Each row's unit, or `None` where the rows are the units.
+    pub units: Option<&'a [u32]>,
+    /// Each unit's stratum.
+    pub strata: &'a [u32],
+    /// n_h, per stratum.
+    pub sampled: &'a [u32],
+    /// c_h, per stratum: 1 − f_h, times the sampling fractions of the stages before.
+    pub corrections: &'a [f64],
+}
+
+/// What a stratum with one sampled unit adds to the variance.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SingleCluster {
+    Raise,
+    /// Nothing.
+    Certainty,
+    /// Its squared distance from the mean of all units.
+    Adjust,
+    /// The average of the other strata.
+    Average,
+}
+
+#[derive(Debug, Clone)]
+pub struct Sample<'a> {
+    pub stages: Vec<Stage<'a>>,
+    pub single_cluster: SingleCluster,
+}
+
+impl Sample<'_> {
+    /// How many first-stage clusters and strata hold one of `rows`.
+    pub fn reach(&self, rows: &[u32]) -> (usize, usize) {
+        let reached = Reached::new(&self.stages[0], rows);
+        (reached.strata.len(), reached.original_strata.len())
+    }
+}
+
+/// The variance estimator for one domain. Building it once serves any number of totals.
+#[derive(Debug, Clone)]
+pub struct Linearization {
+    height: usize,
+    stages: Vec<DomainStage>,
+}
+
+impl Linearization {
+    /// For the domain made of the sample's `rows`. Scores are indexed by position in `rows`.
+    pub fn new(sample: &Sample, rows: &[u32]) -> Result<Self> {
+        ensure(!sample.stages.is_empty(), "a design needs a stage")?;
+        let stages = sample.stages.iter().enumerate();
+        let stages = stages
+            .map(|(depth, stage)| DomainStage::new(stage, depth, sample.single_cluster, rows));
+        Ok(Self { height: rows.len(), stages: stages.collect::<Result<_>>()? })
+    }
+
+    /// The covariance of the column totals of `scores`, which already include the weights.
+    pub fn covariance(&self, width: usize, scores: impl Fill, job: &Job) -> Result<Mat<f64>> {
+        let mut sum = Mat::zeros(width, width);
+        for stage in &self.stages {
+            let columns: Vec<Deviations> = (0..width)
+                .into_par_iter()
+                .map(|column| job.check().map(|()| stage.deviations(self.height, &scores, column)))
+                .collect::<Result<_>>()?;
+            let fill = |column: usize, range, out: &mut [f64]| {
+                columns[column].write(&scores, range, out);
+            };
+            sum += gram(stage.len(), width, fill, job)?;
+        }
+        Ok(sum)
+    }
+
+    /// One diagonal entry of [`Self::covariance`].
+    pub fn variance(&self, column: usize, scores: impl Fill) -> f64 {
+        let mut buffer = [0.0; BLOCK_ROWS];
+        let mut sum = 0.0;
+        for stage in &self.stages {
+            let deviations = stage.deviations(self.height, &scores, column);
+            for range in blocks(0..stage.len()) {
+                let block = &mut buffer[..range.len()];
+                deviations.write(&scores, range, block);
+                sum += block.iter().map(|d| d * d).sum::<f64>();
+            }
+        }
+        sum
+    }
+}
+
+/// The units and strata that a domain reaches, renumbered from zero.
+#[derive(Debug, Clone)]
+struct Reached {
+    units: Option<Vec<u32>>,
+    strata: Vec<u32>,
+    original_strata: Vec<u32>,
+}
+
+impl Reached {
+    fn new(stage: &Stage, rows: &[u32]) -> Self {
+        let renumbered = stage.units.map(|units| renumber(units, rows, stage.strata.len()));
+        let original_units = renumbered.as_ref().map_or(rows, |(_, originals)| originals);
+        let (strata, original_strata) = renumber(stage.strata, original_units, stage.sampled.len());
+        Self { units: renumbered.map(|(units, _)| units), strata, original_strata }
+    }
+}
+
+/// Numbers `ids[picked]`, all below `count`, by first appearance. Also gives each number's id.
+fn renumber(ids: &[u32], picked: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
+    const NEW: u32 = u32::MAX;
+    let mut originals = Vec::new();
+    let mut number = |slot: &mut u32, id: u32| {
+        if *slot == NEW {
+            *slot = originals.len() as u32;
+            originals.push(id);
+        }
+        *slot
+    };
+    let ids = picked.iter().map(|&position| ids[position as usize]);
+    // A table is faster, but clearing one for each of many small domains would be quadratic.
+    let numbers = if count <= 16 * picked.len() {
+        let mut table = vec![NEW; count];
+        ids.map(|id| number(&mut table[id as usize], id)).collect()
+    } else {
+        let mut map = FxHashMap::default();
+        ids.map(|id| number(map.entry(id).or_insert(NEW), id)).collect()
+    };
+    (numbers, originals)
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Stratum {
+    sampled: f64,
+    /// Sampled units with no row in the domain.
+    absent: f64,
+    /// The square root of the multiplier on this stratum's sum of squares.
+    root_scale: f64,
+    centred_overall: bool,
+}
+
+#[derive(Debug, Clone)]
+struct DomainStage {
+    reached: Reached,
+    strata: Vec<Stratum>,
+}
+
+impl DomainStage {
+    fn new(stage: &Stage, depth: usize, rule: SingleCluster, rows: &[u32]) -> Result<Self> {
+        let reached = Reached::new(stage, rows);
+        let originals = || reached.original_strata.iter().map(|&stratum| stratum as usize);
+        let is_single = |h: &usize| stage.sampled[*h] == 1 && stage.corrections[*h] > 0.0;
+        let count = reached.original_strata.len();
+        let usable = count - originals().filter(is_single).count();
+        let averaged = rule == SingleCluster::Average && usable > 0;
+        let settled = averaged || matches!(rule, SingleCluster::Certainty | SingleCluster::Adjust);
+        if let Some(stratum) = originals().find(is_single).filter(|_| !settled) {
+            return Err(Error::SingleCluster { stage: depth, stratum });
+        }
+        let inflation = if averaged { count as f64 / usable as f64 } else { 1.0 };
+        let mut strata: Vec<Stratum> = originals()
+            .map(|h| {
+                let sampled = f64::from(stage.sampled[h]);
+                let scale = inflation * stage.corrections[h] * sampled / (sampled - 1.0).max(1.0);
+                let centred_overall = rule == SingleCluster::Adjust && depth == 0 && is_single(&h);
+                Stratum { sampled, absent: sampled, root_scale: scale.sqrt(), centred_overall }
+            })
+            .collect();
+        for &stratum in &reached.strata {
+            strata[stratum as usize].absent -= 1.0;
+        }
+        Ok(Self { reached, strata })
+    }
+
+    /// One deviation per unit reached, then one per stratum that stands for its absent units.
+    fn len(&self) -> usize {
+        self.reached.strata.len() + self.strata.len()
+    }
+
+    fn deviations(&self, height: usize, scores: &impl Fill, column: usize) -> Deviations<'_> {
+        let Reached { units, strata, .. } = &self.reached;
+        let totals = units.as_ref().map(|units| {
+            let mut totals = vec![0.0; strata.len()];
+            add_scores(height, scores, column, units, &mut totals);
+            totals
+        });
+        let mut centres = vec![0.0; self.strata.len()];
+        match &totals {
+            Some(totals) => add_by_group(totals, strata, &mut centres),
+            None => add_scores(height, scores, column, strata, &mut centres),
+        }
+        let sampled: f64 = self.strata.iter().map(|stratum| stratum.sampled).sum();
+        let overall = centres.iter().sum::<f64>() / sampled;
+        for (centre, stratum) in centres.iter_mut().zip(&self.strata) {
+            *centre = if stratum.centred_overall { overall } else { *centre / stratum.sampled };
+        }
+        Deviations { stage: self, column, totals, centres }
+    }
+}
+
+fn add_scores(height: usize, scores: &impl Fill, column: usize, ids: &[u32], sums: &mut [f64]) {
+    let mut buffer = [0.0; BLOCK_ROWS];
+    for rows in blocks(0..height) {
+        let block = &mut buffer[..rows.len()];
+        scores(column, rows.clone(), block);
+        add_by_group(block, &ids[rows], sums);
+    }
+}
+
+fn add_by_group(values: &[f64], ids: &[u32], sums: &mut [f64]) {
+    if let [only] = sums {
+        *only += super::totals::lane_sum(values, values, |value, _| value);
+    } else {
+        values.iter().zip(ids).for_each(|(value, &id)| sums[id as usize] += value);
+    }
+}
+
+/// One column's scaled deviations at one stage; their squares sum to that stage's variance.
+struct Deviations<'a> {
+    stage: &'a DomainStage,
+    column: usize,
+    /// `None` where the rows are the units: their scores are read again, not stored.
+    totals: Option<Vec<f64>>,
+    centres: Vec<f64>,
+}
+
+impl Deviations<'_> {
+    fn write(&self, scores: &impl Fill, range: Range<usize>, out: &mut [f64]) {
+        let DomainStage { reached, strata } = self.stage;
+        let count = reached.strata.len();
+        let units = range.start.min(count)..range.end.min(count);
+        let (present, absent) = out.split_at_mut(units.len());
+        match &self.totals {
+            Some(totals) => present.copy_from_slice(&totals[units.clone()]),
+            None if units.is_empty() => {}
+            None => scores(self.column, units.clone(), present),
+        }
+        if let ([only], [centre]) = (&strata[..], &self.centres[..]) {
+            present.iter_mut().for_each(|total| *total = only.root_scale * (*total - centre));
+        } else {
+            for (total, &h) in present.iter_mut().zip(&reached.strata[units]) {
+                *total = strata[h as usize].root_scale * (*total - self.centres[h as usize]);
+            }
+        }
+        for (out, h) in absent.iter_mut().zip(range.start.max(count) - count..) {
+            *out = -strata[h].root_scale * strata[h].absent.sqrt() * self.centres[h];
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn variance(sampled: &[u32], strata: &[u32], rule: SingleCluster, y: &[f64]) -> Result<f64> {
+        let stage = Stage { units: None, strata, sampled, corrections: &[1.0, 1.0] };
+        let sample = Sample { stages: vec![stage], single_cluster: rule };
+        let rows: Vec<u32> = (0..y.len() as u32).collect();
+        let scores = |_, rows: Range<usize>, out: &mut [f64]| out.copy_from_slice(&y[rows]);
+        let estimator = Linearization::new(&sample, &rows)?;
+        let variance = estimator.variance(0, scores);
+        let covariance = estimator.covariance(1, scores, &Job::default())?;
+        assert!((covariance[(0, 0)] - variance).abs() < 1e-12);
+        Ok((variance * 1e9).round() / 1e9)
+    }
+
+    #[test]
+    fn units_outside_the_domain_count_as_zero() {
+        let with = |y: &[f64]| variance(&[3], &[0, 0, 0], SingleCluster::Raise, y);
+        assert_eq!(with(&[1.0, 5.0]), Ok(21.0));
+        assert_eq!(with(&[1.0, 5.0, 0.0]), Ok(21.0));
+    }
+
+    #[test]
+    fn each_rule_for_a_single_cluster() {
+        let under = |rule| variance(&[2, 1], &[0, 0, 1], rule, &[1.0, 3.0, 8.0]);
+        assert_eq!(under(SingleCluster::Raise), Err(Error::SingleCluster { stage: 0, stratum: 1 }));
+        assert_eq!(under(SingleCluster::Certainty), Ok(4.0));
+        assert_eq!(under(SingleCluster::Average), Ok(8.0));
+        assert_eq!(under(SingleCluster::Adjust), Ok(20.0));
+    }
+}

@@ -1,0 +1,100 @@
+//! Totals under many sets of weights.
+
+use rayon::prelude::*;
+
+use crate::error::ensure;
+use crate::gram::blocks;
+use crate::groups::{NO_GROUP, check_codes};
+use crate::{Job, Result};
+
+/// Weight sets that share one pass over the values.
+const SETS_PER_PASS: usize = 4;
+
+/// Σ w·v for each weight set, group and column of values, in that order of axes.
+/// `groups` holds each row's group and their number; without it there is one group.
+pub fn grouped_totals(
+    weights: &[&[f64]],
+    values: &[&[f64]],
+    groups: Option<(&[u32], usize)>,
+    job: &Job,
+) -> Result<Vec<f64>> {
+    let height = groups.map_or(values.first().map_or(0, |v| v.len()), |(codes, _)| codes.len());
+    ensure(weights.iter().chain(values).all(|c| c.len() == height), "columns differ in length")?;
+    groups.map_or(Ok(()), |(codes, count)| check_codes(codes, count))?;
+    let cells = groups.map_or(1, |(_, count)| count) * values.len();
+    let mut totals = vec![0.0; weights.len() * cells];
+    if totals.is_empty() {
+        return Ok(totals);
+    }
+    let passes =
+        totals.par_chunks_mut(SETS_PER_PASS * cells).zip(weights.par_chunks(SETS_PER_PASS));
+    passes.try_for_each(|(totals, weights)| match groups {
+        Some((codes, _)) => scatter(weights, values, codes, totals, job),
+        None => dot_products(weights, values, totals, job),
+    })?;
+    Ok(totals)
+}
+
+fn dot_products(weights: &[&[f64]], values: &[&[f64]], out: &mut [f64], job: &Job) -> Result<()> {
+    for rows in blocks(0..values[0].len()) {
+        job.check()?;
+        for (weights, totals) in weights.iter().zip(out.chunks_mut(values.len())) {
+            for (values, total) in values.iter().zip(totals) {
+                *total += lane_sum(&weights[rows.clone()], &values[rows.clone()], |w, v| w * v);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn scatter(
+    weights: &[&[f64]],
+    values: &[&[f64]],
+    codes: &[u32],
+    out: &mut [f64],
+    job: &Job,
+) -> Result<()> {
+    // The sets sit side by side in each cell, so one vector addition serves them all.
+    let cells = out.len() / weights.len();
+    let mut sums = vec![[0.0; SETS_PER_PASS]; cells];
+    let sets: [&[f64]; SETS_PER_PASS] = std::array::from_fn(|set| weights[set % weights.len()]);
+    for rows in blocks(0..codes.len()) {
+        job.check()?;
+        for row in rows.filter(|&row| codes[row] != NO_GROUP) {
+            let weights = sets.map(|set| set[row]);
+            for (sum, column) in sums[codes[row] as usize * values.len()..].iter_mut().zip(values) {
+                let value = column[row];
+                *sum = std::array::from_fn(|set| sum[set] + weights[set] * value);
+            }
+        }
+    }
+    for (set, out) in out.chunks_mut(cells).enumerate() {
+        out.iter_mut().zip(&sums).for_each(|(out, sum)| *out = sum[set]);
+    }
+    Ok(())
+}
+
+/// Σ term(a, b) in a fixed number of lanes: it vectorizes, and rounds alike on every machine.
+#[inline(always)]
+pub(super) fn lane_sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
+    let ((a_lanes, a_rest), (b_lanes, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a_lanes.iter().zip(b_lanes) {
+        sums = std::array::from_fn(|lane| sums[lane] + term(a[lane], b[lane]));
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn totals_by_set_group_and_column() {
+        let weights: [&[f64]; 2] = [&[1.0, 2.0, 3.0], &[0.0, -1.0, 1.0]];
+        let values: [&[f64]; 2] = [&[1.0, 1.0, 1.0], &[5.0, 6.0, 7.0]];
+        let totals = |groups| grouped_totals(&weights, &values, groups, &Job::default()).unwrap();
+        assert_eq!(totals(None), [6.0, 38.0, 0.0, 1.0]);
+        assert_eq!(totals(Some((&[1, 0, NO_GROUP], 2))), [2., 12., 1., 5., -1., -6., 0., 0.]);
+    }
+}

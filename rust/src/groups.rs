@@ -1,0 +1,61 @@
+//! Positions gathered by group.
+
+use crate::error::{Result, ensure};
+
+/// The group of a position that belongs to none.
+pub const NO_GROUP: u32 = u32::MAX;
+
+/// The members of each group, in ascending order, stored end to end.
+#[derive(Debug, Clone)]
+pub struct Groups {
+    starts: Vec<usize>,
+    members: Vec<u32>,
+}
+
+impl Groups {
+    pub fn new(codes: &[u32], count: usize) -> Result<Self> {
+        check_codes(codes, count)?;
+        let grouped = || codes.iter().enumerate().filter(|&(_, &code)| code != NO_GROUP);
+        let mut starts = vec![0; count + 1];
+        for (_, &code) in grouped() {
+            starts[code as usize + 1] += 1;
+        }
+        for group in 0..count {
+            starts[group + 1] += starts[group];
+        }
+        let mut next = starts.clone();
+        let mut members = vec![0; starts[count]];
+        for (position, &code) in grouped() {
+            members[next[code as usize]] = position as u32;
+            next[code as usize] += 1;
+        }
+        Ok(Self { starts, members })
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn members(&self, group: usize) -> &[u32] {
+        &self.members[self.starts[group]..self.starts[group + 1]]
+    }
+}
+
+pub fn check_codes(codes: &[u32], count: usize) -> Result<()> {
+    // Adding one wraps NO_GROUP round to zero.
+    let largest = codes.iter().fold(0, |largest: u32, code| largest.max(code.wrapping_add(1)));
+    ensure(largest as usize <= count, "a group code is out of range")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_keep_their_order() {
+        let groups = Groups::new(&[2, 0, NO_GROUP, 2], 3).unwrap();
+        let members: Vec<_> = (0..3).map(|group| groups.members(group)).collect();
+        assert_eq!(members, [&[1][..], &[], &[0, 3]]);
+        assert!(Groups::new(&[3], 3).is_err());
+    }
+}

@@ -1,0 +1,84 @@
+//! NumPy arrays in and out.
+
+use faer::MatRef;
+use numpy::ndarray::Array2;
+use numpy::{Element, IntoPyArray, PyArray2, PyReadonlyArray1};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use rayon::prelude::*;
+
+use super::run::run;
+use crate::column::{self, Column, NULL, UNSEEN};
+use crate::error::ensure;
+
+pub type Floats<'py> = PyReadonlyArray1<'py, f64>;
+pub type Indices<'py> = PyReadonlyArray1<'py, u32>;
+pub type Matrix<'py> = Bound<'py, PyArray2<f64>>;
+
+/// Below this many values, waking a pool costs more than scanning them.
+const PARALLEL_SCAN: usize = 1 << 19;
+
+/// An item of `Predictors.for_core()`: floats, or `(codes, number of levels)`.
+pub enum ColumnArray<'py> {
+    Numeric(Floats<'py>),
+    Categorical(PyReadonlyArray1<'py, u16>, usize),
+}
+
+impl<'py> FromPyObject<'_, 'py> for ColumnArray<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyTuple>() {
+            let (codes, levels) = object.extract()?;
+            Ok(Self::Categorical(codes, levels))
+        } else {
+            Ok(Self::Numeric(object.extract()?))
+        }
+    }
+}
+
+/// Borrows the columns, checking that each has `height` rows.
+#[allow(dead_code)]
+pub fn columns<'a>(arrays: &'a [ColumnArray], height: usize) -> PyResult<Vec<Column<'a>>> {
+    let borrow = |array: &'a ColumnArray| {
+        let column = match array {
+            ColumnArray::Numeric(values) => Column::Numeric(values.as_slice()?),
+            ColumnArray::Categorical(codes, levels) => {
+                Column::Categorical { codes: codes.as_slice()?, levels: *levels }
+            }
+        };
+        ensure(column.len() == height, "columns differ in length")?;
+        Ok(column)
+    };
+    arrays.iter().map(borrow).collect()
+}
+
+pub fn slices<'a, T: Element>(arrays: &'a [PyReadonlyArray1<T>]) -> PyResult<Vec<&'a [T]>> {
+    arrays.iter().map(|array| Ok(array.as_slice()?)).collect()
+}
+
+pub fn optional<'a, T: Element>(
+    array: &'a Option<PyReadonlyArray1<T>>,
+) -> PyResult<Option<&'a [T]>> {
+    Ok(array.as_ref().map(|array| array.as_slice()).transpose()?)
+}
+
+pub fn matrix<'py>(py: Python<'py>, matrix: MatRef<f64>) -> Matrix<'py> {
+    Array2::from_shape_fn(matrix.shape(), |cell| matrix[cell]).into_pyarray(py)
+}
+
+#[pyfunction]
+fn scan_numbers(py: Python, arrays: Vec<Floats>, threads: usize) -> PyResult<Vec<(f64, bool)>> {
+    let columns = slices(&arrays)?;
+    if columns.iter().map(|values| values.len()).sum::<usize>() < PARALLEL_SCAN {
+        return Ok(columns.into_iter().map(column::scan).collect());
+    }
+    run(py, threads, None, |_| Ok(columns.into_par_iter().map(column::scan).collect()))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("NULL", NULL)?;
+    module.add("UNSEEN", UNSEEN)?;
+    module.add("NO_GROUP", crate::groups::NO_GROUP)?;
+    module.add_function(wrap_pyfunction!(scan_numbers, module)?)
+}

@@ -1,0 +1,171 @@
+//! Design variances, replicate totals and bootstrap factors.
+
+use std::ops::Range;
+
+use faer::Mat;
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::prelude::*;
+use rayon::prelude::*;
+
+use super::arrays::{Floats, Indices, Matrix, matrix, optional, slices};
+use super::run::run;
+use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, Stage};
+use crate::error::ensure;
+use crate::groups::Groups;
+use crate::{Error, Job, Result};
+
+/// Reads the attributes of a Python `Stage`.
+#[derive(FromPyObject)]
+struct StageArrays<'py> {
+    units: Option<Indices<'py>>,
+    strata: Indices<'py>,
+    sampled: Indices<'py>,
+    corrections: Floats<'py>,
+}
+
+/// Reads the attributes of a Python `Scheme`.
+#[derive(FromPyObject)]
+pub struct SchemeArrays<'py> {
+    stages: Vec<StageArrays<'py>>,
+    single_cluster: String,
+    row_numbers: Indices<'py>,
+}
+
+impl SchemeArrays<'_> {
+    /// The whole sample, and the rows of it that make the scheme's domain.
+    pub fn borrow(&self) -> PyResult<(Sample<'_>, &[u32])> {
+        let single_cluster = match self.single_cluster.as_str() {
+            "raise" => SingleCluster::Raise,
+            "certainty" => SingleCluster::Certainty,
+            "adjust" => SingleCluster::Adjust,
+            "average" => SingleCluster::Average,
+            other => Err(Error::Invalid(format!("unknown single_cluster rule {other:?}")))?,
+        };
+        let stages = self.stages.iter().map(|stage| {
+            Ok(Stage {
+                units: optional(&stage.units)?,
+                strata: stage.strata.as_slice()?,
+                sampled: stage.sampled.as_slice()?,
+                corrections: stage.corrections.as_slice()?,
+            })
+        });
+        let stages = stages.collect::<PyResult<_>>()?;
+        Ok((Sample { stages, single_cluster }, self.row_numbers.as_slice()?))
+    }
+}
+
+/// Calls `task(positions in the domain, rows of the sample)` for each group, in parallel.
+fn per_group<T: Send>(
+    rows: &[u32],
+    (codes, count): (&[u32], usize),
+    job: &Job,
+    task: impl Fn(&[u32], &[u32]) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    ensure(codes.len() == rows.len(), "one group per row")?;
+    let groups = Groups::new(codes, count)?;
+    let one = |group| {
+        job.check()?;
+        let members = groups.members(group);
+        task(members, &members.iter().map(|&member| rows[member as usize]).collect::<Vec<_>>())
+    };
+    (0..count).into_par_iter().map(one).collect()
+}
+
+#[pyfunction]
+fn domain_sizes(
+    py: Python,
+    scheme: SchemeArrays,
+    groups: Indices,
+    count: usize,
+    threads: usize,
+) -> PyResult<Vec<(usize, usize, usize)>> {
+    let ((sample, rows), codes) = (scheme.borrow()?, groups.as_slice()?);
+    run(py, threads, None, |job| {
+        per_group(rows, (codes, count), job, |_, rows| {
+            let (clusters, strata) = sample.reach(rows);
+            Ok((rows.len(), clusters, strata))
+        })
+    })
+}
+
+#[pyfunction]
+fn linearized_variances<'py>(
+    py: Python<'py>,
+    scheme: SchemeArrays,
+    scores: Vec<Floats>,
+    groups: Indices,
+    count: usize,
+    threads: usize,
+) -> PyResult<Matrix<'py>> {
+    let ((sample, rows), scores, codes) = (scheme.borrow()?, slices(&scores)?, groups.as_slice()?);
+    ensure(scores.iter().all(|column| column.len() == rows.len()), "one score per row")?;
+    let variances: Vec<Vec<f64>> = run(py, threads, None, |job| {
+        per_group(rows, (codes, count), job, |members, rows| {
+            let estimator = Linearization::new(&sample, rows)?;
+            let fill = |column: usize, range: Range<usize>, out: &mut [f64]| {
+                for (out, &member) in out.iter_mut().zip(&members[range]) {
+                    *out = scores[column][member as usize];
+                }
+            };
+            Ok((0..scores.len()).into_par_iter().map(|c| estimator.variance(c, fill)).collect())
+        })
+    })?;
+    Ok(matrix(py, Mat::from_fn(count, scores.len(), |g, c| variances[g][c]).as_ref()))
+}
+
+#[pyfunction]
+fn linearized_covariance<'py>(
+    py: Python<'py>,
+    scheme: SchemeArrays,
+    scores: Vec<Floats>,
+    threads: usize,
+) -> PyResult<Matrix<'py>> {
+    let ((sample, rows), scores) = (scheme.borrow()?, slices(&scores)?);
+    ensure(scores.iter().all(|column| column.len() == rows.len()), "one score per row")?;
+    let fill = |column: usize, range, out: &mut [f64]| out.copy_from_slice(&scores[column][range]);
+    let covariance = run(py, threads, None, |job| {
+        Linearization::new(&sample, rows)?.covariance(scores.len(), fill, job)
+    })?;
+    Ok(matrix(py, covariance.as_ref()))
+}
+
+#[pyfunction]
+fn grouped_totals<'py>(
+    py: Python<'py>,
+    weights: Vec<Floats>,
+    values: Vec<Floats>,
+    groups: Option<Indices>,
+    count: usize,
+    threads: usize,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let (weights, values) = (slices(&weights)?, slices(&values)?);
+    let groups = optional(&groups)?.map(|codes| (codes, count));
+    let totals =
+        run(py, threads, None, |job| design::grouped_totals(&weights, &values, groups, job));
+    Ok(totals?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn bootstrap_factors<'py>(
+    py: Python<'py>,
+    strata: Indices,
+    shrinkage: Floats,
+    seed: u64,
+    replicates: Vec<usize>,
+    threads: usize,
+) -> PyResult<Vec<Bound<'py, PyArray1<f64>>>> {
+    let (strata, shrinkage) = (strata.as_slice()?, shrinkage.as_slice()?);
+    let factors: Vec<Vec<f64>> = run(py, threads, None, |job| {
+        let bootstrap = Bootstrap::new(strata, shrinkage, seed)?;
+        replicates.par_iter().map(|&r| job.check().map(|()| bootstrap.factors(r))).collect()
+    })?;
+    Ok(factors.into_iter().map(|factors| factors.into_pyarray(py)).collect())
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(domain_sizes, module)?)?;
+    module.add_function(wrap_pyfunction!(linearized_variances, module)?)?;
+    module.add_function(wrap_pyfunction!(linearized_covariance, module)?)?;
+    module.add_function(wrap_pyfunction!(grouped_totals, module)?)?;
+    module.add_function(wrap_pyfunction!(bootstrap_factors, module)?)
+}
