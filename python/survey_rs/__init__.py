@@ -1,0 +1,41 @@
+"""Statistical learning that respects the survey design, on Polars frames."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from survey_rs import datasets
+    from survey_rs._core import __version__
+    from survey_rs._errors import SurveyError, SurveyWarning
+    from survey_rs.design import Design, Replicates
+
+__all__ = ["Design", "Replicates", "SurveyError", "SurveyWarning", "__version__", "datasets"]
+
+# Each part loads on first use, so that importing the package costs next to nothing.
+_SUBMODULES = ("datasets", "learners", "sampling", "sklearn")
+_HOMES = {
+    "_core": ("__version__",),
+    "_errors": ("SurveyError", "SurveyWarning"),
+    "_load": ("load",),
+    "design": ("Design", "Replicates"),
+    "simulation": ("simulate",),
+    "trees": ("Forest", "Tree", "fit_forest", "fit_tree"),
+    "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),
+    "learners": ("cross_validate", "model_assisted", "partial_dependence"),
+    "nonprob": ("doubly_robust", "mass_impute", "pseudo_weights"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

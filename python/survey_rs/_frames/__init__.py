@@ -1,0 +1,48 @@
+"""Polars columns to arrays and back. Every entry point reads its input through here."""
+
+from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, to_series
+from survey_rs._frames.levels import cross, factorize, label_strings
+from survey_rs._frames.numbers import read_numbers, read_weights
+from survey_rs._frames.predictors import MAX_COLUMNS, Predictors, Unseen
+from survey_rs._frames.tables import (
+    Columns,
+    FrameLike,
+    Outcome,
+    as_frame,
+    collect,
+    column,
+    column_names,
+    evaluate,
+    exact,
+    inputs_of,
+)
+from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text
+
+__all__ = [
+    "MAX_COLUMNS",
+    "MAX_LEVELS",
+    "Bools",
+    "Codes",
+    "Columns",
+    "Floats",
+    "FrameLike",
+    "Indices",
+    "Outcome",
+    "Predictors",
+    "Unseen",
+    "Variable",
+    "as_frame",
+    "collect",
+    "column",
+    "column_names",
+    "cross",
+    "evaluate",
+    "exact",
+    "factorize",
+    "inputs_of",
+    "is_text",
+    "label_strings",
+    "read_numbers",
+    "read_weights",
+    "to_series",
+]

@@ -1,0 +1,17 @@
+"""The array types that cross into the core."""
+
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Bools: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.uint32]
+Codes: TypeAlias = NDArray[np.uint16]
+
+
+def to_series(name: str, values: Floats) -> pl.Series:
+    """Floats as a Series, with null where the arrays use NaN."""
+    return pl.Series(name, values, dtype=pl.Float64, nan_to_null=True)

@@ -1,0 +1,129 @@
+"""A set of predictor columns, encoded for the core."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_choice, counted, listing
+from survey_rs._frames.arrays import Bools, Codes, Floats, Indices
+from survey_rs._frames.numbers import read_numbers
+from survey_rs._frames.tables import column
+from survey_rs._frames.variables import Variable, is_text, learn_category, numeric_kind
+
+MAX_COLUMNS = 200_000
+
+Unseen: TypeAlias = Literal["raise", "average"]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """Per variable, floats with NaN for null, or 16-bit codes with `NULL` and `UNSEEN`.
+
+    After `take`, a level may have no rows, and `has_nulls` may be true of a column with none left.
+    """
+
+    variables: tuple[Variable, ...]
+    columns: tuple[NDArray[Any], ...]
+    has_nulls: tuple[bool, ...]
+    height: int
+
+    @classmethod
+    def learn(
+        cls, frame: pl.DataFrame, names: Sequence[str], categorical: Collection[str] = ()
+    ) -> Self:
+        """Decides each column's kind and levels from these rows, and encodes them."""
+        if len(names) > MAX_COLUMNS:
+            raise SurveyError(f"x has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+        declared = set(categorical)
+        parts: list[_Part] = []
+        for name in names:
+            series = column(frame, name)
+            dtype = series.dtype
+            if name in declared or is_text(dtype):
+                parts.append(learn_category(series, name in declared))
+            else:
+                parts.append((Variable(name, numeric_kind(dtype)), series, False))
+        return cls._assemble(parts, frame.height)
+
+    @classmethod
+    def read(
+        cls, frame: pl.DataFrame, variables: Sequence[Variable], unseen: Unseen = "raise"
+    ) -> Self:
+        """Encodes new rows as `variables` were encoded when they were learned."""
+        check_choice("unseen", unseen, ("raise", "average"))
+        parts: list[_Part] = []
+        for variable in variables:
+            series = column(frame, variable.name)
+            if variable.is_category:
+                codes, strangers = variable.recode(series)
+                if strangers and unseen == "raise":
+                    raise _unseen_levels(variable, strangers, codes)
+                parts.append((variable, codes, bool(codes.max(initial=0) == _core.NULL)))
+            else:
+                _check_same_kind(variable, series)
+                parts.append((variable, series, False))
+        return cls._assemble(parts, frame.height)
+
+    @classmethod
+    def _assemble(cls, parts: "list[_Part]", height: int) -> Self:
+        # The numeric columns are checked together, in one parallel pass.
+        pending = [values for _, values, _ in parts if isinstance(values, pl.Series)]
+        numbers = zip(*read_numbers(pending), strict=True)
+        read = [next(numbers) if isinstance(v, pl.Series) else (v, nulls) for _, v, nulls in parts]
+        return cls(
+            tuple(variable for variable, _, _ in parts),
+            tuple(values for values, _ in read),
+            tuple(nulls for _, nulls in read),
+            height,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [variable.name for variable in self.variables]
+
+    def for_core(self) -> list[Floats | tuple[Codes, int]]:
+        pairs = zip(self.variables, self.columns, strict=True)
+        return [(values, len(v.levels)) if v.is_category else values for v, values in pairs]
+
+    def is_null(self, position: int) -> Bools:
+        values = self.columns[position]
+        return values == _core.NULL if self.variables[position].is_category else np.isnan(values)
+
+    def take(self, rows: Indices) -> Self:
+        """These rows, with the same codes."""
+        return replace(self, columns=tuple(c.take(rows) for c in self.columns), height=len(rows))
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """These variables."""
+        return replace(
+            self,
+            variables=tuple(self.variables[position] for position in positions),
+            columns=tuple(self.columns[position] for position in positions),
+            has_nulls=tuple(self.has_nulls[position] for position in positions),
+        )
+
+
+_Part: TypeAlias = tuple[Variable, pl.Series | Codes, bool]
+
+
+def _unseen_levels(variable: Variable, strangers: list[str], codes: Codes) -> SurveyError:
+    rows = counted(int(np.count_nonzero(codes == _core.UNSEEN)), "row")
+    return SurveyError(
+        f"Column {variable.name!r} has levels that the model has not seen, in {rows}: "
+        f"{listing(strangers)}. It knows {listing(variable.levels, 8)}. Recode them, or pass "
+        'unseen="average" to predict those rows from their other columns.'
+    )
+
+
+def _check_same_kind(variable: Variable, series: pl.Series) -> None:
+    kinds = {variable.kind, numeric_kind(series.dtype)}
+    if len(kinds) > 1 and kinds != {"number", "boolean"} and series.null_count() < len(series):
+        raise SurveyError(
+            f"Column {variable.name!r} was a {variable.kind} when the model was fitted, but its "
+            f"type here is {series.dtype.base_type()}. Cast it to match."
+        )

@@ -1,0 +1,81 @@
+"""What a model remembers of a column, and how it reads that column again."""
+
+import datetime as dt
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError
+from survey_rs._frames.arrays import Codes
+from survey_rs._frames.levels import factorize, label_strings
+from survey_rs._frames.text import check_categories
+
+MAX_LEVELS = 65_000
+
+Kind: TypeAlias = Literal["number", "boolean", "date", "duration", "time", "category"]
+
+_KINDS: dict[type, Kind] = {
+    pl.Boolean: "boolean",
+    pl.Date: "date",
+    pl.Datetime: "date",
+    pl.Duration: "duration",
+    pl.Time: "time",
+}
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def numeric_kind(dtype: pl.DataType) -> Kind:
+    return _KINDS.get(type(dtype), "number")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column's name, its kind, and for a category the levels that its codes stand for."""
+
+    name: str
+    kind: Kind = "number"
+    levels: tuple[str, ...] = ()
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind == "category"
+
+    def describe(self, value: float) -> str:
+        """A value of a numeric variable in the user's terms, such as a date."""
+        if self.kind == "date" and -719_162 <= value < 2_932_896:
+            moment = dt.datetime(1970, 1, 1) + dt.timedelta(seconds=round(value * 86_400))
+            return moment.isoformat(" ").removesuffix(" 00:00:00")
+        unit = {"duration": " days", "time": " hours"}.get(self.kind, "")
+        return f"{value:.10g}{unit}"
+
+    def recode(self, series: pl.Series) -> tuple[Codes, list[str]]:
+        """A category's codes in new data, and the labels there that it has not seen."""
+        own, labels = factorize(series)
+        known = {label: code for code, label in enumerate(self.levels)}
+        names = label_strings(labels)
+        table = np.array([*(known.get(name, _core.UNSEEN) for name in names), _core.NULL], "u2")
+        return table.take(own), [name for name in names if name not in known]
+
+
+def learn_category(series: pl.Series, declared: bool) -> tuple[Variable, Codes, bool]:
+    """The variable, its codes and whether it has nulls. `declared` text is taken as meant."""
+    own, labels = factorize(series)
+    if len(labels) > MAX_LEVELS:
+        raise SurveyError(
+            f"Column {series.name!r} has {len(labels):,} levels; the limit is {MAX_LEVELS:,}. "
+            "Leave out an identifier, or merge rare levels."
+        )
+    if series.dtype == pl.String and not declared:
+        counts = np.bincount(own, minlength=len(labels))[: len(labels)]
+        check_categories(series.name, labels, pl.Series(counts))
+    codes = own.astype(np.uint16)
+    has_nulls = bool(len(own) and own.max() == len(labels))
+    if has_nulls:
+        codes[own == len(labels)] = _core.NULL
+    return Variable(series.name, "category", tuple(label_strings(labels))), codes, has_nulls

@@ -1,0 +1,158 @@
+"""From a user's data, outcome and predictors to the arrays that a fit needs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._frames import (
+    Columns,
+    Floats,
+    FrameLike,
+    Indices,
+    Outcome,
+    Predictors,
+    Variable,
+    as_frame,
+    collect,
+    column,
+    column_names,
+    evaluate,
+    inputs_of,
+    read_numbers,
+)
+from survey_rs.design import Design
+from survey_rs.design.scheme import Scheme
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows of positive weight and known outcome, as a domain of their design.
+
+    For a categorical outcome `y` holds level numbers, so of two labels the last is 1, the event.
+    """
+
+    outcome: Variable
+    y: Floats
+    predictors: Predictors
+    scheme: Scheme
+    #: The offset column's name and values, which may be NaN.
+    offset_name: str | None = None
+    offset: Floats | None = None
+
+    @property
+    def height(self) -> int:
+        return len(self.y)
+
+    @property
+    def weights(self) -> Floats:
+        return self.scheme.weights
+
+    @cached_property
+    def is_binary(self) -> bool:
+        """Whether the outcome is Boolean, 0/1 or two labels."""
+        if self.outcome.is_category:
+            return len(self.outcome.levels) == 2
+        return all(((y == 0) | (y == 1)).all() for y in (self.y[:64], self.y))
+
+    def take(self, rows: Indices) -> Self:
+        """These distinct rows, as in a fold. Level codes keep their meaning."""
+        return replace(
+            self,
+            y=self.y.take(rows),
+            predictors=self.predictors.take(rows),
+            scheme=self.scheme.take(rows),
+            offset=None if self.offset is None else self.offset.take(rows),
+        )
+
+    def reweighted(self, weights: Floats) -> Self:
+        """The rows that keep a positive weight, as in a replicate. Clusters and strata stay."""
+        whole = np.zeros(len(self.scheme.sample_weights))
+        whole[self.scheme.row_numbers] = weights
+        scheme = replace(self.scheme, sample_weights=whole, replication=None, calibrations=())
+        training, kept = replace(self, scheme=scheme), weights > 0
+        return training if kept.all() else training.take(np.flatnonzero(kept).astype(np.uint32))
+
+
+def as_design(
+    data: Design | FrameLike, weights: str | None = None, needed: Collection[str] | None = None
+) -> Design:
+    """A design as it is, or a frame as independent rows. Of a lazy one, `needed` is read."""
+    if isinstance(data, Design):
+        if weights is not None:
+            raise SurveyError("The Design already has its weights. Leave out weights=.")
+        return data
+    if weights is not None and not isinstance(weights, str):
+        raise SurveyError(f"weights must be a column name; got {type(weights).__name__}.")
+    extra = [] if weights is None else [weights]
+    return Design(collect(data, None if needed is None else [*needed, *extra]), weights=weights)
+
+
+def prepare(
+    data: Design | FrameLike,
+    y: Outcome,
+    x: Columns,
+    *,
+    weights: str | None = None,
+    categorical: Columns = (),
+    offset: str | None = None,
+    multilevel: bool = False,
+) -> Training:
+    """Applies the input rules once. With `multilevel`, y may have more than two labels."""
+    source = data.data if isinstance(data, Design) else as_frame(data)
+    roles = [name for name in (weights, offset) if isinstance(name, str)]
+    reserved = {*inputs_of(y), *roles, *(data.design_columns if isinstance(data, Design) else ())}
+    names = predictor_names(source, x, y, reserved)
+    declared = column_names(source, categorical, "categorical") if _given(categorical) else []
+    needed = [*inputs_of(y), *names, *([] if offset is None else [offset])]
+    design = as_design(data if isinstance(data, Design) else source, weights, needed)
+
+    frame, scheme = design.data, design.scheme
+    response = evaluate(frame, y)
+    known = response.is_not_nan().fill_null(False) if response.dtype.is_float() else None
+    known = response.is_not_null() if known is None else known
+    if not known.all() or scheme.weights.min() == 0:
+        used = known & pl.Series(scheme.weights > 0)
+        if not used.any():
+            raise SurveyError(f"No row has both a positive weight and a known {response.name!r}.")
+        kept = [column(frame, name) for name in dict.fromkeys(needed)]
+        frame, response = pl.DataFrame(kept).filter(used), response.filter(used)
+        scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
+
+    outcome, values = _read_outcome(response, response.name in declared, multilevel)
+    offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
+    predictors = Predictors.learn(frame, names, declared)
+    return Training(outcome, values, predictors, scheme, offset, offsets)
+
+
+def predictor_names(
+    frame: pl.DataFrame | pl.LazyFrame, x: Columns, y: Outcome | None, reserved: Collection[str]
+) -> list[str]:
+    """The columns that `x` names. A selector passes over the `reserved` ones."""
+    names = column_names(frame, x, "x", skip=reserved)
+    if not names:
+        raise SurveyError("x selects no column. Name at least one predictor.")
+    if y is not None and len(inputs := set(inputs_of(y))) == 1 and inputs & set(names):
+        raise SurveyError(f"x includes the outcome's column {inputs.pop()!r}. Leave it out.")
+    return names
+
+
+def _given(columns: Columns) -> bool:
+    return not isinstance(columns, tuple | list) or bool(columns)
+
+
+def _read_outcome(series: pl.Series, declared: bool, multilevel: bool) -> tuple[Variable, Floats]:
+    read = Predictors.learn(series.to_frame(), [series.name], [series.name] * declared)
+    (outcome,), (values,) = read.variables, read.columns
+    levels = outcome.levels
+    if outcome.is_category and (len(levels) < 2 or (len(levels) > 2 and not multilevel)):
+        raise SurveyError(
+            f"Outcome {outcome.name!r} has {counted(len(levels), 'label')} in the rows used "
+            f"({listing(levels)}), but this needs numbers or two labels. To model one label, pass "
+            f"y=pl.col({outcome.name!r}) == {levels[-1]!r}."
+        )
+    return outcome, values.astype(np.float64, copy=False)

@@ -1,0 +1,301 @@
+"""The survey design: a frame, and how its rows were drawn."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_choice, counted, listing, warn
+from survey_rs._frames import (
+    Columns,
+    Floats,
+    FrameLike,
+    Outcome,
+    collect,
+    column,
+    column_names,
+    evaluate,
+    read_weights,
+)
+from survey_rs.design import estimators
+from survey_rs.design.margins import Totals, read_margins
+from survey_rs.design.published import Replicates, read_replicates
+from survey_rs.design.replication import Published
+from survey_rs.design.scheme import Scheme
+from survey_rs.design.stages import Stage, read_stages
+
+#: `replicate_weights()` refuses to build a frame of more cells than this (16 GB).
+MAX_EXPORTED_CELLS = 2_000_000_000
+
+
+class Design:
+    """A sample with its weights, strata and clusters. Immutable: each change gives a new design.
+
+    Args:
+        data: The whole sample. For a part of the population use `subset`, not a filtered frame.
+        weights: The column of sampling weights.
+        probs: Instead, the inclusion probabilities: one column, or one per stage.
+        strata: One column, or several to be crossed.
+        clusters: One column per stage. Labels may repeat across strata.
+        fpc: Per stage, population counts or sampling fractions. Weights follow from them if
+            neither `weights` nor `probs` is given.
+        replicates: Published replicate weights, which then give every variance.
+        single_cluster: For a stratum with one cluster: `"raise"` an error, add no variance
+            (`"certainty"`), centre it on the mean of all clusters (`"adjust"`), or give it the
+            `"average"` variance of the other strata.
+
+    Examples:
+        >>> schools = sv.datasets.load("apistrat")
+        >>> design = sv.Design(schools, weights="pw", strata="stype", fpc="fpc")
+        >>> design.mean("api00").select(pl.col("estimate", "se").round(2)).row(0)
+        (662.29, 9.41)
+    """
+
+    __slots__ = ("_columns", "_frame", "_scheme")
+
+    def __init__(
+        self,
+        data: FrameLike,
+        *,
+        weights: str | None = None,
+        probs: Columns | None = None,
+        strata: Columns | None = None,
+        clusters: Columns | None = None,
+        fpc: Columns | None = None,
+        replicates: Replicates | None = None,
+        single_cluster: Literal["raise", "certainty", "adjust", "average"] = "raise",
+    ) -> None:
+        check_choice("single_cluster", single_cluster, ("raise", "certainty", "adjust", "average"))
+        # Polars frames can be changed in place; a clone shares the data but not such changes.
+        frame = collect(data).clone()
+        if frame.height == 0:
+            raise SurveyError("The data has no rows.")
+        roles = {"weights": weights, "probs": probs, "strata": strata, "clusters": clusters}
+        named = {
+            role: [] if names is None else column_names(frame, names, role)
+            for role, names in (roles | {"fpc": fpc}).items()
+        }
+        stages, labels = read_stages(frame, named["strata"], named["clusters"], named["fpc"])
+        values = _sampling_weights(frame, named, stages)
+        used = [name for names in named.values() for name in names]
+        published = None
+        if replicates is not None:
+            published, replicate_names = read_replicates(frame, replicates, values, used)
+            used += replicate_names
+        self._frame = frame
+        self._columns = tuple(dict.fromkeys(used))
+        self._scheme = Scheme(values, stages, single_cluster, labels, replication=published)
+
+    @classmethod
+    def _assemble(cls, frame: pl.DataFrame, scheme: Scheme, columns: Iterable[str] = ()) -> Self:
+        design = cls.__new__(cls)
+        design._frame, design._scheme, design._columns = frame, scheme, tuple(columns)
+        return design
+
+    @property
+    def data(self) -> pl.DataFrame:
+        """The rows of this design or domain."""
+        return self._frame.clone()
+
+    @property
+    def weights(self) -> pl.Series:
+        """The weight of each row of `data`, after any calibration."""
+        return pl.Series("weight", self._scheme.weights.copy())
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Clusters minus strata, counting those with a row in the domain."""
+        df = self._scheme.degrees_of_freedom
+        return int(df) if df.is_integer() else df
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """The columns that describe the design, which selectors pass over."""
+        return self._columns
+
+    @property
+    def scheme(self) -> Scheme:
+        """The design in numbers, for this package's estimators. Not a stable interface."""
+        return self._scheme
+
+    def subset(self, predicate: Outcome) -> Self:
+        """The domain where `predicate` is true. Every cluster stays in the variance."""
+        inside = evaluate(self._frame, predicate)
+        if inside.dtype != pl.Boolean:
+            raise SurveyError(f"subset takes a true/false condition; {predicate} is not one.")
+        rows = inside.arg_true().to_numpy().astype(np.uint32)
+        if not len(rows):
+            raise SurveyError(f"No row meets the condition {predicate}.")
+        return self._with(self._frame.filter(inside), self._scheme.take(rows))
+
+    def with_columns(self, *expressions: Any, **named: Any) -> Self:
+        """Adds or replaces columns, as Polars does. Design columns cannot be changed."""
+        try:
+            frame = self._frame.with_columns(*expressions, **named)
+        except pl.exceptions.PolarsError as error:
+            raise SurveyError(f"with_columns failed: {error}") from error
+        if changed := [n for n in self._columns if not frame[n].equals(self._frame[n])]:
+            raise SurveyError(
+                f"with_columns would change {listing(changed)}, which the design was built from. "
+                "Use another name, or build a new Design."
+            )
+        return self._with(frame, self._scheme)
+
+    def mean(
+        self, y: Columns, by: Columns | None = None, *, confidence: float = 0.95
+    ) -> pl.DataFrame:
+        """Σ w y / Σ w, or each level's share. Intervals for shares are on the logit scale."""
+        return self._request(y, by, confidence).run(estimators.mean)
+
+    def total(
+        self, y: Columns, by: Columns | None = None, *, confidence: float = 0.95
+    ) -> pl.DataFrame:
+        """Σ w y, or each level's population count."""
+        return self._request(y, by, confidence).run(estimators.total)
+
+    def ratio(
+        self, y: Columns, over: Outcome, by: Columns | None = None, *, confidence: float = 0.95
+    ) -> pl.DataFrame:
+        """Σ w y / Σ w x, where x is `over`, on the rows where both are known."""
+        estimator = estimators.ratio_to(evaluate(self._frame, over))
+        return self._request(y, by, confidence).run(estimator)
+
+    def quantile(
+        self,
+        y: Columns,
+        q: float | Sequence[float],
+        by: Columns | None = None,
+        *,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """inf{t : F(t) ≥ q}, with Woodruff's interval; `se` is its width over twice the t value."""
+        return self._request(y, by, confidence).run(estimators.quantiles_at(q))
+
+    def cdf(
+        self,
+        y: Columns,
+        at: float | Sequence[float],
+        by: Columns | None = None,
+        *,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """F(at), the share of the population with y ≤ at."""
+        return self._request(y, by, confidence).run(estimators.cdf_at(at))
+
+    def bootstrap(self, replicates: int = 500, seed: int = 0) -> Self:
+        """This design with variances from Rao and Wu's bootstrap of its first-stage clusters."""
+        self._check_resampling("bootstrap")
+        return self._with(self._frame, self._scheme.bootstrap(replicates, seed))
+
+    def jackknife(self) -> Self:
+        """This design with variances from dropping each first-stage cluster in turn."""
+        self._check_resampling("jackknife")
+        return self._with(self._frame, self._scheme.jackknife())
+
+    def replicate_weights(self) -> pl.DataFrame:
+        """A column of weights per replicate: `replicate_1`, `replicate_2` and so on."""
+        count = len(self.replicate_scales())
+        if count * self._frame.height > MAX_EXPORTED_CELLS:
+            raise SurveyError(
+                f"{count:,} replicates of {self._frame.height:,} rows pass the export limit of "
+                f"{MAX_EXPORTED_CELLS:,} weights. Export a subset at a time."
+            )
+        columns = self._scheme.replicate_weights(range(count))
+        return pl.DataFrame({f"replicate_{r + 1}": w.copy() for r, w in enumerate(columns)})
+
+    def replicate_scales(self) -> list[float]:
+        """The c_r in the variance Σ c_r (θ_r − θ)², to publish with `replicate_weights()`."""
+        if self._scheme.replication is None:
+            raise SurveyError("This design has no replicates. Call bootstrap() or jackknife().")
+        return self._scheme.replication.scales.tolist()
+
+    def calibrate(self, totals: Totals, method: Literal["raking", "linear"] = "raking") -> Self:
+        """This design with weights that reproduce known totals, and variances that reflect it.
+
+        Args:
+            totals: Maps a numeric column to its total, and a category to `{level: count}`.
+            method: `"raking"` multiplies weights by exp(x'λ), `"linear"` by 1 + x'λ.
+        """
+        scheme = self._scheme
+        calibration = read_margins(self._frame, scheme, totals, method)
+        weights = calibration.apply(scheme.sample_weights)
+        if negative := int(np.count_nonzero(weights < 0)):
+            raise SurveyError(
+                f"Linear calibration makes {counted(negative, 'weight')} negative (down to "
+                f'{weights.min():.4g}). Use method="raking", or fewer margins.'
+            )
+        chain = (*scheme.calibrations, calibration)
+        return self._with(self._frame, replace(scheme, sample_weights=weights, calibrations=chain))
+
+    def folds(self, k: int, seed: int = 0) -> pl.Series:
+        """A fold number from 0 to k − 1 for each row. Clusters stay whole; strata are spread."""
+        return pl.Series("fold", self._scheme.folds(k, seed), dtype=pl.Int64)
+
+    def __repr__(self) -> str:
+        scheme, first = self._scheme, self._scheme.stages[0]
+        parts = [counted(self._frame.height, "row")]
+        if scheme.rows is not None:
+            parts[0] += f" of {len(scheme.sample_weights):,}"
+        if scheme.stratum_labels:
+            parts.append(counted(len(first.fractions), "stratum", "strata"))
+        if first.units is not None:
+            parts.append(counted(len(first.strata), "cluster"))
+        if method := scheme.replication:
+            name = method.method if isinstance(method, Published) else type(method).__name__.lower()
+            parts.append(f"{scheme.replicate_count:,} {name} replicates")
+        if scheme.calibrations:
+            parts.append("calibrated")
+        parts.append(f"weights sum to {scheme.weights.sum():,.10g}")
+        return f"Design({', '.join(parts)}; {self.degrees_of_freedom:,} degrees of freedom)"
+
+    def _with(self, frame: pl.DataFrame, scheme: Scheme) -> Self:
+        design = copy.copy(self)
+        design._frame, design._scheme = frame, scheme
+        return design
+
+    def _request(self, y: Columns, by: Columns | None, confidence: float) -> estimators.Request:
+        return estimators.Request.read(self._frame, self._scheme, self._columns, y, by, confidence)
+
+    def _check_resampling(self, method: str) -> None:
+        if isinstance(self._scheme.replication, Published):
+            raise SurveyError(
+                f"This design has published replicate weights, which already give its variances. "
+                f"A {method} of its rows would miss the clustering that they stand for."
+            )
+        if any(stage.corrections.any() for stage in self._scheme.stages[1:]):
+            warn(
+                f"The {method} resamples first-stage clusters only, so it leaves out the variance "
+                "that the later stages add through their fpc. Linearization includes it."
+            )
+
+
+def _sampling_weights(
+    frame: pl.DataFrame, named: dict[str, list[str]], stages: tuple[Stage, ...]
+) -> Floats:
+    if len(named["weights"]) + bool(named["probs"]) > 1:
+        raise SurveyError("Give one weights column, or probs, but not more.")
+    if named["weights"]:
+        weights = read_weights(column(frame, named["weights"][0]))
+        if not weights.any():
+            raise SurveyError(f"Weight column {named['weights'][0]!r} is zero in every row.")
+        return weights
+    if named["probs"]:
+        chances = {name: read_weights(column(frame, name), "probs") for name in named["probs"]}
+    elif len(named["fpc"]) < len(named["clusters"]) and named["fpc"]:
+        raise SurveyError("Weights follow from fpc only when every stage has one. Give weights=.")
+    else:
+        pairs = zip(named["fpc"], stages, strict=False)
+        chances = {name: stage.fractions.take(stage.row_strata) for name, stage in pairs}
+    weights = np.ones(frame.height)
+    for name, values in chances.items():
+        if (bad := np.flatnonzero((values < 1e-30) | (values > 1 + 1e-9))).size:
+            raise SurveyError(
+                f"Column {name!r} gives an inclusion probability outside (0, 1] in "
+                f"{counted(len(bad), 'row')} (row {bad[0]} has {values[bad[0]]:g}). If it holds "
+                "weights, pass it as weights=."
+            )
+        weights /= values
+    return weights

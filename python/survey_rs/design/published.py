@@ -1,0 +1,133 @@
+"""The description of replicate weights that come with a data file."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_choice, check_number, listing
+from survey_rs._frames import Columns, Floats, column, column_names, read_numbers
+from survey_rs.design.replication import Published
+
+MAX_PUBLISHED = 5_000
+METHODS = ("sdr", "brr", "fay", "jk1", "jkn", "bootstrap")
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Published replicate weights, for `Design(replicates=...)`.
+
+    The variance is `scale` · Σ_r `rscales[r]` · (θ_r − θ)², over R replicates.
+
+    | `method` | default `scale` |
+    | --- | --- |
+    | `"sdr"` (successive differences) | 4 / R |
+    | `"brr"` | 1 / R |
+    | `"fay"` (needs `rho`) | 1 / (R (1 − rho)²) |
+    | `"jk1"` | (R − 1) / R |
+    | `"jkn"` (needs `rscales` or `scale`) | 1 |
+    | `"bootstrap"` | 1 / (R − 1) |
+
+    Args:
+        columns: Names or a selector. They hold whole weights, not factors on the main weight.
+        df: Degrees of freedom; by default, one less than the rank of the replicate weights.
+        center: θ is the full-sample `"estimate"`, or the `"mean"` of the replicates.
+
+    Examples:
+        >>> import polars.selectors as cs
+        >>> acs = sv.Replicates(cs.matches(r"^PWGTP\\d+$"), "sdr")
+    """
+
+    columns: Columns
+    method: Literal["sdr", "brr", "fay", "jk1", "jkn", "bootstrap"]
+    _: KW_ONLY
+    rho: float | None = None
+    scale: float | None = None
+    rscales: Sequence[float] | float | None = None
+    df: float | None = None
+    center: Literal["estimate", "mean"] = "estimate"
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_choice("center", self.center, ("estimate", "mean"))
+        if self.method == "fay":
+            check_number("Fay's rho", self.rho, 0, 1, ends="[)")
+        elif self.rho is not None:
+            raise SurveyError(f'rho belongs to method "fay", not {self.method!r}.')
+        if self.method == "jkn" and self.rscales is None and self.scale is None:
+            raise SurveyError(
+                'Method "jkn" needs rscales: for each replicate, (n - 1) / n, where n counts the '
+                "clusters in its stratum. The survey's documentation lists them."
+            )
+        for name, value in (("scale", self.scale), ("df", self.df)):
+            if value is not None:
+                check_number(name, value, 0)
+
+    def _scales(self, count: int) -> Floats:
+        scale = self.scale or {
+            "sdr": 4 / count,
+            "brr": 1 / count,
+            "fay": 1 / (count * (1 - (self.rho or 0)) ** 2),
+            "jk1": (count - 1) / count,
+            "jkn": 1.0,
+            "bootstrap": 1 / (count - 1),
+        }.get(self.method, 1.0)
+        given = np.ravel(1.0 if self.rscales is None else self.rscales).tolist()
+        if len(given) not in (1, count):
+            raise SurveyError(f"rscales has {len(given)} values for {count} replicates.")
+        each = [check_number("rscales", value, 0, ends="[)") for value in given]
+        if not any(each):
+            raise SurveyError("rscales are all zero, which would make every variance zero.")
+        return scale * np.broadcast_to(each, count)
+
+
+def read_replicates(
+    frame: pl.DataFrame, replicates: Replicates, weights: Floats, design_columns: Collection[str]
+) -> tuple[Published, list[str]]:
+    """The replicate weights that `replicates` describes, and their column names."""
+    if not isinstance(replicates, Replicates):
+        raise SurveyError("replicates must be an sv.Replicates(columns, method).")
+    names = column_names(frame, replicates.columns, "Replicates")
+    remedy = 'Narrow the selector, for example to cs.matches(r"^PWGTP\\d+$").'
+    if taken := [name for name in names if name in design_columns]:
+        raise SurveyError(
+            f"The replicate columns include {listing(taken)}, which the design already uses as "
+            f"its main weight, strata or clusters. {remedy}"
+        )
+    if not 2 <= len(names) <= MAX_PUBLISHED:
+        raise SurveyError(f"Replicates needs 2 to {MAX_PUBLISHED:,} columns; got {len(names):,}.")
+    columns, has_nulls = read_numbers([column(frame, name) for name in names])
+    if any(has_nulls):
+        name = names[has_nulls.index(True)]
+        rows = np.flatnonzero(np.isnan(columns[has_nulls.index(True)]))
+        raise SurveyError(
+            f"Replicate column {name!r} is null in {len(rows):,} of the rows (the first is row "
+            f"{rows[0]}). Fill them with 0 if those rows are out of the replicate."
+        )
+    if strangers := _not_weights(names, columns, weights):
+        raise SurveyError(
+            f"Replicate columns {listing(strangers)} do not look like versions of the main weight: "
+            f"they are 0/1 flags, or their sums are far from its {weights.sum():,.6g}. {remedy} "
+            "If they are factors, multiply them by the main weight first."
+        )
+    scales = replicates._scales(len(names))
+    df = None if replicates.df is None else float(replicates.df)
+    return Published(replicates.method, tuple(columns), scales, replicates.center, df), names
+
+
+def _not_weights(names: list[str], columns: list[Floats], weights: Floats) -> list[str]:
+    def is_flag(values: Floats) -> bool:
+        return bool(np.isin(values[:64], (0, 1)).all() and np.isin(values, (0, 1)).all())
+
+    # One replicate of a few uneven clusters can stray far; the replicates as a whole cannot.
+    ratios = np.array([values.sum() for values in columns]) / weights.sum()
+    if not 0.5 < np.median(ratios) < 2:
+        return names
+    spread = np.median(np.abs(ratios - np.median(ratios)))
+    strays = (np.abs(ratios - 1) > 30 * spread) & ~((ratios > 0.2) & (ratios < 5))
+    flags = [is_flag(values) for values in columns]
+    # Where most columns are 0/1, they are the replicates of weights that are all near 1.
+    odd_flags = np.array(flags) & (2 * sum(flags) <= len(flags))
+    return [name for name, bad in zip(names, strays | odd_flags, strict=True) if bad]
