@@ -4,12 +4,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from survey_rs import datasets
+    from survey_rs import datasets, sampling
     from survey_rs._core import __version__
     from survey_rs._errors import SurveyError, SurveyWarning
     from survey_rs.design import Design, Replicates
+    from survey_rs.simulation import simulate
 
-__all__ = ["Design", "Replicates", "SurveyError", "SurveyWarning", "__version__", "datasets"]
+__all__ = [
+    "Design",
+    "Replicates",
+    "SurveyError",
+    "SurveyWarning",
+    "__version__",
+    "datasets",
+    "sampling",
+    "simulate",
+]
 
 # Each part loads on first use, so that importing the package costs next to nothing.
 _SUBMODULES = ("datasets", "learners", "sampling", "sklearn")

@@ -5,6 +5,7 @@ import math
 import sys
 import warnings
 from collections.abc import Collection, Iterable
+from contextvars import ContextVar
 from numbers import Integral, Real
 from types import FrameType, ModuleType
 
@@ -21,8 +22,15 @@ class SingleClusterError(SurveyError):
     """Raised by the core with `(stage, stratum)`; the scheme puts names to them."""
 
 
+#: Inside a repeated task, the list that gathers its warnings for the caller.
+held_warnings: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
+
+
 def warn(message: str) -> None:
     """Issues a `SurveyWarning` that points at the user's line."""
+    if (held := held_warnings.get()) is not None:
+        held.append(message)
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("survey_rs", "functools")):

@@ -53,19 +53,18 @@ def read_stages(
         raise SurveyError(
             f"fpc has {len(fpc)} columns, but clusters has {len(clusters)}. Give one per stage."
         )
-    identifiers = {name: _identifier(frame, name) for name in (*strata, *clusters)}
     parents, count = np.zeros(frame.height, np.uint32), 1
     labels: tuple[str, ...] = ()
     if strata:
-        parents, keys = cross([identifiers[name] for name in strata])
+        parents, keys = read_labels(frame, strata)
         labels = tuple(describe_key(key) for key in keys.iter_rows(named=True))
         count = len(labels)
     stages, reach = [], np.ones(count)
     for depth in range(max(1, len(fpc))):
         units, unit_strata = None, parents
         if depth < len(clusters):
-            nested = [pl.Series(f"{clusters[depth]} parent", parents), identifiers[clusters[depth]]]
-            units, keys = cross(nested)
+            name = clusters[depth]
+            units, keys = cross([pl.Series(f"{name} parent", parents), _identifier(frame, name)])
             unit_strata = keys.to_series().to_numpy()
         fractions = np.zeros(count)
         if depth < len(fpc):
@@ -75,6 +74,11 @@ def read_stages(
         if units is not None:
             parents, count, reach = units, len(unit_strata), (reach * fractions).take(unit_strata)
     return tuple(stages), labels
+
+
+def read_labels(frame: pl.DataFrame, names: Sequence[str]) -> tuple[Indices, pl.DataFrame]:
+    """Numbers the combinations of design columns, which may not be null, and lists them."""
+    return cross([_identifier(frame, name) for name in names])
 
 
 def describe_key(key: dict[str, object]) -> str:

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Error, Job, Result};
@@ -39,11 +40,13 @@ pub fn run<T: Send>(
     watch: Option<Py<PyAny>>,
     kernel: impl FnOnce(&Job) -> Result<T> + Send,
 ) -> PyResult<T> {
+    check_cancelled(py)?;
     let pool = take_pool(threads.max(1))?;
     let job = Job::default();
     let poll = || {
         Python::attach(|py| {
             py.check_signals()?;
+            check_cancelled(py)?;
             watch.as_ref().map_or(Ok(()), |watch| watch.call1(py, (job.done(),)).map(drop))
         })
     };
@@ -67,6 +70,12 @@ pub fn run<T: Send>(
         idle.push((std::process::id(), pool));
     }
     outcome
+}
+
+/// Off the main thread there are no signals; the Python side relays them.
+fn check_cancelled(py: Python<'_>) -> PyResult<()> {
+    static CHECK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    CHECK.import(py, "survey_rs._jobs", "check_cancelled")?.call0().map(drop)
 }
 
 fn take_pool(threads: usize) -> PyResult<ThreadPool> {
