@@ -1,0 +1,155 @@
+"""The XGBoost learner, and the cross-validation that chooses its settings."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_count, check_number, listing
+from survey_rs._frames import Floats, Indices
+from survey_rs._models import Training
+from survey_rs.learners.booster import Table
+from survey_rs.learners.crossfit import default_folds
+from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
+
+#: The values tried for a setting that is left open, in the order of the search.
+CANDIDATES: dict[str, tuple[float, ...]] = {
+    "max_depth": (2, 4, 6),
+    "reg_lambda": (10.0, 100.0),
+    "gamma": (0.0, 1.0),
+    "rounds": (5, 10, 15, 20, 30, 40, 55, 75, 100, 130, 170, 220, 300, 400),
+}
+#: Boosting ends after this many counts of rounds in a row bring no better held-out loss.
+PATIENCE = 2
+#: The search uses as many of the five folds as it takes to hold out this many rows.
+HELD_OUT_ROWS = 1000
+
+_OURS = {
+    *CANDIDATES,
+    *("min_split_loss", "lambda", "eta", "learning_rate", "n_estimators", "num_boost_round"),
+    *("objective", "base_score", "scale_pos_weight", "nthread", "n_jobs", "seed", "random_state"),
+}
+
+
+@dataclass(frozen=True)
+class XGBoost(Learner):
+    """Boosted trees from the XGBoost library, which minimize Σ w·loss + Σ_trees (γ T + λ‖ω‖² / 2).
+
+    T counts a tree's leaves and ω holds their scores. The loss is squared error, or log loss for a
+    binary outcome. Weights are scaled to mean 1 and a numeric outcome to variance 1, so γ and λ
+    mean the same in any units. Each of the first four settings is one value, a list to choose
+    from by cross-validation, or None for a standard list.
+
+    Args:
+        gamma: γ, the least gain for which a leaf is split.
+        reg_lambda: λ, the ridge penalty on the leaves' scores.
+        rounds: The number of trees.
+        params: Further parameters for the library, such as `{"subsample": 0.8}`.
+
+    Examples:
+        >>> sv.learners.XGBoost(gamma=0, reg_lambda=[1, 10], max_depth=3)
+        XGBoost(gamma=0, reg_lambda=(1, 10), max_depth=3, rounds=None, learning_rate=0.25, ...)
+    """
+
+    _: KW_ONLY
+    gamma: float | Sequence[float] | None = None
+    reg_lambda: float | Sequence[float] | None = None
+    max_depth: int | Sequence[int] | None = None
+    rounds: int | Sequence[int] | None = None
+    learning_rate: float = 0.25
+    params: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: After tuning: a row per setting tried, with its held-out loss above the best one's.
+    trials: pl.DataFrame | None = field(default=None, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in CANDIDATES:
+            if isinstance(given := getattr(self, name), Iterable):
+                object.__setattr__(self, name, tuple(given))
+            if not self._candidates(name):
+                raise SurveyError(f"{name} is an empty list. Give a value, or leave it out.")
+        check_number("learning_rate", self.learning_rate, 0, 1, ends="(]")
+        if not isinstance(self.params, Mapping):
+            raise SurveyError(f"params must be a dict; got {type(self.params).__name__}.")
+        object.__setattr__(self, "params", dict(self.params))
+        if taken := sorted(_OURS & set(self.params)):
+            raise SurveyError(
+                f"params cannot set {listing(taken)}. Use this learner's own arguments, and the "
+                "threads= and seed= of the function that it is passed to."
+            )
+
+    def tuned(self, training: Training, plan: Plan) -> "XGBoost":
+        """Searches one setting at a time, keeping the best so far for the others."""
+        if not self._is_open:
+            return self
+        options = {name: self._candidates(name) for name in CANDIDATES}
+        stops = sorted(set(options.pop("rounds")))
+        folds = default_folds(training, plan.seed)
+        used = range(min(int(folds.max()) + 1, -(-HELD_OUT_ROWS * 5 // training.height)))
+        search = _Search(Table.of(training), training.weights, folds, stops)
+        best = replace(self, rounds=None, **{name: values[0] for name, values in options.items()})
+        curves: dict[XGBoost, Floats] = {}
+        for name, values in options.items():
+            fresh = [c for c in (replace(best, **{name: v}) for v in values) if c not in curves]
+            items = [(c._params(plan.seed), fold) for c in fresh for fold in used]
+            found = iter(plan.repeat(_Search.curve, search, items, f"Tuning {name}"))
+            curves |= {c: np.sum([next(found) for _ in used], 0) for c in fresh}
+            best = min(curves, key=lambda candidate: curves[candidate].min())
+        chosen = replace(best, rounds=stops[curves[best].argmin()])
+        held = training.weights[folds < len(used)].sum() / search.table.unit
+        object.__setattr__(chosen, "trials", _trials(curves, stops, held))
+        return chosen
+
+    def refitter(self, training: Training, seed: int = 0) -> Refit:
+        if self._is_open:
+            return super().refitter(training, seed)
+        return partial(Table.of(training).fit, self._params(seed), self._candidates("rounds")[0])
+
+    def _fit(self, training: Training, seed: int) -> Fitted:
+        return self.tuned(training, Plan(seed)).refitter(training, seed)(training.weights)
+
+    @property
+    def _is_open(self) -> bool:
+        return any(len(self._candidates(name)) > 1 for name in CANDIDATES)
+
+    def _candidates(self, name: str) -> list[Any]:
+        given = getattr(self, name)
+        values = CANDIDATES[name] if given is None else given
+        values = values if isinstance(values, tuple) else (values,)
+        if name in ("max_depth", "rounds"):
+            return [check_count(name, v, 1, 30 if name == "max_depth" else 100_000) for v in values]
+        return [check_number(name, value, 0, 1e30, ends="[]") for value in values]
+
+    def _params(self, seed: int) -> dict[str, Any]:
+        own = {name: self._candidates(name)[0] for name in ("gamma", "reg_lambda", "max_depth")}
+        return {**self.params, **own, "eta": self.learning_rate, "seed": seed % 2**31}
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    table: Table
+    weights: Floats
+    folds: Indices
+    stops: list[int]
+
+    def curve(self, item: tuple[dict[str, Any], int]) -> Floats:
+        """One fold's loss at each count of rounds; past an early end, the last one seen."""
+        params, fold = item
+        losses: list[float] = []
+        for loss in self.table.losses(params, self.stops, self.weights, self.folds == fold):
+            losses.append(loss)
+            if len(losses) - 1 - np.argmin(losses) >= PATIENCE:
+                break
+        return np.array(losses + losses[-1:] * (len(self.stops) - len(losses)))
+
+
+def _trials(curves: Mapping[XGBoost, Floats], stops: list[int], weight: float) -> pl.DataFrame:
+    least = min(curve.min() for curve in curves.values())
+    rows = [
+        {name: getattr(candidate, name) for name in CANDIDATES}
+        | {"rounds": stops[curve.argmin()], "excess_loss": (curve.min() - least) / weight}
+        for candidate, curve in curves.items()
+    ]
+    return pl.DataFrame(rows)

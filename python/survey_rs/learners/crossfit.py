@@ -1,0 +1,64 @@
+"""Predictions for each row from a fit that never saw its cluster."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survey_rs._frames import Floats, Indices, Predictors
+from survey_rs._models import Training
+from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
+
+DEFAULT_FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """Each row's fold and out-of-fold prediction, and the fit that left out each fold."""
+
+    folds: Indices
+    predictions: Floats
+    fits: tuple[Fitted, ...]
+    #: The fit to all rows, if it was asked for.
+    whole: Fitted | None
+
+
+def cross_fit(
+    learner: Learner, training: Training, folds: Indices, plan: Plan, *, whole: bool = False
+) -> CrossFit:
+    """Fits once without each of `folds`, and with `whole` once more on all rows, side by side.
+
+    A learner with open settings chooses them afresh within each fold.
+    """
+    count = int(folds.max()) + 1
+    shared = _Folds(
+        learner.refitter(training, plan.seed), training.predictors, training.weights, folds
+    )
+    # No row is in fold `count`. That fit is the longest, so it starts first.
+    results = plan.repeat(_Folds.fit_without, shared, range(count - 1 + whole, -1, -1), "Folds")[
+        ::-1
+    ]
+    predictions = np.empty(training.height)
+    for fold, (_, values) in enumerate(results[:count]):
+        predictions[folds == fold] = values
+    fits = tuple(fit for fit, _ in results)
+    return CrossFit(folds, predictions, fits[:count], fits[count] if whole else None)
+
+
+def default_folds(training: Training, seed: int) -> Indices:
+    """Five design folds, or one per cluster where there are fewer clusters than that."""
+    clusters = np.count_nonzero(np.bincount(training.scheme.clusters))
+    return training.scheme.folds(max(2, min(DEFAULT_FOLDS, int(clusters))), seed)
+
+
+@dataclass(frozen=True, eq=False)
+class _Folds:
+    refit: Refit
+    predictors: Predictors
+    weights: Floats
+    folds: Indices
+
+    def fit_without(self, fold: int) -> tuple[Fitted, Floats]:
+        held = self.folds == fold
+        fit = self.refit(np.where(held, 0.0, self.weights))
+        rows = np.flatnonzero(held).astype(np.uint32)
+        return fit, fit.predict(self.predictors.take(rows)) if len(rows) else np.empty(0)

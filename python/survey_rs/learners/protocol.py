@@ -1,0 +1,95 @@
+"""What every learner offers: fit to weighted rows, then predict a mean for any row."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from survey_rs._errors import check_seed
+from survey_rs._frames import Floats, Predictors
+from survey_rs._jobs import repeat
+from survey_rs._models import Training
+
+Shared = TypeVar("Shared")
+Output = TypeVar("Output")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The seed for folds and fits, and where and how visibly repeated fits run."""
+
+    seed: int = 0
+    progress: bool | None = None
+    executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+
+    def repeat(
+        self, task: Callable[[Shared, Any], Output], shared: Shared, items: Any, label: str
+    ) -> list[Output]:
+        return repeat(
+            task, shared, items, label=label, progress=self.progress, executor=self.executor
+        )
+
+    def local(self) -> Self:
+        """The plan to keep with a result, which must pickle and may outlive the executor."""
+        return replace(self, executor=None)
+
+
+class Fitted(ABC):
+    """A learner's fit."""
+
+    #: What was fitted: one of this package's models, a booster or a scikit-learn estimator.
+    model: Any
+
+    @abstractmethod
+    def predict(self, predictors: Predictors) -> Floats:
+        """E[y | x] for every row, nulls and unseen levels included: never NaN.
+
+        For a binary outcome this is the probability of the event.
+        """
+
+
+#: Fits the same rows again under other weights; a row of weight zero is left out.
+Refit: TypeAlias = Callable[[Floats], Fitted]
+
+
+class Learner(ABC):
+    """An unfitted model of a numeric or binary outcome. Immutable, and picklable."""
+
+    @abstractmethod
+    def _fit(self, training: Training, seed: int) -> Fitted:
+        """The fit to an outcome that varies."""
+
+    def fit(self, training: Training, seed: int = 0) -> Fitted:
+        """Fits these rows, first choosing any settings that were left open."""
+        if training.y.min() == training.y.max():
+            return Constant(float(training.y[0]))
+        return self._fit(training, seed)
+
+    def tuned(self, training: Training, plan: Plan) -> "Learner":
+        """This learner with its open settings chosen on these rows, for fits that are to repeat."""
+        return self
+
+    def refitter(self, training: Training, seed: int = 0) -> Refit:
+        """A picklable `fit` for folds and replicates, which may share work between its calls."""
+        return partial(_fit_reweighted, self, training, seed)
+
+
+@dataclass(frozen=True)
+class Constant(Fitted):
+    """The fit to an outcome with one value, as a rare event has in some folds."""
+
+    model: float
+
+    def predict(self, predictors: Predictors) -> Floats:
+        return np.full(predictors.height, self.model)
+
+
+def _fit_reweighted(learner: Learner, training: Training, seed: int, weights: Floats) -> Fitted:
+    return learner.fit(training.reweighted(weights), seed)

@@ -1,0 +1,140 @@
+"""Any scikit-learn estimator that takes `sample_weight`, as a learner."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, import_extra
+from survey_rs._frames import Floats, Predictors
+from survey_rs._jobs import thread_count
+from survey_rs._models import Training
+from survey_rs.learners.protocol import Fitted, Learner
+
+#: The estimator gets a dense matrix, of at most this many cells (8 GB).
+MAX_CELLS = 1_000_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Scikit(Learner):
+    """Fits clones of `estimator` to a matrix with a 0/1 column per level, and weights of mean 1."""
+
+    estimator: Any
+
+    def __post_init__(self) -> None:
+        _weight_argument(self.estimator)
+
+    def __repr__(self) -> str:
+        return repr(self.estimator)
+
+    def _fit(self, training: Training, seed: int) -> Fitted:
+        base = import_extra("sklearn.base", "sklearn")
+        model = base.clone(self.estimator)
+        classifies = base.is_classifier(model)
+        if classifies and not (training.is_binary and hasattr(model, "predict_proba")):
+            raise SurveyError(
+                f"{type(model).__name__} is a classifier, which needs a binary outcome and a "
+                f"predict_proba method. For {training.outcome.name!r}, pass a regressor."
+            )
+        model.set_params(**_run_settings(model, seed))
+        encoding = _Encoding.learn(training)
+        weights = {_weight_argument(model): training.weights / training.weights.mean()}
+        y = training.y.astype(np.int64) if classifies else training.y.copy()
+        with import_extra("threadpoolctl", "sklearn").threadpool_limits(thread_count(), "openmp"):
+            model.fit(encoding.matrix(training.predictors), y, **weights)
+        return _FittedEstimator(model, encoding, classifies, training.is_binary)
+
+
+@dataclass(frozen=True, eq=False)
+class _Encoding:
+    """Per variable, the weighted means of its columns, which stand in for an unknown value.
+
+    A variable with nulls in the training rows has one more column, which marks them.
+    """
+
+    means: tuple[Floats, ...]
+    marks_nulls: tuple[bool, ...]
+
+    @classmethod
+    def learn(cls, training: Training) -> Self:
+        predictors, means, marks = training.predictors, [], []
+        for position, variable in enumerate(predictors.variables):
+            known = ~predictors.is_null(position)
+            values, weights = predictors.columns[position][known], training.weights[known]
+            if variable.is_category:
+                count = len(variable.levels)
+                sums = np.bincount(np.minimum(values, count), weights, count + 1)[:count]
+            else:
+                sums = np.array([(weights * values).sum()])
+            means.append(sums / (weights.sum() or 1))
+            marks.append(not known.all())
+        return cls(tuple(means), tuple(marks))
+
+    def matrix(self, predictors: Predictors) -> Floats:
+        width = sum(map(len, self.means)) + sum(self.marks_nulls)
+        if predictors.height * width > MAX_CELLS:
+            raise SurveyError(
+                f"A scikit-learn estimator would need {predictors.height:,} rows by {width:,} "
+                f"columns; the limit is {MAX_CELLS:,} cells. Merge levels, or use another learner."
+            )
+        blocks = []
+        for position, (values, means) in enumerate(
+            zip(predictors.columns, self.means, strict=True)
+        ):
+            null = predictors.is_null(position)
+            if predictors.variables[position].is_category:
+                levels = np.flatnonzero(means)
+                block = (values[:, None] == levels).astype(np.float64)
+                block[~block.any(1) | (values == _core.UNSEEN)] = means[levels]
+            else:
+                block = np.where(null, means[0], values)[:, None]
+            blocks += [block, null[:, None]] if self.marks_nulls[position] else [block]
+        return np.hstack(blocks, dtype=np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class _FittedEstimator(Fitted):
+    model: Any
+    encoding: _Encoding
+    classifies: bool
+    binary: bool
+
+    def predict(self, predictors: Predictors) -> Floats:
+        matrix = self.encoding.matrix(predictors)
+        raw = (
+            self.model.predict_proba(matrix)[:, 1]
+            if self.classifies
+            else self.model.predict(matrix)
+        )
+        values = np.asarray(raw, np.float64).reshape(predictors.height)
+        if not np.isfinite(values).all():
+            raise SurveyError(f"{type(self.model).__name__} predicted NaN or infinity.")
+        return np.clip(values, 0, 1) if self.binary else values
+
+
+def _weight_argument(estimator: Any) -> str:
+    if steps := getattr(estimator, "steps", None):
+        return f"{steps[-1][0]}__{_weight_argument(steps[-1][1])}"
+    # A wrapper, such as a grid search, hands its keywords to the estimator inside it.
+    parameters = inspect.signature(estimator.fit).parameters
+    if "sample_weight" in parameters:
+        return "sample_weight"
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        inner = getattr(estimator, "estimator", None)
+        return "sample_weight" if inner is None else _weight_argument(inner)
+    raise SurveyError(
+        f"{type(estimator).__name__}.fit takes no sample_weight, so it would ignore the weights. "
+        "Use an estimator that does."
+    )
+
+
+def _run_settings(model: Any, seed: int) -> dict[str, int]:
+    """The seed and the thread count, for each part of `model` that leaves them open."""
+    ours = {"random_state": seed % 2**32, "n_jobs": 1}
+    # XGBoost and LightGBM read n_jobs=None as every core; to scikit-learn's own it means one.
+    if type(model).__module__.startswith("sklearn."):
+        del ours["n_jobs"]
+    names = {name: name.rpartition("__")[2] for name, v in model.get_params().items() if v is None}
+    return {name: ours[last] for name, last in names.items() if last in ours}
