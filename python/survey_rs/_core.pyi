@@ -10,7 +10,7 @@ NULL: int
 UNSEEN: int
 NO_GROUP: int
 
-def scan_numbers(arrays: Sequence[Floats], threads: int) -> list[tuple[float, bool]]: ...
+def scan_numbers(arrays: Sequence[Floats], threads: int) -> list[tuple[float, float]]: ...
 
 class Distributions:
     """A weighted distribution function per group. Points come as one row per group."""
@@ -30,6 +30,7 @@ def linearized_variances(
     scheme: Scheme, scores: Sequence[Floats], groups: Indices, count: int, threads: int
 ) -> Floats: ...
 def linearized_covariance(scheme: Scheme, scores: Sequence[Floats], threads: int) -> Floats: ...
+def cross_products(columns: Sequence[Floats], threads: int) -> Floats: ...
 def grouped_totals(
     weights: Sequence[Floats],
     values: Sequence[Floats],

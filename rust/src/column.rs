@@ -26,17 +26,23 @@ impl Column<'_> {
     }
 }
 
-/// The largest absolute value among those that are not NaN, and whether any is NaN.
-pub fn scan(values: &[f64]) -> (f64, bool) {
-    // Absolute values order as their bits do, and integer maxima vectorize where float ones do not.
-    const INFINITY: i64 = f64::INFINITY.to_bits() as i64;
-    let (largest, largest_or_nan) = pulp::Arch::new().dispatch(|| {
-        values.iter().fold((0, 0), |(largest, largest_or_nan): (i64, i64), value| {
-            let bits = value.to_bits() as i64 & i64::MAX;
-            (largest.max(if bits > INFINITY { 0 } else { bits }), largest_or_nan.max(bits))
-        })
+/// The largest absolute value among those that are not NaN, and the sum of all, in one pass.
+pub fn scan(values: &[f64]) -> (f64, f64) {
+    const LANES: usize = 16;
+    let (mut largest, mut sums) = ([0.0; LANES], [0.0; LANES]);
+    let (whole, rest) = values.as_chunks::<LANES>();
+    let mut padded = [0.0; LANES];
+    padded[..rest.len()].copy_from_slice(rest);
+    pulp::Arch::new().dispatch(|| {
+        for chunk in whole.iter().chain([&padded]) {
+            for lane in 0..LANES {
+                let size = chunk[lane].abs();
+                largest[lane] = if size > largest[lane] { size } else { largest[lane] };
+                sums[lane] += chunk[lane];
+            }
+        }
     });
-    (f64::from_bits(largest as u64), largest_or_nan > INFINITY)
+    (largest.into_iter().fold(0.0, f64::max), sums.iter().sum())
 }
 
 #[cfg(test)]
@@ -45,8 +51,8 @@ mod tests {
 
     #[test]
     fn scan_sees_past_nulls() {
-        assert_eq!(scan(&[1.0, -3.0, 2.0]), (3.0, false));
-        assert_eq!(scan(&[-f64::NAN, 2.0]), (2.0, true));
-        assert_eq!(scan(&[f64::NAN, f64::NEG_INFINITY]), (f64::INFINITY, true));
+        assert_eq!(scan(&[1.0, -3.0, 1.0].repeat(20)), (3.0, -20.0));
+        let (largest, sum) = scan(&[f64::NAN, 2.0, f64::NEG_INFINITY]);
+        assert!(largest == f64::INFINITY && sum.is_nan());
     }
 }

@@ -2,7 +2,7 @@
 
 from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, to_series
 from survey_rs._frames.levels import cross, factorize, label_strings
-from survey_rs._frames.numbers import read_numbers, read_weights
+from survey_rs._frames.numbers import read_and_sum, read_numbers, read_weights
 from survey_rs._frames.predictors import MAX_COLUMNS, Predictors, Unseen
 from survey_rs._frames.tables import (
     Columns,
@@ -42,6 +42,7 @@ __all__ = [
     "inputs_of",
     "is_text",
     "label_strings",
+    "read_and_sum",
     "read_numbers",
     "read_weights",
     "to_series",

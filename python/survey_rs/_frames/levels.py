@@ -1,6 +1,7 @@
 """Columns as level numbers, matched by label and never by Polars' own codes."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,11 @@ def factorize(series: pl.Series) -> tuple[Indices, pl.Series]:
         codes, present = _compact(_positions(series, declared), declared + 1)
         labels = dtype.categories.gather(present[present < declared])
         return codes, labels.cast(dtype).alias(series.name)
+    if dtype.is_integer() and not series.has_nulls():
+        low, high = cast(int, series.min()), cast(int, series.max())
+        if low >= -(2**31) and high < 2**31:
+            codes, present = _compact(series.cast(pl.Int64).to_numpy() - low, high - low + 1)
+            return codes, pl.Series(series.name, present + low).cast(dtype)
     if dtype.is_float():
         series = series.fill_nan(None)
     labels = series.unique().drop_nulls().sort()

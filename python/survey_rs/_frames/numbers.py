@@ -1,5 +1,6 @@
 """Numeric columns as float arrays, with NaN for null."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,12 +25,18 @@ def read_numbers(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[bool]
 
     Dates, datetimes and durations count days; times of day count hours.
     """
+    arrays, sums = read_and_sum(columns)
+    return arrays, [math.isnan(total) for total in sums]
+
+
+def read_and_sum(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[float]]:
+    """Each column's values and their sum, which is NaN if any is null."""
     arrays = [np.ascontiguousarray(_as_floats(series).to_numpy()) for series in columns]
     scans = _core.scan_numbers(arrays, thread_count())
     for series, values, (largest, _) in zip(columns, arrays, scans, strict=True):
         if largest > MAX_MAGNITUDE or 0 < largest < MIN_MAGNITUDE:
             raise _out_of_range(series.name, values, largest)
-    return arrays, [has_nulls for _, has_nulls in scans]
+    return arrays, [total for _, total in scans]
 
 
 def read_weights(series: pl.Series, role: str = "Weight") -> Floats:

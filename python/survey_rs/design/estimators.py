@@ -47,6 +47,8 @@ class Cells:
 
     def per_row(self, values: Floats) -> Floats:
         """Each row's entry of a per-group array; arbitrary for a row that is left out."""
+        if len(values) == 1:
+            return np.broadcast_to(values, len(self.groups.codes))
         return values.take(self.groups.codes, mode="clip")
 
     def ratios(self, values: Iterable[Floats], over: Floats | None) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ import polars as pl
 from survey_rs._errors import SurveyError, check_choice, check_number, counted, listing
 from survey_rs._frames import Bools, Floats, column, cross, factorize, label_strings, read_numbers
 from survey_rs.design.calibration import Calibration
+from survey_rs.design.rank import cross_products, echelon_factor
 from survey_rs.design.scheme import Scheme
 
 Totals: TypeAlias = Mapping[str, float | Mapping[Any, float]]
@@ -105,15 +106,12 @@ def _check_same_population(totals: Totals) -> None:
 
 def _independent(matrix: Floats, targets: Floats, names: list[str]) -> list[int]:
     """The columns that the earlier ones do not determine. The others' totals must follow."""
-    products = matrix.T @ matrix
-    factor = np.zeros_like(products)
+    factor = echelon_factor(cross_products(matrix.T))
     kept: list[int] = []
     implied = np.zeros(len(names))
     for j, name in enumerate(names):
-        rest = products[j:, j] - factor[j:, :j] @ factor[j, :j]
         gap = targets[j] - factor[j, :j] @ implied[:j]
-        if rest[0] > 1e-11 * products[j, j]:
-            factor[j:, j] = rest / np.sqrt(rest[0])
+        if factor[j, j]:
             implied[j] = gap / factor[j, j]
             kept.append(j)
         elif abs(gap) > 2 * AGREEMENT * np.abs(targets).sum():

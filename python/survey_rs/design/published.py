@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_number, listing
-from survey_rs._frames import Columns, Floats, column, column_names, read_numbers
+from survey_rs._frames import Columns, Floats, column, column_names, read_and_sum
 from survey_rs.design.replication import Published
 
 MAX_PUBLISHED = 5_000
@@ -98,15 +98,14 @@ def read_replicates(
         )
     if not 2 <= len(names) <= MAX_PUBLISHED:
         raise SurveyError(f"Replicates needs 2 to {MAX_PUBLISHED:,} columns; got {len(names):,}.")
-    columns, has_nulls = read_numbers([column(frame, name) for name in names])
-    if any(has_nulls):
-        name = names[has_nulls.index(True)]
-        rows = np.flatnonzero(np.isnan(columns[has_nulls.index(True)]))
+    columns, sums = read_and_sum([column(frame, name) for name in names])
+    if (gaps := np.flatnonzero(np.isnan(sums))).size:
+        name, rows = names[gaps[0]], np.flatnonzero(np.isnan(columns[gaps[0]]))
         raise SurveyError(
             f"Replicate column {name!r} is null in {len(rows):,} of the rows (the first is row "
             f"{rows[0]}). Fill them with 0 if those rows are out of the replicate."
         )
-    if strangers := _not_weights(names, columns, weights):
+    if strangers := _not_weights(names, columns, np.divide(sums, weights.sum())):
         raise SurveyError(
             f"Replicate columns {listing(strangers)} do not look like versions of the main weight: "
             f"they are 0/1 flags, or their sums are far from its {weights.sum():,.6g}. {remedy} "
@@ -117,12 +116,13 @@ def read_replicates(
     return Published(replicates.method, tuple(columns), scales, replicates.center, df), names
 
 
-def _not_weights(names: list[str], columns: list[Floats], weights: Floats) -> list[str]:
+def _not_weights(names: list[str], columns: list[Floats], ratios: Floats) -> list[str]:
+    """The columns that are flags, or whose sums, as `ratios` to the main weight's, are far off."""
+
     def is_flag(values: Floats) -> bool:
-        return bool(np.isin(values[:64], (0, 1)).all() and np.isin(values, (0, 1)).all())
+        return values[0] in (0, 1) and bool(((values == 0) | (values == 1)).all())
 
     # One replicate of a few uneven clusters can stray far; the replicates as a whole cannot.
-    ratios = np.array([values.sum() for values in columns]) / weights.sum()
     if not 0.5 < np.median(ratios) < 2:
         return names
     spread = np.median(np.abs(ratios - np.median(ratios)))

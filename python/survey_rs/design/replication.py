@@ -10,6 +10,7 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
+from survey_rs.design.rank import rank
 
 MAX_REPLICATES = 100_000
 
@@ -61,20 +62,7 @@ class Published:
     @cached_property
     def degrees_of_freedom(self) -> float:
         """As given, else one less than the rank of the weights, as in R."""
-        if self.df is not None:
-            return self.df
-        count, height = len(self.columns), len(self.columns[0])
-        # Full rank, the usual case, shows in a small part of the rows.
-        rank = self._rank(slice(None, None, max(1, height // (16 * count))))
-        return float((rank if rank == count else self._rank(slice(None))) - 1)
-
-    def _rank(self, rows: slice) -> int:
-        columns = [column[rows] for column in self.columns]
-        products = np.zeros((len(columns), len(columns)))
-        for start in range(0, len(columns[0]), 8192):
-            block = np.array([column[start : start + 8192] for column in columns])
-            products += block @ block.T
-        return int(np.linalg.matrix_rank(products, 1e-12 * products.trace(), hermitian=True))
+        return rank(self.columns) - 1.0 if self.df is None else self.df
 
 
 Replication: TypeAlias = Bootstrap | Jackknife | Published

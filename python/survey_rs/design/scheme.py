@@ -14,6 +14,7 @@ from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
 from survey_rs.design.calibration import Calibration
 from survey_rs.design.folds import assign_folds
+from survey_rs.design.rank import cross_products
 from survey_rs.design.replication import (
     MAX_REPLICATES,
     Bootstrap,
@@ -127,7 +128,7 @@ class Scheme:
         """The design covariance of the totals Σ w·v."""
         if self.replication:
             roots = self.deviations(self.replicate_totals(values)[:, 0], self.totals(values)[0])
-            return roots.T @ roots
+            return cross_products(roots.T)
         scheme, scores = self._net_of_calibration([self.weights * column for column in values])
         with self.naming_strata():
             return _core.linearized_covariance(scheme, scores, thread_count())
@@ -221,7 +222,7 @@ class Scheme:
     def replicate_batches(self) -> list[range]:
         """The replicates, in runs whose weights fit comfortably in memory."""
         count = self.replicate_count
-        size = max(8, BATCH_CELLS // len(self.sample_weights))
+        size = max(16, BATCH_CELLS // len(self.sample_weights))
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def replicate_weights(self, replicates: Sequence[int]) -> list[Floats]:

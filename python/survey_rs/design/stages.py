@@ -87,8 +87,9 @@ def describe_key(key: dict[str, object]) -> str:
 
 def _identifier(frame: pl.DataFrame, name: str) -> pl.Series:
     series = column(frame, name)
-    missing = (series.fill_nan(None) if series.dtype.is_float() else series).is_null()
-    if missing.any():
+    known = series.fill_nan(None) if series.dtype.is_float() else series
+    if known.has_nulls():
+        missing = known.is_null()
         raise SurveyError(
             f"Design column {name!r} is null in {counted(int(missing.sum()), 'row')} (the first is "
             f"row {missing.arg_max()}). Every row needs a stratum and a cluster: fill or drop them."

@@ -1,14 +1,16 @@
 //! Totals under many sets of weights.
 
+use std::array::from_fn;
+
 use rayon::prelude::*;
 
 use crate::error::ensure;
-use crate::gram::blocks;
-use crate::groups::{NO_GROUP, check_codes};
+use crate::gram::{BLOCK_ROWS, blocks};
+use crate::groups::check_codes;
 use crate::{Job, Result};
 
 /// Weight sets that share one pass over the values.
-const SETS_PER_PASS: usize = 4;
+const SETS_PER_PASS: usize = 8;
 
 /// Σ w·v for each weight set, group and column of values, in that order of axes.
 /// `groups` holds each row's group and their number; without it there is one group.
@@ -29,7 +31,8 @@ pub fn grouped_totals(
     let passes =
         totals.par_chunks_mut(SETS_PER_PASS * cells).zip(weights.par_chunks(SETS_PER_PASS));
     passes.try_for_each(|(totals, weights)| match groups {
-        Some((codes, _)) => scatter(weights, values, codes, totals, job),
+        Some((codes, _)) if weights.len() == 1 => scatter::<1>(weights, values, codes, totals, job),
+        Some((codes, _)) => scatter::<SETS_PER_PASS>(weights, values, codes, totals, job),
         None => dot_products(weights, values, totals, job),
     })?;
     Ok(totals)
@@ -47,7 +50,7 @@ fn dot_products(weights: &[&[f64]], values: &[&[f64]], out: &mut [f64], job: &Jo
     Ok(())
 }
 
-fn scatter(
+fn scatter<const SETS: usize>(
     weights: &[&[f64]],
     values: &[&[f64]],
     codes: &[u32],
@@ -56,17 +59,28 @@ fn scatter(
 ) -> Result<()> {
     // The sets sit side by side in each cell, so one vector addition serves them all.
     let cells = out.len() / weights.len();
-    let mut sums = vec![[0.0; SETS_PER_PASS]; cells];
-    let sets: [&[f64]; SETS_PER_PASS] = std::array::from_fn(|set| weights[set % weights.len()]);
+    let count = cells / values.len();
+    // One spare group takes the rows that belong to none.
+    let mut sums = vec![[0.0; SETS]; cells + values.len()];
+    let mut side_by_side = [[0.0; SETS]; BLOCK_ROWS];
     for rows in blocks(0..codes.len()) {
         job.check()?;
-        for row in rows.filter(|&row| codes[row] != NO_GROUP) {
-            let weights = sets.map(|set| set[row]);
-            for (sum, column) in sums[codes[row] as usize * values.len()..].iter_mut().zip(values) {
-                let value = column[row];
-                *sum = std::array::from_fn(|set| sum[set] + weights[set] * value);
-            }
-        }
+        let sets: [&[f64]; SETS] = from_fn(|set| &weights[set % weights.len()][rows.clone()]);
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (row, out) in side_by_side[..rows.len()].iter_mut().enumerate() {
+                    *out = from_fn(|set| sets[set][row]);
+                }
+                for (j, column) in values.iter().enumerate() {
+                    let terms = column[rows.clone()].iter().zip(&side_by_side);
+                    for (&code, (value, weights)) in codes[rows.clone()].iter().zip(terms) {
+                        let sum = &mut sums[count.min(code as usize) * values.len() + j];
+                        *sum = from_fn(|set| sum[set] + weights[set] * value);
+                    }
+                }
+            },
+        );
     }
     for (set, out) in out.chunks_mut(cells).enumerate() {
         out.iter_mut().zip(&sums).for_each(|(out, sum)| *out = sum[set]);
@@ -80,7 +94,7 @@ pub(super) fn lane_sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> 
     let ((a_lanes, a_rest), (b_lanes, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
     let mut sums = [0.0; 8];
     for (a, b) in a_lanes.iter().zip(b_lanes) {
-        sums = std::array::from_fn(|lane| sums[lane] + term(a[lane], b[lane]));
+        sums = from_fn(|lane| sums[lane] + term(a[lane], b[lane]));
     }
     sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
 }
@@ -88,6 +102,7 @@ pub(super) fn lane_sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::groups::NO_GROUP;
 
     #[test]
     fn totals_by_set_group_and_column() {

@@ -68,7 +68,7 @@ pub fn matrix<'py>(py: Python<'py>, matrix: MatRef<f64>) -> Matrix<'py> {
 }
 
 #[pyfunction]
-fn scan_numbers(py: Python, arrays: Vec<Floats>, threads: usize) -> PyResult<Vec<(f64, bool)>> {
+fn scan_numbers(py: Python, arrays: Vec<Floats>, threads: usize) -> PyResult<Vec<(f64, f64)>> {
     let columns = slices(&arrays)?;
     if columns.iter().map(|values| values.len()).sum::<usize>() < PARALLEL_SCAN {
         return Ok(columns.into_iter().map(column::scan).collect());

@@ -11,6 +11,7 @@ use super::arrays::{Floats, Indices, Matrix, matrix, optional, slices};
 use super::run::run;
 use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, Stage};
 use crate::error::ensure;
+use crate::gram::{Fill, gram};
 use crate::groups::Groups;
 use crate::{Error, Job, Result};
 
@@ -121,12 +122,29 @@ fn linearized_covariance<'py>(
     threads: usize,
 ) -> PyResult<Matrix<'py>> {
     let ((sample, rows), scores) = (scheme.borrow()?, slices(&scores)?);
-    ensure(scores.iter().all(|column| column.len() == rows.len()), "one score per row")?;
-    let fill = |column: usize, range, out: &mut [f64]| out.copy_from_slice(&scores[column][range]);
+    let fill = reader(&scores, rows.len())?;
     let covariance = run(py, threads, None, |job| {
         Linearization::new(&sample, rows)?.covariance(scores.len(), fill, job)
     })?;
     Ok(matrix(py, covariance.as_ref()))
+}
+
+#[pyfunction]
+fn cross_products<'py>(
+    py: Python<'py>,
+    columns: Vec<Floats>,
+    threads: usize,
+) -> PyResult<Matrix<'py>> {
+    let columns = slices(&columns)?;
+    let height = columns.first().map_or(0, |column| column.len());
+    let products =
+        run(py, threads, None, |job| gram(height, columns.len(), reader(&columns, height)?, job))?;
+    Ok(matrix(py, products.as_ref()))
+}
+
+fn reader(columns: &[&[f64]], height: usize) -> Result<impl Fill> {
+    ensure(columns.iter().all(|column| column.len() == height), "columns differ in length")?;
+    Ok(|column: usize, rows, out: &mut [f64]| out.copy_from_slice(&columns[column][rows]))
 }
 
 #[pyfunction]
@@ -166,6 +184,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(domain_sizes, module)?)?;
     module.add_function(wrap_pyfunction!(linearized_variances, module)?)?;
     module.add_function(wrap_pyfunction!(linearized_covariance, module)?)?;
+    module.add_function(wrap_pyfunction!(cross_products, module)?)?;
     module.add_function(wrap_pyfunction!(grouped_totals, module)?)?;
     module.add_function(wrap_pyfunction!(bootstrap_factors, module)?)
 }
