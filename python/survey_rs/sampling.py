@@ -1,6 +1,7 @@
 """Draws probability samples from a population frame. Each draw is a `Design`, ready for use."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from survey_rs._frames import (
     read_weights,
 )
 from survey_rs.design import Design
+from survey_rs.design.scheme import Scheme
 from survey_rs.design.stages import read_labels
 
 __all__ = ["inclusion_probabilities", "pps", "stratified", "two_stage"]
@@ -45,8 +47,8 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
     """n distinct units, with probability proportional to the column `size`.
 
     Units large enough to be certain form a stratum of their own, which adds no variance. The rest
-    are drawn systematically in random order. Their variance is the with-replacement one, times one
-    minus their overall sampling fraction. A unit of size zero is never drawn.
+    are drawn systematically in random order. Their variance is Brewer's approximation, which
+    scales each unit's with-replacement term by 1 − π. A unit of size zero is never drawn.
 
     Examples:
         >>> census = sv.datasets.load("apipop").drop_nulls("enroll")
@@ -60,10 +62,13 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
     draws = n - int(chosen.sum())
     points = random.random() + np.arange(draws)
     chosen[order[np.searchsorted(np.cumsum(chances[order])[:-1], points, side="right")]] = True
-    certain = chances[chosen] == 1
-    fractions = np.where(certain, 1.0, draws / max(len(order), 1))
-    plan = pl.DataFrame({"certain": certain, "probability": chances[chosen], "fpc": fractions})
-    return _drawn(frame, chosen, Design(plan, probs="probability", strata="certain", fpc="fpc"))
+    drawn = chances[chosen]
+    fractions = np.where(drawn == 1, 1.0, drawn[drawn < 1].sum() / max(draws, 1))
+    plan = pl.DataFrame({"certain": drawn == 1, "probability": drawn, "fpc": fractions})
+    scheme = Design(plan, probs="probability", strata="certain", fpc="fpc").scheme
+    factors = np.divide(1 - drawn, 1 - fractions, out=np.ones(n), where=drawn < 1)
+    stage = replace(scheme.stages[0], unit_factors=factors)
+    return _drawn(frame, chosen, replace(scheme, stages=(stage,)))
 
 
 def stratified(
@@ -87,7 +92,7 @@ def stratified(
     wanted = _given_sizes(n, levels, sizes) if isinstance(n, Mapping) else _allocate(n, sizes)
     chosen = _sample_within(codes, wanted, random)
     plan = pl.DataFrame({"stratum": codes[chosen], "fpc": (wanted / sizes)[codes[chosen]]})
-    return _drawn(frame, chosen, Design(plan, strata="stratum", fpc="fpc"), strata)
+    return _drawn(frame, chosen, Design(plan, strata="stratum", fpc="fpc").scheme, strata)
 
 
 def two_stage(
@@ -116,12 +121,12 @@ def two_stage(
     plan = pl.DataFrame({"cluster": codes[chosen], "within": (wanted / sizes)[codes[chosen]]})
     plan, fractions = plan.with_columns(between=count / len(sizes)), ["between", "within"]
     design = Design(plan, probs=fractions, clusters="cluster", fpc=fractions if most > 1 else None)
-    return _drawn(frame, chosen, design, clusters)
+    return _drawn(frame, chosen, design.scheme, clusters)
 
 
-def _drawn(frame: pl.DataFrame, chosen: np.ndarray, plan: Design, *columns: str) -> Design:
-    """The chosen rows under `plan`'s design, whose columns could clash with the population's."""
-    return Design._assemble(frame.filter(pl.Series(chosen)), plan.scheme, columns)
+def _drawn(frame: pl.DataFrame, chosen: np.ndarray, scheme: Scheme, *columns: str) -> Design:
+    """The chosen rows under `scheme`. No column is added, so none can clash with the user's."""
+    return Design._assemble(frame.filter(pl.Series(chosen)), scheme, columns)
 
 
 def _sample_within(groups: Indices, wanted: np.ndarray, random: np.random.Generator) -> np.ndarray:

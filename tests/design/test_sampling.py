@@ -49,6 +49,17 @@ def test_pps_draws_each_unit_with_its_probability():
     assert draws[0].total("weight").select("estimate", "se").row(0) == pytest.approx((60, 0))
 
 
+def test_pps_variance_is_brewers_also_in_a_domain():
+    sample = sv.sampling.pps(CENSUS, "enroll", 2500)
+    chances = 1 / sample.weights.to_numpy()
+    random = chances < 1
+    scores = (np.where(sample.data["stype"] == "M", sample.data["api00"], 0) / chances)[random]
+    terms = (1 - chances[random]) * (scores - scores.mean()) ** 2
+    se = sample.subset(pl.col("stype") == "M").total("api00")["se"][0]
+    assert 0 < random.mean() < 1
+    assert se**2 == pytest.approx(terms.sum() * len(terms) / (len(terms) - 1), rel=1e-9)
+
+
 def test_proportional_allocation_gives_each_stratum_two():
     population = pl.DataFrame({"h": np.repeat([1, 2, 3, 4], [1, 5, 300, 694])})
     sample = sv.sampling.stratified(population, "h", 23)

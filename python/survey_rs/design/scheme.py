@@ -82,7 +82,7 @@ class Scheme:
         """
         first = self.stages[0]
         certain = (first.sampled == 1) & (first.fractions == 1)
-        stage = replace(first, fractions=certain.astype(np.float64))
+        stage = replace(first, fractions=certain.astype(np.float64), unit_factors=None)
         published = self.replication if isinstance(self.replication, Published) else None
         return replace(self, stages=(stage,), replication=published)
 

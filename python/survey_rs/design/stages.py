@@ -22,6 +22,8 @@ class Stage:
     #: Per stratum: the sampling fraction f_h, and the product of the fractions above it.
     fractions: Floats
     reach: Floats
+    #: For units drawn with unequal probabilities π: (1 − π) / (1 − f_h), where f_h is the mean π.
+    unit_factors: Floats | None = None
 
     @classmethod
     def of_rows(cls, height: int) -> "Stage":

@@ -24,6 +24,8 @@ pub struct Stage<'a> {
     pub sampled: &'a [u32],
     /// c_h, per stratum: 1 − f_h, times the sampling fractions of the stages before.
     pub corrections: &'a [f64],
+    /// Under unequal probabilities, a factor on each unit's term, averaging 1 in each stratum.
+    pub unit_factors: Option<&'a [f64]>,
 }
 
 /// What a stratum with one sampled unit adds to the variance.
@@ -107,6 +109,7 @@ struct Reached {
     units: Option<Vec<u32>>,
     strata: Vec<u32>,
     original_strata: Vec<u32>,
+    unit_factors: Option<Vec<f64>>,
 }
 
 impl Reached {
@@ -114,7 +117,10 @@ impl Reached {
         let renumbered = stage.units.map(|units| renumber(units, rows, stage.strata.len()));
         let original_units = renumbered.as_ref().map_or(rows, |(_, originals)| originals);
         let (strata, original_strata) = renumber(stage.strata, original_units, stage.sampled.len());
-        Self { units: renumbered.map(|(units, _)| units), strata, original_strata }
+        let unit_factors = stage
+            .unit_factors
+            .map(|factors| original_units.iter().map(|&unit| factors[unit as usize]).collect());
+        Self { units: renumbered.map(|(units, _)| units), strata, original_strata, unit_factors }
     }
 }
 
@@ -178,8 +184,9 @@ impl DomainStage {
                 Stratum { sampled, absent: sampled, root_scale: scale.sqrt(), centred_overall }
             })
             .collect();
-        for &stratum in &reached.strata {
-            strata[stratum as usize].absent -= 1.0;
+        for (unit, &stratum) in reached.strata.iter().enumerate() {
+            let factor = reached.unit_factors.as_ref().map_or(1.0, |factors| factors[unit]);
+            strata[stratum as usize].absent -= factor;
         }
         Ok(Self { reached, strata })
     }
@@ -250,12 +257,15 @@ impl Deviations<'_> {
         if let ([only], [centre]) = (&strata[..], &self.centres[..]) {
             present.iter_mut().for_each(|total| *total = only.root_scale * (*total - centre));
         } else {
-            for (total, &h) in present.iter_mut().zip(&reached.strata[units]) {
+            for (total, &h) in present.iter_mut().zip(&reached.strata[units.clone()]) {
                 *total = strata[h as usize].root_scale * (*total - self.centres[h as usize]);
             }
         }
+        if let Some(factors) = &reached.unit_factors {
+            present.iter_mut().zip(&factors[units]).for_each(|(d, factor)| *d *= factor.sqrt());
+        }
         for (out, h) in absent.iter_mut().zip(range.start.max(count) - count..) {
-            *out = -strata[h].root_scale * strata[h].absent.sqrt() * self.centres[h];
+            *out = -strata[h].root_scale * strata[h].absent.max(0.0).sqrt() * self.centres[h];
         }
     }
 }
@@ -265,7 +275,8 @@ mod tests {
     use super::*;
 
     fn variance(sampled: &[u32], strata: &[u32], rule: SingleCluster, y: &[f64]) -> Result<f64> {
-        let stage = Stage { units: None, strata, sampled, corrections: &[1.0, 1.0] };
+        let stage =
+            Stage { units: None, strata, sampled, corrections: &[1.0, 1.0], unit_factors: None };
         let sample = Sample { stages: vec![stage], single_cluster: rule };
         let rows: Vec<u32> = (0..y.len() as u32).collect();
         let scores = |_, rows: Range<usize>, out: &mut [f64]| out.copy_from_slice(&y[rows]);

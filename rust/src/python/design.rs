@@ -22,6 +22,7 @@ struct StageArrays<'py> {
     strata: Indices<'py>,
     sampled: Indices<'py>,
     corrections: Floats<'py>,
+    unit_factors: Option<Floats<'py>>,
 }
 
 /// Reads the attributes of a Python `Scheme`.
@@ -48,6 +49,7 @@ impl SchemeArrays<'_> {
                 strata: stage.strata.as_slice()?,
                 sampled: stage.sampled.as_slice()?,
                 corrections: stage.corrections.as_slice()?,
+                unit_factors: optional(&stage.unit_factors)?,
             })
         });
         let stages = stages.collect::<PyResult<_>>()?;
