@@ -188,6 +188,11 @@ impl DomainStage {
             let factor = reached.unit_factors.as_ref().map_or(1.0, |factors| factors[unit]);
             strata[stratum as usize].absent -= factor;
         }
+        // What rounding leaves of the factors must not pass for an absent unit.
+        for stratum in strata.iter_mut().filter(|stratum| stratum.absent < 1e-11 * stratum.sampled)
+        {
+            stratum.absent = 0.0;
+        }
         Ok(Self { reached, strata })
     }
 
@@ -265,7 +270,7 @@ impl Deviations<'_> {
             present.iter_mut().zip(&factors[units]).for_each(|(d, factor)| *d *= factor.sqrt());
         }
         for (out, h) in absent.iter_mut().zip(range.start.max(count) - count..) {
-            *out = -strata[h].root_scale * strata[h].absent.max(0.0).sqrt() * self.centres[h];
+            *out = -strata[h].root_scale * strata[h].absent.sqrt() * self.centres[h];
         }
     }
 }
