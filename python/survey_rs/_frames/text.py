@@ -14,6 +14,7 @@ IDENTIFIER_SHARE = 0.9
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _FORMATTED_NUMBER = r"^[(+−-]?[$€£]?\s?\d[\d.,'’\s]*[%$€£]?\)?$"
 _LEADING_ZERO = r"^0\d"
+_CODE = r"^\d[\w.-]*$"
 _IF_MEANT = "If these are the categories you mean, cast the column to Categorical or Enum"
 
 
@@ -28,18 +29,19 @@ def check_categories(name: str, labels: pl.Series, counts: pl.Series) -> None:
     rows = int(counts.sum())
     remedy = f"{_IF_MEANT}, or name it in categorical=."
     trimmed = labels.str.strip_chars()
-    if trimmed.str.contains(r"\d").any() and not trimmed.str.contains(_LEADING_ZERO).any():
+    if trimmed.str.contains(r"\d").any():
         parses = trimmed.str.contains(_NUMBER)
         numeric = parses | trimmed.str.contains(_FORMATTED_NUMBER)
         mostly = 2 * counts.filter(numeric).sum() > rows or numeric.sum() > MAX_NUMERAL_LEVELS
-        if mostly and not parses.all():
+        are_codes = trimmed.str.contains(_LEADING_ZERO).any() and trimmed.str.contains(_CODE).all()
+        if mostly and not parses.all() and not are_codes:
             raise SurveyError(
                 f"Column {name!r} is text but looks like numbers, except in "
                 f"{counted(int(counts.filter(~parses).sum()), 'row')}: "
                 f"{listing(labels.filter(~parses))}. Read the file with null_values= or "
                 f"decimal_comma=, or clean and cast the column. {remedy}"
             )
-        if parses.all() and len(labels) > MAX_NUMERAL_LEVELS:
+        if parses.all() and not are_codes and len(labels) > MAX_NUMERAL_LEVELS:
             raise SurveyError(
                 f"Column {name!r} is text, but all of its {len(labels):,} distinct values are "
                 f"numbers: {listing(labels, 3)}. Cast it to Float64. {remedy}"
