@@ -1,0 +1,130 @@
+"""The design covariance of regression coefficients, by linearization or from replicates."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._frames import Floats
+from survey_rs._jobs import repeat, thread_count
+from survey_rs.design.scheme import Scheme
+from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
+from survey_rs.regression.layout import Layout
+from survey_rs.regression.problem import Problem
+
+#: Replicates are handed out in about this many batches, to balance the workers.
+BATCHES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """A⁻¹ and A⁻¹·V·A⁻¹ at a fit, in the core's orthonormal coordinates, for weights of sum one."""
+
+    naive: Floats
+    robust: Floats
+    #: From coordinates to coefficients.
+    to_coefficients: Floats
+    #: The number of coordinates of the intercept, then of each variable.
+    sizes: list[int]
+    pearson: float
+
+    @classmethod
+    def of(cls, fitted: Problem, scheme: Scheme) -> Self:
+        """`fitted` has the fit as its offset. V is the variance of the score under `scheme`."""
+        plain = None if scheme.replication or scheme.calibrations else scheme
+        with scheme.naming_strata():
+            bread, meat, to_coefficients, sizes, pearson = _core.glm_sandwich(
+                fitted, plain, thread_count()
+            )
+        if meat is None:
+            meat = (_replicated if scheme.replication else _calibrated)(fitted, scheme)
+        return cls(bread, bread @ meat @ bread, to_coefficients, sizes, pearson)
+
+
+def _calibrated(fitted: Problem, scheme: Scheme) -> Floats:
+    scores = _core.glm_scores(fitted, thread_count())
+    for column in scores:
+        column /= fitted.weights
+    return scheme.covariance(scores)
+
+
+def _replicated(fitted: Problem, scheme: Scheme) -> Floats:
+    batches = chain([[fitted.weights]], map(scheme.replicate_weights, scheme.replicate_batches()))
+    totals = np.concatenate([_core.glm_score_totals(fitted, b, thread_count()) for b in batches])
+    roots = scheme.deviations(totals[1:], totals[0])
+    return roots.T @ roots
+
+
+def design_covariance(
+    fitted: Problem,
+    layout: Layout,
+    aliasing: Aliasing,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> Floats:
+    """The covariance of the coefficients of the fit that `fitted` has as its offset."""
+    scheme = fitted.training.scheme
+    if scheme.replication is None:
+        parts = Sandwich.of(fitted, scheme)
+        mapping = aliasing.resolve(parts.to_coefficients.T)
+        covariance = mapping.T @ parts.robust @ mapping
+        return (covariance + covariance.T) / 2
+    changes = repeat(
+        _refit,
+        (fitted, layout, aliasing),
+        batches_of(scheme),
+        label="replicates",
+        progress=progress,
+        executor=executor,
+    )
+    stacked = np.concatenate([np.empty((0, layout.width)), *changes])
+    _report_failures(layout, stacked)
+    roots = scheme.deviations(stacked, np.zeros(layout.width))
+    return roots.T @ roots
+
+
+def batches_of(scheme: Scheme, wanted: int = BATCHES) -> list[range]:
+    """The replicates in about `wanted` runs, or more if their weights would not fit in memory."""
+    size = max(1, -(-scheme.replicate_count // wanted))
+    return [b[at : at + size] for b in scheme.replicate_batches() for at in range(0, len(b), size)]
+
+
+def _refit(shared: tuple[Problem, Layout, Aliasing], replicates: range) -> Floats:
+    """Each replicate's change in the coefficients; NaN for those that it cannot estimate."""
+    fitted, layout, aliasing = shared
+    weights = fitted.training.scheme.replicate_weights(replicates)
+    changes = np.full((len(replicates), layout.width), np.nan)
+    for change, solution in zip(
+        changes, _core.refit_glm(fitted, weights, thread_count()), strict=True
+    ):
+        if solution is None:
+            continue
+        estimates, aliased, separated = solution
+        change[:] = aliasing.resolve(np.array(estimates))
+        flaws = [(np.array(direction), ALIASED_SHARE) for direction in aliased]
+        flaws += [(np.array(separated), SEPARATED_SHARE)] if separated else []
+        for direction, share in flaws:
+            floor = share * sizes_along(layout, direction)[1:].max(initial=0)
+            change[sizes_along(layout, aliasing.resolve(direction)) > floor] = np.nan
+    return changes
+
+
+def _report_failures(layout: Layout, changes: Floats) -> None:
+    failed = np.isnan(changes)
+    if not failed.any():
+        return
+    cause = "a level has no rows there, or the outcome is separated"
+    if (hopeless := (~failed).sum(0) < 2).any():
+        raise SurveyError(
+            f"Fewer than two replicates can estimate {listing(layout.terms(hopeless))}: {cause}. "
+            "Merge rare levels, or leave the variable out."
+        )
+    warn(
+        f"{counted(int(failed.any(1).sum()), 'replicate')} of {len(changes):,} cannot estimate "
+        f"{listing(layout.terms(failed.sum(0) > 0))}: {cause}. Those standard errors come from the "
+        "other replicates, and may be too small. Merge rare levels."
+    )

@@ -1,0 +1,105 @@
+"""Finds and names what keeps coefficients from being estimated: aliasing and separation."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._frames import Bools, Floats
+from survey_rs._models import Training
+from survey_rs.regression.layout import MISSING, Layout
+
+#: A column takes part in a direction if it has this share of the largest standardized entry.
+ALIASED_SHARE = 1e-4
+SEPARATED_SHARE = 1e-2
+
+
+def sizes_along(layout: Layout, direction: Floats) -> Floats:
+    """The entries of a change in the coefficients, in standard deviations of their columns."""
+    return np.abs(direction) * np.append(1, layout.spreads[1:])
+
+
+def involved(layout: Layout, direction: Floats, share: float) -> Bools:
+    sizes = sizes_along(layout, direction)
+    return sizes > share * sizes[1:].max(initial=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Aliasing:
+    """Changes in the coefficients that change no fitted value, and a column to pin for each.
+
+    Row i of `directions` is 1 at `pinned[i]`, and 0 at the other pinned columns.
+    """
+
+    directions: Floats
+    pinned: list[int]
+
+    @classmethod
+    def of(cls, layout: Layout, found: list[list[float]]) -> Self:
+        """Pins an indicator of nulls where one takes part, else the last column that does."""
+        directions = np.array(found).reshape(-1, layout.width)
+        pinned = []
+        for row in range(len(directions)):
+            parts = involved(layout, directions[row], ALIASED_SHARE)
+            marks = parts & layout.marks_nulls
+            pinned.append(column := int(np.flatnonzero(marks if marks.any() else parts)[-1]))
+            unit = directions[row] / directions[row, column]
+            directions -= np.outer(directions[:, column], unit)
+            directions[row] = unit
+        return cls(directions, pinned)
+
+    def resolve(self, beta: Floats) -> Floats:
+        """The equivalent coefficients, on the last axis, that are zero at the pinned columns."""
+        return beta - beta[..., self.pinned] @ self.directions if self.pinned else beta
+
+
+def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
+    """Indicators of nulls may coincide, as they are ours. The user's own columns may not."""
+    varying = set(layout.touched(layout.spreads > 0))
+    if constant := [v.name for at, v in enumerate(layout.variables) if at not in varying]:
+        raise SurveyError(
+            f"{listing(constant)} cannot be told from the intercept: it is constant in the rows "
+            "used. Leave it out of x."
+        )
+    relations = []
+    for direction, column in zip(aliasing.directions, aliasing.pinned, strict=True):
+        if not layout.marks_nulls[column]:
+            others = involved(layout, direction, ALIASED_SHARE)
+            others[[0, column]] = False
+            term = layout.labels["term"][column]
+            relations.append(f"{term!r} is determined by {listing(layout.terms(others))}")
+    if relations:
+        more = f" (and {len(relations) - 3:,} more)" if len(relations) > 3 else ""
+        raise SurveyError(
+            f"The predictors are collinear in the rows used: {'; '.join(relations[:3])}{more}. "
+            "Leave one of each set out of x, or merge levels."
+        )
+
+
+def describe_separation(training: Training, layout: Layout, direction: Floats) -> str:
+    """Names the levels in which the outcome never leaves a bound, or else the variables."""
+    positions = layout.touched(involved(layout, direction, SEPARATED_SHARE))
+    name = training.outcome.name
+    if pure := [text for position in positions for text in _pure_levels(training, position)]:
+        more = f" and {len(pure) - 5:,} more" if len(pure) > 5 else ""
+        return f"Separation: {name!r} never varies where {', '.join(pure[:5])}{more}"
+    return (
+        f"Separation: {listing(layout.names(positions), 8)} can predict {name!r} perfectly in "
+        "some or all of the rows"
+    )
+
+
+def _pure_levels(training: Training, position: int) -> list[str]:
+    predictors, y = training.predictors, training.y
+    variable = predictors.variables[position]
+    labels = [*variable.levels, MISSING] if variable.is_category else ["", MISSING]
+    own = predictors.columns[position] if variable.is_category else predictors.is_null(position)
+    codes = np.minimum(own, len(labels) - 1, dtype=np.int64)
+    rows, totals = (np.bincount(codes, values, len(labels)) for values in (None, y))
+    pure = (rows > 0) & ((totals == 0) | ((totals == rows) & training.is_binary))
+    return [
+        f"{variable.name}={labels[level]} ({counted(int(rows[level]), 'row')})"
+        for level in np.flatnonzero(pure)
+        if labels[level] or variable.is_category
+    ]

@@ -1,0 +1,303 @@
+"""The survey-weighted generalized linear model."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_number, counted, warn
+from survey_rs._frames import (
+    Bools,
+    Columns,
+    Floats,
+    FrameLike,
+    Outcome,
+    column_names,
+    to_series,
+)
+from survey_rs._jobs import thread_count, using_threads
+from survey_rs._models import Summary, Training, prepare
+from survey_rs.design import Design
+from survey_rs.design.results import interval
+from survey_rs.design.scheme import Grouping
+from survey_rs.regression.covariance import design_covariance
+from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
+from survey_rs.regression.layout import schema_of
+from survey_rs.regression.linear import Regression, paragraph, shortened
+from survey_rs.regression.matrix import check_width
+from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
+from survey_rs.regression.wald import wald_tests
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """The coefficients' design covariance (NaN if there is none), and its degrees of freedom."""
+
+    covariance: Floats
+    df: float
+    #: The number of replicates behind it; 0 for linearization.
+    replicates: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Glm(Regression):
+    """A fitted generalized linear model with design-based inference. See `fit_glm`."""
+
+    kind: ClassVar[str] = "glm"
+    estimates: Floats
+    aliasing: Aliasing
+    confidence: float
+    #: None until it is needed, which takes the rows.
+    inference: Inference | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        width, known = self.layout.width, self.inference
+        if self.estimates.shape != (width,) or not np.isfinite(self.estimates).all():
+            raise ValueError("the coefficients do not match the columns")
+        pinned, directions = self.aliasing.pinned, self.aliasing.directions
+        if directions.shape != (len(pinned), width) or not set(pinned) <= set(range(width)):
+            raise ValueError("an aliased column is out of range")
+        if known and (known.covariance.shape != (width, width) or not known.df >= 0):
+            raise ValueError("the covariance does not match the columns")
+        check_number("confidence", self.confidence, 0, 1)
+
+    @property
+    def coefficients(self) -> pl.DataFrame:
+        """`term`, `variable`, `level`, `estimate`, `se`, `lower`, `upper` and `p_value`.
+
+        Intervals and p-values use Student's t on the design's degrees of freedom.
+        """
+        from scipy.special import stdtr
+
+        df = self.degrees_of_freedom
+        estimate = np.where(self._estimable, self.estimates, np.nan)
+        se = np.where(
+            self._estimable, np.sqrt(self._inference.covariance.diagonal().clip(0)), np.nan
+        )
+        lower, upper = interval(estimate, se, df, self.confidence)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            p_value = 2 * stdtr(df or np.nan, -np.abs(estimate / se))
+        columns = {
+            "estimate": estimate,
+            "se": se,
+            "lower": lower,
+            "upper": upper,
+            "p_value": p_value,
+        }
+        return self.layout.labels.hstack([to_series(*column) for column in columns.items()])
+
+    @property
+    def covariance(self) -> Floats:
+        """The design covariance of the coefficients, as a square array in their order."""
+        if np.isnan(self._inference.covariance).any():
+            raise SurveyError("The rows used lie in one cluster, so there is no covariance.")
+        return self._inference.covariance.copy()
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Those of the design in the rows used. Coefficients do not use them up."""
+        df = self._inference.df
+        return int(df) if df.is_integer() else df
+
+    def ratios(self) -> pl.DataFrame:
+        """Odds ratios (binomial) or rate ratios (Poisson), as `ratio`, with their intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "sch.wide", ["stype", "ell"])
+            >>> model.ratios().select("term", pl.col("ratio").round(2)).row(0)
+            ('stype=H', 0.08)
+        """
+        if self.family == "gaussian":
+            raise SurveyError("A gaussian model has differences, not ratios. See coefficients.")
+        raised = pl.col("ratio", "lower", "upper").exp()
+        return self.coefficients[1:].drop("se").rename({"estimate": "ratio"}).with_columns(raised)
+
+    def test(self, variables: Columns | None = None) -> pl.DataFrame:
+        """The Wald test that all coefficients of `variables` are zero, or of each variable in turn.
+
+        F = β'V⁻¹β / q for q coefficients is referred to F(q, the design's degrees of freedom).
+
+        Returns:
+            A row per test: `variables`, `f`, `df_numerator`, `df_denominator` and `p_value`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "api00", ["stype", "ell"])
+            >>> model.test("stype").select("df_numerator", "df_denominator").row(0)
+            (2, 197.0)
+        """
+        positions = {variable.name: at for at, variable in enumerate(self.variables)}
+        sets = [[name] for name in positions]
+        if variables is not None:
+            sets = [column_names(schema_of(self.variables), variables, "variables")]
+        if not sets or not sets[0]:
+            raise SurveyError("There is no variable to test. Name at least one of the model's.")
+        owners, estimable = self.layout.owners, self._estimable
+        tests = {", ".join(s): np.isin(owners, [positions[n] for n in s]) & estimable for s in sets}
+        return wald_tests(self.estimates, self._inference.covariance, self._inference.df, tests)
+
+    def plot(self) -> "Figure":
+        """The coefficients, or the odds or rate ratios, with their intervals."""
+        from survey_rs.plots.regression import plot_coefficients
+
+        return plot_coefficients(self)
+
+    @property
+    def _estimates(self) -> Floats:
+        return self.estimates
+
+    @property
+    def _used(self) -> list[int]:
+        return list(range(len(self.variables)))
+
+    @property
+    def _estimable(self) -> Bools:
+        estimable = np.append(True, self.layout.spreads[1:] > 0)
+        estimable[self.aliasing.pinned] = False
+        return estimable
+
+    @cached_property
+    def _inference(self) -> Inference:
+        return self.inference or self._infer()
+
+    def _infer(self, progress: bool | None = None, executor: Executor | None = None) -> Inference:
+        fitted = self._problem("covariance").at(self.layout, self.estimates)
+        scheme = fitted.training.scheme
+        _, (clusters,), (df,) = scheme.sizes(Grouping(np.zeros(self.n, np.uint32), 1))
+        covariance = np.full((self.layout.width,) * 2, np.nan)
+        if clusters > 1:
+            covariance = design_covariance(fitted, self.layout, self.aliasing, progress, executor)
+        if df <= 0:
+            warn(
+                f"The rows used lie in {counted(clusters, 'cluster')}, which leaves no degrees of "
+                "freedom. The intervals and p-values are null."
+            )
+        return Inference(covariance, float(df), scheme.replicate_count)
+
+    def _with_inference(self, progress: bool | None, executor: Executor | None) -> Self:
+        return replace(self, inference=self._infer(progress, executor))
+
+    def _without_rows(self) -> Self:
+        return replace(self, inference=self._inference, training=None)
+
+    def _summary(self) -> Summary:
+        replicates = self._inference.replicates
+        source = counted(replicates, "replicate") if replicates else "linearization"
+        facts = (
+            f"{self._row_counts()}; standard errors from {source}; {self.confidence * 100:g}% "
+            f"intervals on {self.degrees_of_freedom:,} degrees of freedom"
+        )
+        notes = self._coding_notes()
+        if idle := self.layout.terms(~self._estimable):
+            notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
+        table = self.coefficients.drop("variable", "level")
+        return Summary(f"Survey-weighted {self._subject()}", [facts, table, *paragraph(notes)])
+
+
+def fit_glm(
+    data: Design | FrameLike,
+    y: Outcome,
+    x: Columns,
+    *,
+    weights: str | None = None,
+    categorical: Columns = (),
+    threads: int | None = None,
+    family: Family | None = None,
+    offset: str | None = None,
+    missing: Missing = "drop",
+    confidence: float = 0.95,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> Glm:
+    """Fits a generalized linear model, with standard errors from the design.
+
+    The coefficients solve Σ wᵢ xᵢ (yᵢ − μᵢ) = 0 under the canonical link. Their covariance is
+    A⁻¹·V·A⁻¹, where A is the information and V the design variance of that sum. On a replicate
+    design it is the spread of a refit on each replicate. Neither assumes the family's variance.
+
+    Args:
+        data: A `Design`, or a frame with an optional `weights` column.
+        y: The outcome: a column or an expression.
+        x: The predictors. A category is measured from its first level.
+        categorical: Coded columns to treat as categories.
+        family: `"gaussian"`, `"binomial"` or `"poisson"`. By default, binomial for a Boolean, 0/1
+            or two-label outcome (the last label is the event), else gaussian.
+        offset: A column added to the linear predictor, such as the log of an exposure.
+        missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
+        progress: Whether replicate refits show a bar; by default, only a long interactive job.
+        executor: Spreads the replicate refits over its workers.
+
+    Raises:
+        SurveyError: If columns are collinear or separate the outcome. It names them.
+
+    Examples:
+        >>> schools = sv.datasets.load("apistrat")
+        >>> design = sv.Design(schools, weights="pw", strata="stype", fpc="fpc")
+        >>> model = sv.fit_glm(design, "api00", ["ell", "meals", "mobility"])
+        >>> model.coefficients.select("term", pl.col("estimate", "se").round(3)).row(2)
+        ('meals', -3.142, 0.284)
+    """
+    with using_threads(threads):
+        training = prepare(data, y, x, weights=weights, categorical=categorical, offset=offset)
+        model = solve_glm(training, family=family, missing=missing, confidence=confidence)
+        return model._with_inference(progress, executor)
+
+
+def solve_glm(
+    training: Training,
+    *,
+    family: Family | None = None,
+    missing: Missing = "drop",
+    confidence: float = 0.95,
+    strict: bool = True,
+) -> Glm:
+    """`fit_glm` on encoded rows. The covariance is left until it is asked for.
+
+    Args:
+        strict: If false, as for a fold or a replicate, the variables keep their codes and nothing
+            is said of dropped rows, empty levels, aliased columns or separation.
+    """
+    confidence = check_number("confidence", confidence, 0, 1)
+    rows = complete_rows(training, missing, strict)
+    problem = Problem.of(rows, choose_family(rows, family, strict))
+    check_width(rows.predictors.variables, counts := problem.counts)
+    if strict and rows.height <= 1 + counts.sum():
+        raise SurveyError(
+            f"{counted(rows.height, 'row')} cannot support {1 + counts.sum():,} coefficients. "
+            "Use fewer variables or levels, or choose among them with fit_penalized."
+        )
+    (beta, aliased, separated), moments = _core.fit_glm(problem, thread_count())
+    layout = problem.layout(moments)
+    aliasing = Aliasing.of(layout, aliased)
+    if strict:
+        refuse_aliasing(layout, aliasing)
+    if strict and separated:
+        raise SurveyError(
+            f"{describe_separation(rows, layout, np.array(separated))}, so a coefficient has no "
+            "finite estimate. Merge rare levels, null any extreme code, or leave the variable out."
+        )
+    estimates = aliasing.resolve(np.array(beta))
+    estimates[0] += problem.shift
+    return Glm(
+        outcome=rows.outcome,
+        layout=layout,
+        family=problem.family,
+        missing=missing,
+        offset=rows.offset_name,
+        n=rows.height,
+        dropped=training.height - rows.height,
+        training=rows,
+        estimates=estimates,
+        aliasing=aliasing,
+        confidence=confidence,
+        inference=None,
+    )

@@ -1,0 +1,162 @@
+"""From training rows to what the solvers take: a family, complete rows and their columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias, get_args
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_choice, counted, warn
+from survey_rs._frames import Bools, Codes, Floats, Predictors
+from survey_rs._models import Training
+from survey_rs.regression.layout import Layout, column_count, core_inputs
+from survey_rs.regression.matrix import ModelMatrix
+
+Family: TypeAlias = Literal["gaussian", "binomial", "poisson"]
+Missing: TypeAlias = Literal["drop", "indicator"]
+
+#: Dropping more than this share of the weight earns a warning.
+TOLERATED_LOSS = 0.1
+#: No logarithm of a real exposure, and no real log odds, spans more than this.
+MAX_OFFSET_RANGE = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A regression in arrays. The core reads `columns` to `family` by name."""
+
+    columns: list[Floats | tuple[Codes, int]]
+    fills: list[float | None]
+    y: Floats
+    offset: Floats | None
+    weights: Floats
+    family: Family
+    training: Training
+    indicated: tuple[bool, ...]
+    #: What was taken off a gaussian outcome, so that a large mean costs no precision.
+    shift: float
+
+    @classmethod
+    def of(cls, training: Training, family: Family, indicated: tuple[bool, ...] = ()) -> Self:
+        """Without `indicated`, the variables that have nulls get indicators."""
+        predictors, y, offset, shift = training.predictors, training.y, training.offset, 0.0
+        indicated = indicated or tuple(
+            maybe and bool(predictors.is_null(position).any())
+            for position, maybe in enumerate(predictors.has_nulls)
+        )
+        if family == "gaussian":
+            y, offset = y if offset is None else y - offset, None
+            shift = float(y[training.weights.argmax()])
+            y = y - shift
+        columns, fills = core_inputs(predictors, indicated, training.weights)
+        return cls(columns, fills, y, offset, training.weights, family, training, indicated, shift)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """Each variable's number of coefficients."""
+        pairs = zip(self.training.predictors.variables, self.indicated, strict=True)
+        return np.array([column_count(*pair) for pair in pairs], np.int64)
+
+    def layout(self, moments: list[tuple[float, float]]) -> Layout:
+        return Layout.of(self.training.predictors.variables, self.indicated, moments)
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """These variables."""
+        return replace(
+            self,
+            columns=[self.columns[position] for position in positions],
+            fills=[self.fills[position] for position in positions],
+            training=replace(self.training, predictors=self.training.predictors.select(positions)),
+            indicated=tuple(self.indicated[position] for position in positions),
+        )
+
+    def at(self, layout: Layout, estimates: Floats) -> Self:
+        """The problem whose offset is the linear predictor of this fit."""
+        beta = np.append(estimates[0] - self.shift, estimates[1:])
+        eta = ModelMatrix(layout, self.training.predictors).times(beta)
+        return replace(self, offset=eta if self.offset is None else eta + self.offset)
+
+
+def choose_family(training: Training, family: Family | None, strict: bool) -> Family:
+    """The family, once the outcome and the offset are known to suit it."""
+    if family is None:
+        family = "binomial" if training.is_binary else "gaussian"
+    check_choice("family", family, get_args(Family))
+    y, name = training.y, training.outcome.name
+    low, high = y.min(), y.max()
+    if family != "gaussian" and (low < 0 or (family == "binomial" and high > 1)):
+        bad = (y < 0) | ((y > 1) & (family == "binomial"))
+        wanted = "between 0 and 1" if family == "binomial" else "at least 0"
+        raise SurveyError(
+            f"A {family} outcome must be {wanted}, but {name!r} is not in "
+            f"{counted(int(bad.sum()), 'row')} (such as {y[bad][0]:g}). Null any missing-value "
+            "code, pass a condition as y, or choose another family."
+        )
+    if strict and low == high and (training.offset is None or low == 0 or family == "binomial"):
+        value = training.outcome.levels[int(low)] if training.outcome.is_category else f"{low:g}"
+        raise SurveyError(
+            f"Outcome {name!r} is {value} in all of the {counted(len(y), 'row')} used, so there is "
+            "nothing to explain. Check the domain, and the nulls in the predictors."
+        )
+    offset = training.offset
+    if family != "gaussian" and offset is not None and np.ptp(offset) > MAX_OFFSET_RANGE:
+        raise SurveyError(
+            f"Offset {training.offset_name!r} runs from {offset.min():g} to {offset.max():g}, but "
+            "it is added on the scale of the link. For an exposure, pass a column of its logarithm."
+        )
+    return family
+
+
+def complete_rows(training: Training, missing: Missing, strict: bool) -> Training:
+    """The rows that a regression can use. A null offset always drops its row."""
+    check_choice("missing", missing, get_args(Missing))
+    predictors = training.predictors
+    gaps: dict[str, Bools] = {
+        predictors.variables[position].name: predictors.is_null(position)
+        for position, maybe in enumerate(predictors.has_nulls)
+        if maybe and missing == "drop"
+    }
+    if training.offset is not None:
+        gaps[str(training.offset_name)] = np.isnan(training.offset)
+    incomplete = np.zeros(training.height, bool)
+    for nulls in gaps.values():
+        incomplete |= nulls
+    if not incomplete.any():
+        return training
+    if incomplete.all() or strict:
+        _report_gaps(training.weights, gaps, incomplete)
+    kept = training.take(np.flatnonzero(~incomplete).astype(np.uint32))
+    if missing == "drop":
+        complete = replace(kept.predictors, has_nulls=(False,) * len(predictors.variables))
+        kept = replace(kept, predictors=complete)
+    return replace(kept, predictors=_without_empty_levels(kept.predictors)) if strict else kept
+
+
+def _report_gaps(weights: Floats, gaps: dict[str, Bools], incomplete: Bools) -> None:
+    total = weights.sum()
+    if (lost := weights[incomplete].sum() / total) <= TOLERATED_LOSS:
+        return
+    shares = sorted(((weights[nulls].sum() / total, name) for name, nulls in gaps.items()))[::-1]
+    blamed = ", ".join(f"{name!r} ({share:.0%})" for share, name in shares[:5] if share > 0)
+    remedy = f'Most nulls are in {blamed}. Leave those out, or pass missing="indicator".'
+    if incomplete.all():
+        raise SurveyError(f"No row is complete. {remedy}")
+    rows = counted(int(incomplete.sum()), "incomplete row")
+    warn(f"The fit leaves out {rows}, with {lost:.0%} of the weight. {remedy}")
+
+
+def _without_empty_levels(predictors: Predictors) -> Predictors:
+    """A level whose rows were all dropped becomes one that the model has not seen."""
+    variables, columns = list(predictors.variables), list(predictors.columns)
+    for position, variable in enumerate(variables):
+        if variable.is_category:
+            count = len(variable.levels)
+            present = np.flatnonzero(np.bincount(columns[position], minlength=count)[:count])
+            if len(present) < count:
+                table = np.full(_core.NULL + 1, _core.NULL, np.uint16)
+                table[present] = np.arange(len(present))
+                columns[position] = table.take(columns[position])
+                levels = tuple(variable.levels[level] for level in present)
+                variables[position] = replace(variable, levels=levels)
+    return replace(predictors, variables=tuple(variables), columns=tuple(columns))

@@ -1,0 +1,274 @@
+//! A model matrix that is never stored: each term is computed from a borrowed column as needed.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::simd::{add_columns, dot, products, vectorized};
+use crate::gram::{BLOCK_ROWS, blocks};
+use crate::{Job, Result};
+
+/// Below this many cells, a piece of a pass costs less than handing it to another thread.
+const PIECE_CELLS: usize = 1 << 16;
+const MAX_PIECES: usize = 32;
+/// Columns that share one pass over a block's linear predictor or residuals.
+const FUSED: usize = 4;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Source<'a> {
+    One,
+    Number(&'a [f64]),
+    /// Numbers, and the value that stands in for a null.
+    Filled(&'a [f64], f64),
+    /// 1 where the number is null.
+    Missing(&'a [f64]),
+    /// 1 where the code is not that of the first level.
+    Binary(&'a [u16]),
+}
+
+/// The column (source − centre)·scale.
+#[derive(Debug, Clone, Copy)]
+pub struct Scalar<'a> {
+    pub source: Source<'a>,
+    pub centre: f64,
+    pub scale: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Term<'a> {
+    Scalar(Scalar<'a>),
+    /// An indicator for each of `width` levels. Larger codes, such as null's, share the last.
+    Factor {
+        codes: &'a [u16],
+        width: usize,
+    },
+}
+
+/// Room for one block of one column, aligned so that no vector load straddles two cache lines.
+#[derive(Clone)]
+#[repr(align(64))]
+pub struct Buffer(pub [f64; BLOCK_ROWS + 8]);
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self([0.0; _])
+    }
+}
+
+impl<'a> Scalar<'a> {
+    pub const ONE: Self = Self::plain(Source::One);
+
+    pub const fn plain(source: Source<'a>) -> Self {
+        Self { source, centre: 0.0, scale: 1.0 }
+    }
+
+    /// Writes these rows of the column to `out`, times `weights` (for the same rows) if given.
+    pub fn fill(&self, rows: Range<usize>, weights: Option<&[f64]>, out: &mut [f64]) {
+        match self.source {
+            Source::One => self.write(&[(); BLOCK_ROWS], |()| 1.0, weights, out),
+            Source::Number(x) => self.write(&x[rows], |x| x, weights, out),
+            Source::Filled(x, fill) => {
+                self.write(&x[rows], |x| if x.is_nan() { fill } else { x }, weights, out);
+            }
+            Source::Missing(x) => self.write(&x[rows], |x| x.is_nan().into(), weights, out),
+            Source::Binary(codes) => self.write(&codes[rows], |c| (c > 0).into(), weights, out),
+        }
+    }
+
+    #[inline(always)]
+    fn write<T: Copy>(
+        &self,
+        items: &[T],
+        read: impl Fn(T) -> f64,
+        weights: Option<&[f64]>,
+        out: &mut [f64],
+    ) {
+        let Self { centre, scale, .. } = *self;
+        let cells = out.iter_mut().zip(items);
+        vectorized(
+            #[inline(always)]
+            move || match weights {
+                None => {
+                    for (out, &item) in cells {
+                        *out = (read(item) - centre) * scale;
+                    }
+                }
+                Some(weights) => {
+                    for ((out, &item), weight) in cells.zip(weights) {
+                        *out = (read(item) - centre) * scale * weight;
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Term<'_> {
+    pub fn width(&self) -> usize {
+        match self {
+            Self::Scalar(_) => 1,
+            Self::Factor { width, .. } => *width,
+        }
+    }
+}
+
+/// A term, and the first of its slots: its columns in the matrix.
+pub(super) type Placed<T> = (usize, T);
+pub(super) type Factor<'a> = (&'a [u16], usize);
+
+/// Terms side by side, sorted by the loop that serves them.
+#[derive(Debug, Clone, Default)]
+pub struct Matrix<'a> {
+    pub height: usize,
+    pub width: usize,
+    /// Complete numeric columns, which are read in place.
+    numbers: Vec<Placed<(&'a [f64], f64, f64)>>,
+    derived: Vec<Placed<Scalar<'a>>>,
+    pub(super) factors: Vec<Placed<Factor<'a>>>,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn new(height: usize, terms: impl IntoIterator<Item = Term<'a>>) -> Self {
+        let mut matrix = Self { height, ..Self::default() };
+        for term in terms {
+            let slot = matrix.width;
+            matrix.width += term.width();
+            match term {
+                Term::Scalar(Scalar { source: Source::Number(values), centre, scale }) => {
+                    matrix.numbers.push((slot, (values, centre, scale)));
+                }
+                Term::Scalar(scalar) => matrix.derived.push((slot, scalar)),
+                Term::Factor { codes, width } => matrix.factors.push((slot, (codes, width))),
+            }
+        }
+        matrix
+    }
+
+    /// The terms of one column each, in the order of their slots.
+    pub(super) fn scalars(&self) -> Vec<Placed<Scalar<'a>>> {
+        let numbers = self.numbers.iter().map(|&(slot, (values, centre, scale))| {
+            (slot, Scalar { source: Source::Number(values), centre, scale })
+        });
+        let mut scalars: Vec<_> = numbers.chain(self.derived.iter().copied()).collect();
+        scalars.sort_by_key(|&(slot, _)| slot);
+        scalars
+    }
+
+    /// The rows in each parallel piece of a pass. It depends on the shape alone.
+    pub(super) fn piece_rows(&self) -> usize {
+        let terms = self.numbers.len() + self.derived.len() + 4 * self.factors.len();
+        let pieces = (self.height * (terms + 8) / PIECE_CELLS).min(self.height / 256);
+        let pieces = 1 << pieces.clamp(1, MAX_PIECES).ilog2();
+        self.height.div_ceil(pieces).next_multiple_of(8).max(8)
+    }
+
+    /// X·β.
+    pub fn times(&self, beta: &[f64], job: &Job) -> Result<Vec<f64>> {
+        let (mut out, size) = (vec![0.0; self.height], self.piece_rows());
+        out.par_chunks_mut(size).enumerate().try_for_each(|(piece, out)| {
+            let rows = piece * size..piece * size + out.len();
+            for (rows, out) in blocks(rows).zip(out.chunks_mut(BLOCK_ROWS)) {
+                job.check()?;
+                self.add_times(beta, rows, out);
+            }
+            Ok(())
+        })?;
+        Ok(out)
+    }
+
+    /// X'v.
+    pub fn transposed(&self, values: &[f64], job: &Job) -> Result<Vec<f64>> {
+        let size = self.piece_rows();
+        let pieces = values.par_chunks(size).enumerate().map(|(piece, part)| {
+            let mut sums = vec![0.0; self.width];
+            for rows in blocks(piece * size..piece * size + part.len()) {
+                job.check()?;
+                self.add_transposed(&values[rows.clone()], rows, &mut sums);
+            }
+            Ok(sums)
+        });
+        Ok(sum_in_order(self.width, &pieces.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// Adds one block of rows of X·β to `out`.
+    pub(super) fn add_times(&self, beta: &[f64], rows: Range<usize>, out: &mut [f64]) {
+        let (mut columns, mut factors, mut count) = ([(&[][..], 0.0); FUSED], [0.0; FUSED], 0);
+        for &(slot, (values, centre, scale)) in self.numbers.iter().filter(|n| beta[n.0] != 0.0) {
+            (columns[count], factors[count]) =
+                ((&values[rows.clone()], centre), beta[slot] * scale);
+            count = (count + 1) % FUSED;
+            if count == 0 {
+                add_columns(columns, factors, out);
+            }
+        }
+        (0..count).for_each(|rest| add_columns([columns[rest]], [factors[rest]], out));
+        let buffer = &mut Buffer::default().0[..rows.len()];
+        for (slot, scalar) in self.derived.iter().filter(|d| beta[d.0] != 0.0) {
+            scalar.fill(rows.clone(), None, buffer);
+            add_columns([(buffer, 0.0)], [beta[*slot]], out);
+        }
+        for &(slot, (codes, width)) in &self.factors {
+            let effects = &beta[slot..slot + width];
+            if effects.iter().any(|&effect| effect != 0.0) {
+                add_looked_up(effects, &codes[rows.clone()], out);
+            }
+        }
+    }
+
+    /// Adds one block's part of X'v to `sums`. `values` holds that block of v.
+    pub(super) fn add_transposed(&self, values: &[f64], rows: Range<usize>, sums: &mut [f64]) {
+        for numbers in self.numbers.chunks(FUSED) {
+            let columns = from_fn::<_, FUSED, _>(|c| {
+                let (_, (column, centre, _)) = numbers[c.min(numbers.len() - 1)];
+                (&column[rows.clone()], centre)
+            });
+            for (&(slot, (.., scale)), [total]) in numbers.iter().zip(products(columns, [values])) {
+                sums[slot] += total * scale;
+            }
+        }
+        let buffer = &mut Buffer::default().0[..rows.len()];
+        for (slot, scalar) in &self.derived {
+            scalar.fill(rows.clone(), None, buffer);
+            sums[*slot] += dot(buffer, values);
+        }
+        for &(slot, (codes, width)) in &self.factors {
+            add_by_level(values, &codes[rows.clone()], &mut sums[slot..slot + width]);
+        }
+    }
+}
+
+pub(super) fn sum_in_order(width: usize, parts: &[Vec<f64>]) -> Vec<f64> {
+    let mut total = vec![0.0; width];
+    for part in parts {
+        total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+    }
+    total
+}
+
+/// Adds each row's entry of `table` to `out`.
+pub(super) fn add_looked_up(table: &[f64], codes: &[u16], out: &mut [f64]) {
+    let Some(last) = table.len().checked_sub(1) else { return };
+    out.iter_mut().zip(codes).for_each(|(out, &code)| *out += table[last.min(code.into())]);
+}
+
+/// Adds each row's value to its level's sum.
+pub(super) fn add_by_level(values: &[f64], codes: &[u16], sums: &mut [f64]) {
+    const FEW: usize = 32;
+    let Some(last) = sums.len().checked_sub(1) else { return };
+    let mut done = 0;
+    if last < FEW {
+        // With few levels, successive rows often share a sum, and would wait for each other.
+        let mut copies = [[0.0; FEW]; 4];
+        for (values, codes) in values.as_chunks::<4>().0.iter().zip(codes.as_chunks::<4>().0) {
+            (0..4).for_each(|c| copies[c][last.min(codes[c].into())] += values[c]);
+            done += 4;
+        }
+        for (level, sum) in sums.iter_mut().enumerate() {
+            *sum += copies.iter().map(|copy| copy[level]).sum::<f64>();
+        }
+    }
+    for (value, &code) in values[done..].iter().zip(&codes[done..]) {
+        sums[last.min(code.into())] += value;
+    }
+}

@@ -1,0 +1,70 @@
+//! The parts of a fit's design covariance, A⁻¹·V·A⁻¹.
+
+use std::ops::Range;
+
+use faer::Mat;
+use rayon::prelude::*;
+
+use super::basis::{Direction, Span};
+use super::cholesky::Cholesky;
+use super::model::{Evaluation, Model};
+use super::newton::ALIASED;
+use crate::design::Linearization;
+use crate::gram::{BLOCK_ROWS, blocks};
+use crate::{Job, Result};
+
+/// The information and the scores of a model whose offset is its fitted linear predictor.
+pub struct Sandwich<'a> {
+    span: &'a Span<'a>,
+    directions: Vec<Direction<'a>>,
+    at: Evaluation,
+}
+
+impl<'a> Sandwich<'a> {
+    pub fn new(model: &Model, span: &'a Span, job: &Job) -> Result<Self> {
+        let mut at = Evaluation::default();
+        model.evaluate(span, &vec![0.0; span.size], &mut at, job)?;
+        let directions = span.groups.iter().flat_map(|g| (0..g.size).map(|c| g.direction(c)));
+        Ok(Self { span, directions: directions.collect(), at })
+    }
+
+    /// A⁻¹, which is zero for aliased coordinates.
+    pub fn bread(&self, job: &Job) -> Result<Mat<f64>> {
+        let information = self.span.gram(&self.at.curvature, job)?;
+        let floor = 0.01 * ALIASED * information[(0, 0)];
+        Cholesky::new(information, floor, job)?.inverse(job)
+    }
+
+    /// V, by linearization.
+    pub fn meat(&self, design: &Linearization, job: &Job) -> Result<Mat<f64>> {
+        let scores = |column: usize, rows: Range<usize>, out: &mut [f64]| {
+            self.directions[column].fill(rows.clone(), &self.at.residual[rows], out);
+        };
+        design.covariance(self.span.size, scores, job)
+    }
+
+    /// Each coordinate's score in each row, for a design that must transform them.
+    pub fn scores(&self, job: &Job) -> Result<Vec<Vec<f64>>> {
+        let column = |direction: &Direction| {
+            job.check()?;
+            let mut scores = vec![0.0; self.at.residual.len()];
+            for (rows, out) in blocks(0..scores.len()).zip(scores.chunks_mut(BLOCK_ROWS)) {
+                direction.fill(rows.clone(), &self.at.residual[rows], out);
+            }
+            Ok(scores)
+        };
+        self.directions.par_iter().map(column).collect()
+    }
+
+    /// The total score when each row's weight is multiplied by `replicate / base`.
+    pub fn score_under(&self, replicate: &[f64], base: &[f64], job: &Job) -> Result<Vec<f64>> {
+        let rows = self.at.residual.iter().zip(replicate).zip(base);
+        self.span.transposed(&rows.map(|((r, new), old)| r * (new / old)).collect::<Vec<_>>(), job)
+    }
+
+    /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ).
+    pub fn pearson(&self) -> f64 {
+        let rows = self.at.residual.iter().zip(&self.at.curvature);
+        rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
+    }
+}

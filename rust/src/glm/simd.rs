@@ -1,0 +1,207 @@
+//! The inner loops, in vector instructions chosen at run time.
+
+use std::array::from_fn;
+
+use pulp::{Arch, Simd, WithSimd};
+
+/// Runs `work`, which must be `#[inline(always)]`, compiled for this machine's widest vectors.
+#[inline(always)]
+pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
+    Arch::new().dispatch(work)
+}
+
+/// Σ (a − centre)·b, for each of the `left` columns a and the `right` columns b.
+#[inline]
+pub fn products<const L: usize, const R: usize>(
+    left: [(&[f64], f64); L],
+    right: [&[f64]; R],
+) -> [[f64; R]; L] {
+    Arch::new().dispatch(Products::<L, R, true> { left, right })
+}
+
+/// [`products`] of columns that need no centring.
+#[inline]
+pub fn tile<const L: usize, const R: usize>(
+    left: [&[f64]; L],
+    right: [&[f64]; R],
+) -> [[f64; R]; L] {
+    Arch::new().dispatch(Products::<L, R, false> { left: left.map(|a| (a, 0.0)), right })
+}
+
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let (a_lanes, a_rest) = a.as_chunks::<32>();
+    let (b_lanes, b_rest) = b[..a.len()].as_chunks::<32>();
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut sums = [0.0; 32];
+            for (a, b) in a_lanes.iter().zip(b_lanes) {
+                (0..32).for_each(|lane| sums[lane] += a[lane] * b[lane]);
+            }
+            for half in [16, 8, 4, 2, 1] {
+                (0..half).for_each(|lane| sums[lane] += sums[lane + half]);
+            }
+            a_rest.iter().zip(b_rest).fold(sums[0], |sum, (a, b)| sum + a * b)
+        },
+    )
+}
+
+/// Adds Σ factor·(column − centre) to `out`.
+#[inline]
+pub fn add_columns<const N: usize>(
+    columns: [(&[f64], f64); N],
+    factors: [f64; N],
+    out: &mut [f64],
+) {
+    Arch::new().dispatch(AddColumns { columns, factors, out });
+}
+
+/// Adds factor·column to `out`.
+#[inline]
+pub fn add_scaled(column: &[f64], factor: f64, out: &mut [f64]) {
+    add_columns([(column, 0.0)], [factor], out);
+}
+
+struct Products<'a, const L: usize, const R: usize, const CENTRED: bool> {
+    left: [(&'a [f64], f64); L],
+    right: [&'a [f64]; R],
+}
+
+impl<const L: usize, const R: usize, const CENTRED: bool> WithSimd for Products<'_, L, R, CENTRED> {
+    type Output = [[f64; R]; L];
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
+    fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+        let height = self.right[0].len();
+        let (lanes, rest) = S::as_simd_f64s(self.right[0]);
+        let left: [_; L] = from_fn(|l| &S::as_simd_f64s(self.left[l].0).0[..lanes.len()]);
+        let right: [_; R] = from_fn(|r| &S::as_simd_f64s(self.right[r]).0[..lanes.len()]);
+        let mut centres = [simd.splat_f64s(0.0); L];
+        for l in 0..L {
+            centres[l] = simd.splat_f64s(self.left[l].1);
+        }
+        let mut sums = [[simd.splat_f64s(0.0); R]; L];
+        for i in 0..lanes.len() {
+            for l in 0..L {
+                let a = if CENTRED { simd.sub_f64s(left[l][i], centres[l]) } else { left[l][i] };
+                for r in 0..R {
+                    sums[l][r] = simd.mul_add_e_f64s(a, right[r][i], sums[l][r]);
+                }
+            }
+        }
+        let mut totals = [[0.0; R]; L];
+        for l in 0..L {
+            for r in 0..R {
+                totals[l][r] = simd.reduce_sum_f64s(sums[l][r]);
+            }
+        }
+        for i in height - rest.len()..height {
+            for (totals, (a, centre)) in totals.iter_mut().zip(self.left) {
+                totals.iter_mut().zip(self.right).for_each(|(t, b)| *t += (a[i] - centre) * b[i]);
+            }
+        }
+        totals
+    }
+}
+
+struct AddColumns<'a, const N: usize> {
+    columns: [(&'a [f64], f64); N],
+    factors: [f64; N],
+    out: &'a mut [f64],
+}
+
+impl<const N: usize> WithSimd for AddColumns<'_, N> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let height = self.out.len();
+        let (lanes, rest) = S::as_mut_simd_f64s(self.out);
+        let columns: [_; N] = from_fn(|c| &S::as_simd_f64s(self.columns[c].0).0[..lanes.len()]);
+        for (i, out) in lanes.iter_mut().enumerate() {
+            for (c, column) in columns.iter().enumerate() {
+                let centred = simd.sub_f64s(column[i], simd.splat_f64s(self.columns[c].1));
+                *out = simd.mul_add_e_f64s(centred, simd.splat_f64s(self.factors[c]), *out);
+            }
+        }
+        for (i, out) in (height - rest.len()..).zip(rest) {
+            for ((column, centre), factor) in self.columns.iter().zip(self.factors) {
+                *out += (column[i] - centre) * factor;
+            }
+        }
+    }
+}
+
+/// eˣ to about one unit in the last place, with x held to ±700. Free of branches and calls, so
+/// that loops over it vectorize.
+#[inline(always)]
+pub fn exp(x: f64) -> f64 {
+    // Adding this leaves the nearest whole number in the low bits.
+    const ROUND: f64 = 1.5 * (1_u64 << 52) as f64;
+    const LN_2_REMAINDER: f64 = 2.319_046_813_846_299_6e-17;
+    const TAYLOR: [f64; 14] = {
+        let (mut terms, mut k) = ([1.0; 14], 1);
+        while k < 14 {
+            terms[k] = terms[k - 1] / k as f64;
+            k += 1;
+        }
+        terms
+    };
+    let x = x.clamp(-700.0, 700.0);
+    let rounded = x.mul_add(std::f64::consts::LOG2_E, ROUND);
+    let minus_k = ROUND - rounded;
+    let r = minus_k.mul_add(LN_2_REMAINDER, minus_k.mul_add(std::f64::consts::LN_2, x));
+    polynomial(&TAYLOR, r) * f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52)
+}
+
+/// ln(1 + x) for x in [0, 1], as 2·atanh(x / (2 + x)). It vectorizes as [`exp`] does.
+#[inline(always)]
+pub fn ln_1p(x: f64) -> f64 {
+    const SERIES: [f64; 16] = {
+        let (mut terms, mut k) = ([0.0; 16], 0);
+        while k < 16 {
+            terms[k] = 2.0 / (2 * k + 1) as f64;
+            k += 1;
+        }
+        terms
+    };
+    let s = x / (2.0 + x);
+    s * polynomial(&SERIES, s * s)
+}
+
+/// Horner's rule on the even and the odd terms side by side, which halves the wait for each.
+#[inline(always)]
+fn polynomial<const N: usize>(terms: &[f64; N], x: f64) -> f64 {
+    let (square, mut even, mut odd) = (x * x, terms[N - 2], terms[N - 1]);
+    for pair in (0..N / 2 - 1).rev() {
+        even = even.mul_add(square, terms[2 * pair]);
+        odd = odd.mul_add(square, terms[2 * pair + 1]);
+    }
+    odd.mul_add(x, even)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn elementary_functions_match_the_standard_library() {
+        for step in 0..=10_000 {
+            let unit = f64::from(step) / 10_000.0;
+            let x = 1400.0 * (unit - 0.5);
+            assert!((exp(x) / x.exp() - 1.0).abs() < 1e-15, "{x}");
+            assert!((ln_1p(unit) - unit.ln_1p()).abs() <= 1e-15 * unit, "{unit}");
+        }
+    }
+
+    #[test]
+    fn kernels_cover_the_rows_beyond_the_last_vector() {
+        let a: Vec<f64> = (0..37).map(f64::from).collect();
+        assert_eq!(dot(&a, &a), 16_206.0);
+        assert_eq!(products([(&a, 1.0)], [&a]), [[16_206.0 - 666.0]]);
+        let mut out = a.clone();
+        add_columns([(&a, 2.0)], [-1.0], &mut out);
+        assert_eq!(out, [2.0; 37]);
+    }
+}

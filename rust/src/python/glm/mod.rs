@@ -1,0 +1,47 @@
+//! Bindings for `crate::glm`.
+
+mod fit;
+mod matrix;
+
+use pyo3::prelude::*;
+
+use super::arrays::{ColumnArray, Floats, columns, optional};
+use crate::glm::{self, Data, Input};
+
+/// Reads the attributes of a Python `Problem`.
+#[derive(FromPyObject)]
+struct ProblemArrays<'py> {
+    columns: Vec<ColumnArray<'py>>,
+    fills: Vec<Option<f64>>,
+    y: Floats<'py>,
+    offset: Option<Floats<'py>>,
+    weights: Floats<'py>,
+    family: String,
+}
+
+impl ProblemArrays<'_> {
+    fn inputs(&self) -> PyResult<Vec<Input<'_>>> {
+        inputs(&self.columns, &self.fills, self.y.as_slice()?.len())
+    }
+
+    /// The data, and its weights.
+    fn data<'a>(&'a self, inputs: &'a [Input<'a>]) -> PyResult<(Data<'a>, &'a [f64])> {
+        let (y, offset) = (self.y.as_slice()?, optional(&self.offset)?);
+        let data = Data { inputs, y, offset, family: glm::family(&self.family)? };
+        Ok((data, self.weights.as_slice()?))
+    }
+}
+
+fn inputs<'a>(
+    arrays: &'a [ColumnArray],
+    fills: &[Option<f64>],
+    height: usize,
+) -> PyResult<Vec<Input<'a>>> {
+    let columns = columns(arrays, height)?.into_iter().zip(fills);
+    Ok(columns.map(|(column, &fill)| Input { column, fill }).collect())
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    fit::register(module)?;
+    matrix::register(module)
+}

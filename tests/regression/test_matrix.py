@@ -1,0 +1,46 @@
+import numpy as np
+import polars as pl
+from numpy.testing import assert_allclose
+from survey_rs._frames import Predictors
+from survey_rs.regression import ModelMatrix
+
+FRAME = pl.DataFrame(
+    {
+        "size": [1.0, None, 3.0, 8.0],
+        "kind": ["a", "b", None, "c"],
+        "same": [0.1] * 4,
+        "side": ["l", "r", "r", "r"],
+    }
+)
+SPREAD = np.sqrt(26 / 4)
+
+
+def check_products(matrix, dense):
+    random = np.random.default_rng(0)
+    beta, values = random.normal(size=dense.shape[1]), random.normal(size=len(dense))
+    assert_allclose(matrix.times(beta), dense @ beta, atol=1e-12)
+    assert_allclose(matrix.transposed(values), values @ dense, atol=1e-12)
+    assert_allclose(matrix.gram(values), (dense.T * values) @ dense, atol=1e-12)
+
+
+def test_products_equal_those_of_the_dense_matrix():
+    matrix = ModelMatrix.learn(Predictors.learn(FRAME, FRAME.columns))
+    terms = "(Intercept) size size=(missing) kind=b kind=c kind=(missing) same side=r"
+    assert matrix.layout.labels["term"].to_list() == terms.split()
+    dense = [
+        [1, -3 / SPREAD, 0, 0, 0, 0, 0, 0],
+        [1, 0, 1, 1, 0, 0, 0, 1],
+        [1, -1 / SPREAD, 0, 0, 0, 1, 0, 1],
+        [1, 4 / SPREAD, 0, 0, 1, 0, 0, 1],
+    ]
+    check_products(matrix, np.array(dense))
+
+
+def test_unseen_levels_and_new_nulls_take_the_average():
+    learned = Predictors.learn(FRAME, FRAME.columns)
+    new = pl.DataFrame(
+        {"size": [4.0, 4.0], "kind": ["z", None], "same": [None, 5.0], "side": [None, "z"]}
+    )
+    matrix = ModelMatrix.learn(learned).on(Predictors.read(new, learned.variables, "average"))
+    dense = [[1, 0, 0, 0.25, 0.25, 0.25, 0, 0.75], [1, 0, 0, 0, 0, 1, 0, 0.75]]
+    check_products(matrix, np.array(dense))
