@@ -1,7 +1,197 @@
 //! Bindings for `crate::tree`.
 
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::arrays::{ColumnArray, Floats, Indices, columns};
+use super::run::run;
+use crate::Column;
+use crate::ecdf::Ecdf;
+use crate::tree::{self, Data, Node, Nodes, Resampling, Rules};
+
+type Dict<'py> = Bound<'py, PyDict>;
+type Vector<'py, T> = Bound<'py, PyArray1<T>>;
+
+/// Predictor columns, which of them are ordinal, the outcome and the weights.
+#[derive(FromPyObject)]
+struct DataArrays<'py>(Vec<ColumnArray<'py>>, Vec<bool>, Floats<'py>, Floats<'py>);
+
+impl DataArrays<'_> {
+    fn with<T>(&self, task: impl FnOnce(&Data) -> PyResult<T>) -> PyResult<T> {
+        let (y, weights) = (self.2.as_slice()?, self.3.as_slice()?);
+        task(&Data { columns: &columns(&self.0, y.len())?, ordered: &self.1, y, weights })
+    }
+}
+
+/// Predictor columns and their height.
+#[derive(FromPyObject)]
+struct NewRows<'py>(Vec<ColumnArray<'py>>, usize);
+
+impl NewRows<'_> {
+    fn borrow(&self) -> PyResult<Vec<Column<'_>>> {
+        columns(&self.0, self.1)
+    }
+}
+
+/// Reads the attributes of a Python `Settings`.
+#[derive(FromPyObject)]
+struct Settings {
+    min_leaf: usize,
+    min_gain: f64,
+    fallback: String,
+    max_depth: Option<usize>,
+}
+
+impl From<Settings> for Rules {
+    fn from(settings: Settings) -> Self {
+        Self {
+            min_leaf: settings.min_leaf.max(1),
+            min_gain: settings.min_gain,
+            fallback: settings.fallback == "median",
+            max_depth: settings.max_depth.unwrap_or(usize::MAX),
+        }
+    }
+}
+
+/// Reads the attributes of a Python `Structure`.
+#[derive(FromPyObject)]
+struct NodeArrays<'py> {
+    columns: PyReadonlyArray1<'py, i32>,
+    values: Floats<'py>,
+    flags: PyReadonlyArray1<'py, u8>,
+    level_counts: PyReadonlyArray1<'py, u16>,
+    levels: PyReadonlyArray1<'py, u16>,
+}
+
+impl NodeArrays<'_> {
+    fn borrow(&self) -> PyResult<Nodes<'_>> {
+        Ok(Nodes {
+            columns: self.columns.as_slice()?.into(),
+            values: self.values.as_slice()?.into(),
+            flags: self.flags.as_slice()?.into(),
+            level_counts: self.level_counts.as_slice()?.into(),
+            levels: self.levels.as_slice()?.into(),
+        })
+    }
+}
+
+/// The fields of a Python `Structure`.
+fn structure<'py>(py: Python<'py>, nodes: Nodes) -> PyResult<Dict<'py>> {
+    let fields = PyDict::new(py);
+    fields.set_item("columns", nodes.columns.into_owned().into_pyarray(py))?;
+    fields.set_item("values", nodes.values.into_owned().into_pyarray(py))?;
+    fields.set_item("flags", nodes.flags.into_owned().into_pyarray(py))?;
+    fields.set_item("level_counts", nodes.level_counts.into_owned().into_pyarray(py))?;
+    fields.set_item("levels", nodes.levels.into_owned().into_pyarray(py))?;
+    Ok(fields)
+}
+
+/// The fields of a Python `NodeFigures`.
+fn figures<'py>(py: Python<'py>, nodes: &[Node]) -> PyResult<Dict<'py>> {
+    let floats = |read: fn(&Node) -> f64| PyArray1::from_iter(py, nodes.iter().map(read));
+    let fields = PyDict::new(py);
+    let rows = nodes.iter().map(|node| node.summary.rows as i64);
+    fields.set_item("rows", PyArray1::from_iter(py, rows))?;
+    fields.set_item("weights", floats(|node| node.summary.weight))?;
+    fields.set_item("estimates", floats(|node| node.summary.mean))?;
+    fields.set_item("gains", floats(|node| node.split.as_ref().map_or(0.0, |s| s.gain)))?;
+    let readable = |node: &Node| node.split.as_ref().map_or(0.0, |s| s.readable_threshold());
+    fields.set_item("cuts", floats(readable))?;
+    fields.set_item("spread", nodes[0].summary.spread)?;
+    Ok(fields)
+}
+
+#[pyfunction]
+fn grow_tree<'py>(
+    py: Python<'py>,
+    data: DataArrays,
+    settings: Settings,
+    threads: usize,
+    watch: Option<Py<PyAny>>,
+) -> PyResult<(Dict<'py>, Dict<'py>)> {
+    let rules = settings.into();
+    let nodes =
+        data.with(|data| run(py, threads, watch, |job| tree::grow_tree(data, rules, job)))?;
+    Ok((structure(py, Nodes::pack(&nodes))?, figures(py, &nodes)?))
+}
+
+/// `plan` is each row's cluster, each cluster's stratum, the trees, the draws and the seed.
+#[pyfunction]
+fn grow_forest<'py>(
+    py: Python<'py>,
+    data: DataArrays,
+    settings: Settings,
+    plan: (Indices, Indices, usize, usize, u64),
+    threads: usize,
+    watch: Option<Py<PyAny>>,
+) -> PyResult<(Dict<'py>, Vec<f64>, Vector<'py, f64>, usize)> {
+    let (clusters, strata) = (plan.0.as_slice()?, plan.1.as_slice()?);
+    let plan = Resampling { clusters, strata, trees: plan.2, draws: plan.3, seed: plan.4 };
+    let rules = settings.into();
+    let forest =
+        data.with(|data| run(py, threads, watch, |job| tree::grow_forest(data, rules, plan, job)))?;
+    let out_of_bag = forest.out_of_bag.into_pyarray(py);
+    Ok((structure(py, forest.nodes)?, forest.gains, out_of_bag, forest.smallest_leaf))
+}
+
+#[pyfunction]
+fn count_trees(nodes: NodeArrays, levels: Vec<usize>) -> PyResult<usize> {
+    Ok(nodes.borrow()?.validate(&levels)?)
+}
+
+#[pyfunction]
+fn predict_trees<'py>(
+    py: Python<'py>,
+    nodes: NodeArrays,
+    rows: NewRows,
+    threads: usize,
+) -> PyResult<Vector<'py, f64>> {
+    let (nodes, columns) = (nodes.borrow()?, rows.borrow()?);
+    Ok(run(py, threads, None, |job| tree::predict(&nodes, &columns, job))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn leaf_numbers<'py>(
+    py: Python<'py>,
+    nodes: NodeArrays,
+    rows: NewRows,
+    threads: usize,
+) -> PyResult<Vector<'py, u32>> {
+    let (nodes, columns) = (nodes.borrow()?, rows.borrow()?);
+    Ok(run(py, threads, None, |job| tree::leaf_numbers(&nodes, &columns, job))?.into_pyarray(py))
+}
+
+/// `points` holds the values to read F at, and whether to read its inverse instead.
+#[pyfunction]
+fn forest_distributions<'py>(
+    py: Python<'py>,
+    nodes: NodeArrays,
+    data: DataArrays,
+    rows: NewRows,
+    points: (Vec<f64>, bool),
+    threads: usize,
+    watch: Option<Py<PyAny>>,
+) -> PyResult<Vector<'py, f64>> {
+    let (nodes, columns) = (nodes.borrow()?, rows.borrow()?);
+    let read = if points.1 { Ecdf::quantile } else { Ecdf::at };
+    let values = data.with(|data| {
+        run(py, threads, watch, |job| {
+            tree::conditional_distributions(&nodes, data, &columns, &points.0, read, job)
+        })
+    })?;
+    Ok(values.into_pyarray(py))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("NULLS_LEFT", tree::NULLS_LEFT)?;
+    module.add("LEFT_HEAVIER", tree::LEFT_HEAVIER)?;
+    module.add("SAW_NULLS", tree::SAW_NULLS)?;
+    module.add("FALLBACK", tree::FALLBACK)?;
+    module.add_function(wrap_pyfunction!(grow_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(grow_forest, module)?)?;
+    module.add_function(wrap_pyfunction!(count_trees, module)?)?;
+    module.add_function(wrap_pyfunction!(predict_trees, module)?)?;
+    module.add_function(wrap_pyfunction!(leaf_numbers, module)?)?;
+    module.add_function(wrap_pyfunction!(forest_distributions, module)?)
 }

@@ -1,0 +1,108 @@
+"""What a tree and a forest have in common."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import counted, warn
+from survey_rs._frames import Floats, FrameLike, Predictors, Unseen
+from survey_rs._models import FittedModel, Training
+from survey_rs.design.estimators import read_points
+from survey_rs.trees.settings import Settings
+from survey_rs.trees.structure import Structure
+
+#: The mean of fewer rows than this tells one respondent what another answered.
+MIN_ANONYMOUS_LEAF = 3
+
+
+class TreeModel(FittedModel):
+    """A model made of one tree or many."""
+
+    settings: Settings
+    structure: Structure
+
+    @property
+    def importance(self) -> pl.DataFrame:
+        """Per `variable`: its share of the fall in weighted squared error, and its `splits`."""
+        gains, structure = self._gains, self.structure
+        splits = np.bincount(structure.columns[structure.is_split], minlength=len(gains))
+        shares = gains / (gains.sum() or 1.0)
+        table = pl.DataFrame({"variable": self._inputs, "importance": shares, "splits": splits})
+        return table.sort("importance", descending=True, maintain_order=True)
+
+    def predict_cdf(
+        self, frame: FrameLike, at: float | Sequence[float], unseen: Unseen = "raise"
+    ) -> pl.DataFrame:
+        """The estimated P(y ≤ t | x) for each row, in a column for each t in `at`.
+
+        It is the weighted distribution function of the respondents in the row's leaf (in a forest,
+        averaged over the trees). `clip` does not apply.
+        """
+        return self._distribution(frame, "predict_cdf", read_points("at", at), unseen)
+
+    def predict_quantile(
+        self, frame: FrameLike, q: float | Sequence[float], unseen: Unseen = "raise"
+    ) -> pl.DataFrame:
+        """inf{t : P(y ≤ t | x) ≥ q} for each row, in a column for each `q`."""
+        return self._distribution(frame, "predict_quantile", read_points("q", q), unseen)
+
+    def save(self, path: str | os.PathLike[str], *, microdata: bool = False) -> None:
+        """Writes the model as JSON, for `sv.load`. Rows are left out unless `microdata` is true."""
+        if not microdata and self._smallest_leaf < MIN_ANONYMOUS_LEAF:
+            warn(
+                f"A leaf holds only {counted(self._smallest_leaf, 'respondent')}, so this file "
+                "shows their outcomes. Treat it as microdata, or fit again with a larger min_leaf."
+            )
+        super().save(path, microdata=microdata)
+
+    @property
+    @abstractmethod
+    def _gains(self) -> Floats:
+        """Per variable, the fall in the weighted sum of squared errors."""
+
+    @property
+    @abstractmethod
+    def _smallest_leaf(self) -> int: ...
+
+    @abstractmethod
+    def _read_distributions(
+        self, training: Training, predictors: Predictors, points: Floats, inverse: bool
+    ) -> Floats:
+        """F, or its `inverse`, with a row for each of `predictors` and a column per point."""
+
+    def _predict(self, predictors: Predictors) -> Floats:
+        return self.structure.predict(predictors)
+
+    def _read(self, frame: FrameLike, unseen: Unseen) -> Predictors:
+        return Predictors.read(self._collect(frame), self.variables, unseen)
+
+    def _distribution(
+        self, frame: FrameLike, method: str, points: pl.Series, unseen: Unseen
+    ) -> pl.DataFrame:
+        training, distinct = self._rows(method), points.unique(maintain_order=True)
+        values = self._read_distributions(
+            training, self._read(frame, unseen), distinct.to_numpy(), points.name == "q"
+        )
+        names = [repr(point).removesuffix(".0") for point in distinct]
+        return pl.DataFrame(dict(zip(names, values.T, strict=True)))
+
+    @property
+    def _target(self) -> str:
+        """What is predicted, in words."""
+        outcome = self.outcome
+        if outcome.is_category:
+            return f"share with {outcome.name} = {outcome.levels[-1]}"
+        return f"{'share with' if outcome.kind == 'boolean' else 'mean'} {outcome.name}"
+
+    def _check_structure(self, trees: int) -> None:
+        if self.structure.count_trees(self.variables) != trees:
+            raise ValueError("the nodes make the wrong number of trees")
+        if self.outcome.is_category and len(self.outcome.levels) != 2:
+            raise ValueError("an outcome with labels must have two")
+        if self.settings.min_leaf < 1 or not (self.settings.clip or 0) >= 0:
+            raise ValueError("the settings are out of range")
+        if self.training is not None and self.training.predictors.variables != self.variables:
+            raise ValueError("the rows do not match the model's variables")

@@ -1,0 +1,146 @@
+"""From a user's data to a tree or a forest."""
+
+import polars as pl
+
+from survey_rs._errors import listing, warn
+from survey_rs._frames import Columns, FrameLike, Outcome, as_frame, column_names
+from survey_rs._jobs import using_threads
+from survey_rs._models import Training, prepare
+from survey_rs.design import Design
+from survey_rs.trees.forest import Forest, grow_forest
+from survey_rs.trees.settings import Clip, Fallback
+from survey_rs.trees.tree import Tree, grow_tree
+
+
+def fit_tree(
+    data: Design | FrameLike,
+    y: Outcome,
+    x: Columns,
+    *,
+    weights: str | None = None,
+    categorical: Columns = (),
+    threads: int | None = None,
+    min_leaf: int | None = None,
+    min_gain: float = 0.01,
+    fallback: Fallback = "median",
+    max_depth: int | None = None,
+    clip: Clip = None,
+    ordinal: Columns = (),
+    progress: bool | None = None,
+) -> Tree:
+    """Toth and Eltinge's design-consistent regression tree.
+
+    Each node takes the cut that most reduces Σ w (y − ȳ)², among all that leave `min_leaf` rows on
+    each side. The search is exact. A leaf predicts its weighted mean, which for a binary outcome
+    is a share. Null predictors are tried on each side of every cut, and alone.
+
+    Args:
+        data: A `Design`, or a frame whose rows were drawn independently.
+        y: The outcome: numbers, a Boolean, or two labels, of which the last is the event.
+        x: The predictors: names, or a selector.
+        weights: For a frame, its column of weights.
+        categorical: Columns of numbers that are codes.
+        threads: By default, every core. The result is the same at any count.
+        min_leaf: The fewest rows in a leaf; by default ⌈n^0.55⌉.
+        min_gain: The share of a node's own sum of squares that its best cut must remove.
+        fallback: Failing that, `"median"` halves the weight along the least recently used
+            variable, so that every box shrinks as n grows. `"stop"` makes a leaf, as CART does.
+        max_depth: The most cuts on the way to a leaf.
+        clip: γ, or `"log"` for ln n. Leaves then hold the weighted mean of y clipped to ±γ.
+        ordinal: Categories that may be cut only in the order of their levels.
+        progress: Whether to show a bar; by default, for long interactive fits.
+
+    Examples:
+        >>> schools = sv.datasets.load("apistrat")
+        >>> design = sv.Design(schools, weights="pw", strata="stype", fpc="fpc")
+        >>> tree = sv.fit_tree(design, "api00", ["meals", "stype"], max_depth=1)
+        >>> tree.leaves.select("rule", pl.col("estimate", "se").round(1)).rows()
+        [('meals <= 46', 745.8, 7.9), ('meals > 46', 569.6, 9.2)]
+    """
+    with using_threads(threads):
+        training, ordered = _prepare(data, y, x, weights, categorical, ordinal)
+        return grow_tree(
+            training,
+            min_leaf=min_leaf,
+            min_gain=min_gain,
+            fallback=fallback,
+            max_depth=max_depth,
+            clip=clip,
+            ordinal=ordered,
+            progress=progress,
+        )
+
+
+def fit_forest(
+    data: Design | FrameLike,
+    y: Outcome,
+    x: Columns,
+    *,
+    weights: str | None = None,
+    categorical: Columns = (),
+    threads: int | None = None,
+    trees: int = 500,
+    seed: int = 0,
+    min_leaf: int | None = None,
+    max_features: int | float | None = None,
+    max_depth: int | None = None,
+    ordinal: Columns = (),
+    progress: bool | None = None,
+) -> Forest:
+    """A random forest that resamples clusters within strata, and weights every split.
+
+    Each tree draws n_h − 1 of a stratum's n_h clusters, with replacement and equal probability,
+    and is grown with exact weighted cuts until `min_leaf` stops it. The forest predicts the mean
+    of its trees. Arguments not listed here are those of `fit_tree`.
+
+    Args:
+        trees: How many trees to grow.
+        seed: Fixes the draws of clusters and of variables.
+        min_leaf: The fewest distinct respondents in a leaf; by default 5, or n / 10,000 if larger.
+        max_features: How many variables each node draws, or as a float their share; by default a
+            third, and at least two.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+        >>> forest = sv.fit_forest(design, "api00", ["meals", "mobility", "stype"], trees=100)
+        >>> forest.importance["variable"][0]
+        'meals'
+    """
+    with using_threads(threads):
+        training, ordered = _prepare(data, y, x, weights, categorical, ordinal)
+        return grow_forest(
+            training,
+            trees=trees,
+            seed=seed,
+            min_leaf=min_leaf,
+            max_features=max_features,
+            max_depth=max_depth,
+            ordinal=ordered,
+            progress=progress,
+        )
+
+
+def _prepare(
+    data: Design | FrameLike,
+    y: Outcome,
+    x: Columns,
+    weights: str | None,
+    categorical: Columns,
+    ordinal: Columns,
+) -> tuple[Training, list[str]]:
+    """The rows to fit, and the names of the ordinal predictors."""
+    data = data if isinstance(data, Design) else as_frame(data)
+    training = prepare(data, y, x, weights=weights, categorical=categorical)
+    if isinstance(ordinal, tuple | list) and not ordinal:
+        return training, []
+    frame = data.data if isinstance(data, Design) else data
+    schema, variables = frame.collect_schema(), training.predictors.variables
+    names = column_names(frame, ordinal, "ordinal", skip={*schema} - {v.name for v in variables})
+    for variable in variables:
+        is_sorted_text = isinstance(schema[variable.name], pl.String | pl.Categorical)
+        if variable.name in names and is_sorted_text and len(variable.levels) > 2:
+            warn(
+                f"Ordinal column {variable.name!r} has no order of its own, so it is cut in "
+                f"alphabetical order: {listing(variable.levels)}. Cast it to an Enum to set one."
+            )
+    return training, names

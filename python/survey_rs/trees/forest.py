@@ -1,0 +1,185 @@
+"""A fitted random forest."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_count, check_number, check_seed, counted
+from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._jobs import progress_bar, thread_count
+from survey_rs._models import Summary, Training
+from survey_rs._models.summary import format_number
+from survey_rs.plots.trees import plot_importance
+from survey_rs.trees.base import TreeModel
+from survey_rs.trees.settings import Settings
+from survey_rs.trees.structure import Structure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: By default no leaf, and so no number in a saved forest, rests on fewer respondents than this.
+DEFAULT_MIN_LEAF = 5
+#: The default `min_leaf` grows with the sample, so that no tree has more leaves than this.
+DEFAULT_MAX_LEAVES = 10_000
+MAX_TREES = 100_000
+#: On trees × rows / min_leaf, which is near the number of nodes (15 bytes each).
+MAX_NODES = 1_000_000_000
+#: On trees × rows, each of which takes 4 bytes while distributions are predicted.
+MAX_MEMBERSHIPS = 4_000_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest(TreeModel):
+    """A random forest of a survey, from `fit_forest`.
+
+    Attributes:
+        oob_error: The weighted mean squared error of each row's prediction by the trees that
+            lacked its cluster. None if no row was ever left out.
+        oob_r2: One minus its ratio to the weighted variance of those rows' outcomes.
+    """
+
+    kind: ClassVar[str] = "forest"
+
+    outcome: Variable
+    variables: tuple[Variable, ...]
+    settings: Settings
+    structure: Structure
+    trees: int
+    max_features: int
+    n: int
+    smallest_leaf: int
+    gains: Floats
+    oob_error: float | None
+    oob_r2: float | None
+    training: Training | None
+
+    def __post_init__(self) -> None:
+        self._check_structure(self.trees)
+        figures = np.append(self.gains, [self.oob_error or 0, 1 - (self.oob_r2 or 0)])
+        sound = np.isfinite(figures).all() and figures.min() >= 0
+        if self.gains.shape != (len(self.variables),) or not sound:
+            raise ValueError("the forest's importances or errors are out of range")
+
+    def plot(self) -> "Figure":
+        """The most important variables, as bars."""
+        return plot_importance(self.importance, self._target)
+
+    @property
+    def _gains(self) -> Floats:
+        return self.gains
+
+    @property
+    def _smallest_leaf(self) -> int:
+        return self.smallest_leaf
+
+    def _read_distributions(
+        self, training: Training, predictors: Predictors, points: Floats, inverse: bool
+    ) -> Floats:
+        if self.trees * training.height > MAX_MEMBERSHIPS:
+            raise SurveyError(
+                f"Distributions need the leaf of each of {training.height:,} rows in "
+                f"{self.trees:,} trees; the limit is {MAX_MEMBERSHIPS:,} pairs. Fit fewer trees."
+            )
+        data, rows = self.settings.for_core(training), (predictors.for_core(), predictors.height)
+        with progress_bar(predictors.height, "Rows", None) as watch:
+            values = _core.forest_distributions(
+                self.structure, data, rows, (points.tolist(), inverse), thread_count(), watch
+            )
+        return values.reshape(-1, len(points))
+
+    def _without_rows(self) -> Self:
+        return replace(self, training=None)
+
+    def _summary(self) -> Summary:
+        facts = (
+            f"{counted(self.n, 'row')}, {counted(self.trees, 'tree')} (min_leaf "
+            f"{self.settings.min_leaf:,}, {self.max_features:,} of "
+            f"{counted(len(self.variables), 'variable')} tried at each node)\n"
+        )
+        if self.oob_error is None:
+            facts += "No out-of-bag error: no cluster was left out of a tree"
+        else:
+            facts += f"Out of bag: weighted mean squared error {format_number(self.oob_error)}"
+            facts += "" if self.oob_r2 is None else f", R² {self.oob_r2:.3f}"
+        return Summary(f"Survey forest: {self._target}", [facts, self.importance])
+
+
+def grow_forest(
+    training: Training,
+    *,
+    trees: int = 500,
+    seed: int = 0,
+    min_leaf: int | None = None,
+    max_features: int | float | None = None,
+    max_depth: int | None = None,
+    ordinal: Collection[str] = (),
+    threads: int | None = None,
+    progress: bool | None = False,
+) -> Forest:
+    """`fit_forest`, on rows that are already encoded."""
+    height, variables = training.height, training.predictors.variables
+    if min_leaf is None:
+        min_leaf = max(DEFAULT_MIN_LEAF, math.ceil(height / DEFAULT_MAX_LEAVES))
+    settings = Settings.read(training, min_leaf, max_depth, ordinal)
+    trees, draws = check_count("trees", trees, 1, MAX_TREES), _draws(max_features, len(variables))
+    _check_size(trees, height, settings)
+    plan = (*_clusters(training), trees, draws, check_seed(seed))
+    with progress_bar(trees, "Trees", progress) as watch:
+        nodes, gains, out_of_bag, smallest_leaf = _core.grow_forest(
+            settings.for_core(training), settings, plan, thread_count(threads), watch
+        )
+    error, r2 = _score(training, out_of_bag)
+    return Forest(
+        outcome=training.outcome,
+        variables=variables,
+        settings=settings,
+        structure=Structure(**nodes),
+        trees=trees,
+        max_features=draws,
+        n=height,
+        smallest_leaf=smallest_leaf,
+        gains=np.array(gains),
+        oob_error=error,
+        oob_r2=r2,
+        training=training,
+    )
+
+
+def _draws(max_features: int | float | None, width: int) -> int:
+    if max_features is None:
+        return min(width, max(2, math.ceil(width / 3)))
+    if isinstance(max_features, Integral):
+        return check_count("max_features", max_features, 1, width)
+    return max(1, round(width * check_number("max_features", max_features, 0, 1, ends="(]")))
+
+
+def _check_size(trees: int, height: int, settings: Settings) -> None:
+    depth = 32 if settings.max_depth is None else min(settings.max_depth, 32)
+    if (nodes := trees * min(height // settings.min_leaf, 2 ** (depth + 1))) > MAX_NODES:
+        raise SurveyError(
+            f"{trees:,} trees of {height:,} rows could have about {nodes:,} nodes; the limit is "
+            f"{MAX_NODES:,}. Fit fewer trees, or raise min_leaf."
+        )
+
+
+def _clusters(training: Training) -> tuple[Indices, Indices]:
+    """Each row's cluster and each cluster's stratum, among the clusters that have rows."""
+    clusters, strata = training.scheme.clusters, training.scheme.stages[0].strata
+    present = np.bincount(clusters, minlength=len(strata)) > 0
+    return (np.cumsum(present) - 1).astype(np.uint32).take(clusters), strata[present]
+
+
+def _score(training: Training, predictions: Floats) -> tuple[float | None, float | None]:
+    """The weighted mean squared error and R² of the rows that have a prediction."""
+    known = ~np.isnan(predictions)
+    if not known.any():
+        return None, None
+    y, weights = training.y[known], training.weights[known]
+    error = float(np.average((y - predictions[known]) ** 2, weights=weights))
+    variance = float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+    return error, 1 - error / variance if variance > 0 and y.min() < y.max() else None

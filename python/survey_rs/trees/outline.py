@@ -1,0 +1,106 @@
+"""The top of a tree, in as much detail as a page holds, for printing and plotting."""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from survey_rs._errors import counted
+from survey_rs._frames import Bools, Floats
+from survey_rs.trees.rules import Wording, boxes
+
+if TYPE_CHECKING:
+    from survey_rs.trees.tree import Tree
+
+#: Longer sets of levels are cut short. The tables list them in full.
+LISTED_LEVELS = 5
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A node on show. A tip is a leaf, or stands for all the leaves below it."""
+
+    parent: int
+    depth: int
+    condition: str
+    estimate: float
+    #: NaN unless this is a leaf.
+    lower: float
+    upper: float
+    #: For a tip, its leaf's number or its range of them; else empty.
+    leaves: str
+    #: Its rows, weight, estimate and standard error, as they are shown.
+    cells: tuple[str, str, str, str]
+
+
+def outline(tree: "Tree", most_tips: int) -> list[Branch]:
+    """The nodes on show, in preorder."""
+    structure, figures, errors = tree.structure, tree.figures, tree._errors
+    splits = _strongest_splits(tree, most_tips - 1)
+    top, nodes = structure.pruned(splits, figures.estimates), structure.reached(splits)
+    wording = Wording(tree.variables, tree.settings.ordinal, LISTED_LEVELS)
+    firsts = np.searchsorted(structure.leaf_nodes, np.arange(len(splits)))
+    counts = structure.subtree_sums((~structure.is_split).astype(np.int64))
+    shown = zip(np.flatnonzero(nodes), boxes(top, tree.variables, figures.cuts[nodes]), strict=True)
+    branches, show = [], _formatter(figures.estimates[nodes], errors.se)
+    for index, (node, box) in enumerate(shown):
+        parent, first, count = int(top.parents[index]), int(firsts[node]), counts[node]
+        column = int(top.columns[parent])
+        se, lower, upper = (
+            a[first] if count == 1 else np.nan for a in (errors.se, errors.lower, errors.upper)
+        )
+        estimate, share = figures.estimates[node], figures.weights[node] / figures.weights[0]
+        branch = Branch(
+            parent=parent,
+            depth=int(top.depths[index]),
+            condition=wording.condition(column, box[column]) if index else "all",
+            estimate=estimate,
+            lower=lower,
+            upper=upper,
+            leaves="" if splits[node] else f"{first}" + f"-{first + count - 1}" * int(count > 1),
+            cells=(f"{figures.rows[node]:,}", f"{share:.1%}", show(estimate), show(se)),
+        )
+        branches.append(branch)
+    return branches
+
+
+def as_text(tree: "Tree", most_tips: int) -> str:
+    """The outline as indented rules beside their figures."""
+    branches = outline(tree, most_tips)
+    lines = [("", "n", "weight", "estimate", "se", "leaf")]
+    lines += [("  " * b.depth + b.condition, *b.cells, b.leaves) for b in branches]
+    first, *widths = (max(map(len, cells)) for cells in zip(*lines, strict=True))
+    text = "\n".join(
+        "  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for label, *cells in lines
+    )
+    if len(branches) < len(tree.structure.columns):
+        total = counted(len(tree.structure.leaf_nodes), "leaf", "leaves")
+        text += f"\nOnly the top is shown. See .leaves for all {total}, or .prune() the tree."
+    return text
+
+
+def _formatter(estimates: Floats, errors: Floats) -> Callable[[float], str]:
+    """One number of decimals for all: enough for two digits of a typical standard error."""
+    largest, positive = np.abs(estimates).max() or 1.0, errors[errors > 0]
+    unit = max(np.median(positive) if positive.size else largest / 100, largest / 1e12)
+    decimals = max(0, 1 - math.floor(math.log10(unit)))
+    style = f",.{decimals}f" if decimals <= 8 and largest < 1e15 else ".6g"
+    return lambda value: "" if math.isnan(value) else format(value, style)
+
+
+def _strongest_splits(tree: "Tree", most: int) -> Bools:
+    """Opens, from the root down, whichever node hides the most gain."""
+    structure = tree.structure
+    hidden = structure.subtree_sums(tree.figures.gains)
+    chosen, frontier = np.zeros(len(hidden), bool), [(0.0, 0)]
+    while frontier and most:
+        _, node = heapq.heappop(frontier)
+        if structure.is_split[node]:
+            chosen[node], most = True, most - 1
+            for child in (node + 1, int(structure.rights[node])):
+                heapq.heappush(frontier, (-hidden[child], child))
+    return chosen

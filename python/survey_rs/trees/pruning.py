@@ -1,0 +1,164 @@
+"""Weighted cost-complexity pruning, with the size given or chosen by design folds."""
+
+import heapq
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from survey_rs._frames import Bools, Floats, Indices
+from survey_rs._jobs import repeat
+from survey_rs._models import Training
+from survey_rs.design.estimators import Cells
+from survey_rs.design.scheme import Grouping
+from survey_rs.trees.settings import Settings
+from survey_rs.trees.structure import Structure
+
+if TYPE_CHECKING:
+    from survey_rs.trees.tree import Tree
+
+#: Gains this close, relative to their size, are tied, so that rounding picks no subtree.
+TIE = 1e-10
+
+PRUNING_SCHEMA = pl.Schema({"leaves": pl.Int64, "cost": pl.Float64, "error": pl.Float64})
+
+Grow: TypeAlias = Callable[[Training, Settings], "Tree"]
+
+
+def best_splits(structure: Structure, gains: Floats, leaves: int) -> Bools:
+    """The splits of the subtree that has this many leaves and the least squared error."""
+    rights = structure.rights
+    # Per node, by the number of splits under it: the most gain, and how many go to its left.
+    best: dict[int, Floats] = {}
+    to_left: dict[int, np.ndarray] = {}
+    open_to = structure.is_split & (structure.depths < leaves - 1)
+    for node in np.flatnonzero(open_to)[::-1].tolist():
+        left, right = (best.pop(child, np.zeros(1)) for child in (node + 1, rights[node]))
+        below, to_left[node] = _best_shares(left, right, leaves - 1)
+        best[node] = np.append(0.0, gains[node] + below)
+    splits, waiting = np.zeros(len(gains), bool), [(0, leaves - 1)]
+    while waiting:
+        node, count = waiting.pop()
+        if count:
+            splits[node], on_left = True, int(to_left[node][count - 1])
+            waiting += [(node + 1, on_left), (rights[node], count - 1 - on_left)]
+    return splits
+
+
+def _best_shares(left: Floats, right: Floats, most: int) -> tuple[Floats, np.ndarray]:
+    """For each k below `most`, the largest left[i] + right[k − i], and its i."""
+    size = min(len(left) + len(right) - 1, most)
+    if len(left) > len(right):
+        totals, to_right = _best_shares(right, left, most)
+        return totals, np.arange(size) - to_right
+    totals, to_left = np.full(size, -1.0), np.zeros(size, np.int64)
+    for count, gain in enumerate(left[:size]):
+        sums = gain + right[: size - count]
+        better = count + np.flatnonzero(sums * (1 - TIE) > totals[count : count + len(sums)])
+        totals[better], to_left[better] = sums[better - count], count
+    return totals, to_left
+
+
+def critical_costs(tree: "Tree") -> Floats:
+    """Per node, the cost per leaf from which pruning removes its split; zero for a leaf.
+
+    Costs are in units of mean squared error. A split goes together with those below it that are
+    stronger than their joint average, so each node absorbs its strongest groups from a heap.
+    """
+    structure, gains = tree.structure, (tree.figures.gains / tree.figures.weights[0]).tolist()
+    costs, rights = [0.0] * len(gains), structure.rights.tolist()
+    splits = np.flatnonzero(structure.is_split).tolist()
+    heaps: dict[int, list[tuple[float, float, int]]] = {}
+    for node in reversed(splits):
+        smaller, heap = sorted((heaps.pop(node + 1, []), heaps.pop(rights[node], [])), key=len)
+        for group in smaller:
+            heapq.heappush(heap, group)
+        gain, count = gains[node], 1
+        while heap and -heap[0][0] >= gain / count * (1 - TIE):
+            _, more_gain, more = heapq.heappop(heap)
+            gain, count = gain + more_gain, count + more
+        costs[node], heaps[node] = gain / count, heap
+        heapq.heappush(heap, (-costs[node], gain, count))
+    parents = structure.parents.tolist()
+    for node in splits[1:]:
+        costs[node] = min(costs[node], costs[parents[node]])
+    return np.array(costs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    """A tree grown without some rows, and where those rows fall in it."""
+
+    structure: Structure
+    estimates: Floats
+    costs: Floats
+    rows: Indices
+    leaves: Indices
+
+    def errors(self, y: Floats, weights: Floats, costs: Floats) -> Floats:
+        """The held-out rows' weighted sum of squared errors, when pruned at each of `costs`."""
+        structure, count = self.structure, len(self.structure.leaf_nodes)
+        y, weights = y[self.rows] - self.estimates[0], weights[self.rows]
+        weight, total = (
+            structure.leaf_sums(np.bincount(self.leaves, values, count))
+            for values in (weights, weights * y)
+        )
+        # Each node changes the error of its own rows, from that of its parent's estimate.
+        own = self.estimates - self.estimates[0]
+        parents = structure.parents[1:]
+        changes = (own[1:] - own[parents]) * (weight[1:] * (own[1:] + own[parents]) - 2 * total[1:])
+        order = np.argsort(-self.costs[parents], kind="stable")
+        present = np.searchsorted(-self.costs[parents][order], -costs, "left")
+        return (weights * y**2).sum() + np.append(0.0, np.cumsum(changes[order]))[present]
+
+    def predict(self, cost: float) -> Floats:
+        """The held-out rows' predictions, when pruned at `cost`."""
+        reached = np.flatnonzero(self.structure.reached(self.costs > cost))
+        # In preorder, the last remaining node at or before a leaf is the one that absorbs it.
+        holders = reached[np.searchsorted(reached, self.structure.leaf_nodes, "right") - 1]
+        return self.estimates[holders].take(self.leaves)
+
+
+def _grow_fold(shared: tuple[Grow, Training, Settings, Indices], fold: int) -> _Fold:
+    grow, training, settings, folds = shared
+    held, kept = (np.flatnonzero(rows).astype(np.uint32) for rows in (folds == fold, folds != fold))
+    tree = grow(training.take(kept), settings)
+    leaves = tree._apply(training.predictors.take(held))
+    return _Fold(tree.structure, tree.figures.estimates, critical_costs(tree), held, leaves)
+
+
+def cross_validated_splits(
+    tree: "Tree",
+    training: Training,
+    grow: Grow,
+    folds: Indices,
+    progress: bool | None,
+    executor: Executor | None,
+) -> tuple[Bools, pl.DataFrame]:
+    """The splits of the smallest subtree within a standard error of the best, and all errors."""
+    costs = critical_costs(tree)
+    steps = np.unique(np.append(costs, 0.0))[::-1]
+    steps = steps[np.append(steps[1:] < steps[:-1] * (1 - TIE), True) | (steps == 0)]
+    # Each subtree is optimal over a range of costs, and is judged at the geometric middle of it.
+    middles = np.append(np.inf, np.sqrt(steps[:-1]) * np.sqrt(steps[1:]))
+    shared, numbers = (grow, training, tree.settings, folds), range(int(folds.max()) + 1)
+    fits = repeat(_grow_fold, shared, numbers, label="Folds", progress=progress, executor=executor)
+    y, weights = tree.settings.clipped(training.y), training.weights / training.weights.sum()
+    errors = np.sum([fit.errors(y, weights, middles) for fit in fits], axis=0).clip(0)
+    best, losses = int(errors.argmin()), np.zeros(training.height)
+    for fit in fits:
+        losses[fit.rows] = (y[fit.rows] - fit.predict(middles[best])) ** 2
+    allowed = errors[best] + _standard_error(losses, training) + TIE * errors[0]
+    sizes = 1 + np.searchsorted(np.sort(-costs), -middles, "left")
+    table = pl.DataFrame({"leaves": sizes, "cost": steps, "error": errors}, PRUNING_SCHEMA)
+    return costs > middles[np.argmax(errors <= allowed)], table
+
+
+def _standard_error(losses: Floats, training: Training) -> float:
+    """Of the mean loss, as an estimate for the superpopulation."""
+    scale = losses.max() or 1.0
+    cells = Cells(training.scheme.superpopulation(), Grouping(np.zeros(len(losses), np.uint32), 1))
+    return scale * float(np.nan_to_num(cells.means([losses / scale])[1][0, 0]))

@@ -1,0 +1,147 @@
+"""Fitted trees as flat arrays, and the shape that those imply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from survey_rs import _core
+from survey_rs._frames import Bools, Codes, Floats, Indices, Predictors, Variable
+from survey_rs._jobs import thread_count
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """One tree or many, node by node in preorder: a split, all on its left, all on its right."""
+
+    #: The variable that each node cuts, or -1 for a leaf.
+    columns: NDArray[np.int32]
+    #: A leaf's prediction, or a numeric cut's threshold.
+    values: Floats
+    #: Sums of the core's `NULLS_LEFT`, `LEFT_HEAVIER`, `SAW_NULLS` and `FALLBACK`.
+    flags: NDArray[np.uint8]
+    #: How many entries of `levels` each node has: the levels that go to its lighter child.
+    level_counts: Codes
+    levels: Codes
+
+    def count_trees(self, variables: Sequence[Variable]) -> int:
+        """Raises a ValueError unless the arrays are whole trees on these variables."""
+        if any(len(variable.levels) > _core.UNSEEN for variable in variables):
+            raise ValueError("a variable has too many levels")
+        if not variables or len({variable.name for variable in variables}) < len(variables):
+            raise ValueError("the variables' names are missing or repeated")
+        return _core.count_trees(self, [len(variable.levels) for variable in variables])
+
+    def predict(self, predictors: Predictors) -> Floats:
+        return _core.predict_trees(self, (predictors.for_core(), predictors.height), thread_count())
+
+    def apply(self, predictors: Predictors) -> Indices:
+        return _core.leaf_numbers(self, (predictors.for_core(), predictors.height), thread_count())
+
+    def has(self, flag: int) -> Bools:
+        return self.flags & flag > 0
+
+    def levels_left(self, node: int, count: int) -> Bools:
+        """Which of a category's `count` levels go left at `node`."""
+        end = self._level_ends[node]
+        left_heavier = bool(self.flags[node] & _core.LEFT_HEAVIER)
+        goes_left = np.full(count, left_heavier)
+        goes_left[self.levels[end - self.level_counts[node] : end]] = not left_heavier
+        return goes_left
+
+    @cached_property
+    def is_split(self) -> Bools:
+        return self.columns >= 0
+
+    @cached_property
+    def _level_ends(self) -> np.ndarray:
+        return np.cumsum(self.level_counts, dtype=np.int64)
+
+    # The rest is for a single tree.
+
+    @cached_property
+    def leaf_nodes(self) -> np.ndarray:
+        """Each leaf's node."""
+        return np.flatnonzero(~self.is_split)
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """Each node's parent, which comes before it; -1 for the root."""
+        parents, waiting = [], [-1]
+        for node, is_split in enumerate(self.is_split.tolist()):
+            parents.append(waiting.pop())
+            waiting += [node, node] * is_split
+        return np.array(parents)
+
+    @cached_property
+    def rights(self) -> np.ndarray:
+        """Each split's right child. Its left child is the next node."""
+        rights = np.zeros(len(self.columns), np.int64)
+        np.maximum.at(rights, self.parents[1:], np.arange(1, len(rights)))
+        return rights
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        depths = [0]
+        for parent in self.parents[1:].tolist():
+            depths.append(depths[parent] + 1)
+        return np.array(depths)
+
+    def subtree_sums(self, values: np.ndarray) -> np.ndarray:
+        """For each node, the sum of `values` over it and all the nodes below it."""
+        sums, parents = values.tolist(), self.parents.tolist()
+        for node in range(len(sums) - 1, 0, -1):
+            sums[parents[node]] += sums[node]
+        return np.array(sums)
+
+    def leaf_sums(self, values: np.ndarray) -> np.ndarray:
+        """For each node, the sum of `values`, one per leaf, over the leaves below it."""
+        by_node = np.zeros(len(self.columns), values.dtype)
+        by_node[self.leaf_nodes] = values
+        return self.subtree_sums(by_node)
+
+    def reached(self, splits: Bools) -> Bools:
+        """The nodes that remain when only `splits`, which include their ancestors, are kept."""
+        return np.append(True, splits[self.parents[1:]])
+
+    def pruned(self, splits: Bools, estimates: Floats) -> Self:
+        """The tree of these `splits` alone, whose leaves predict their nodes' `estimates`."""
+        kept = self.reached(splits)
+        return type(self)(
+            np.where(splits, self.columns, np.int32(-1))[kept],
+            np.where(splits, self.values, estimates)[kept],
+            (self.flags * splits)[kept],
+            (self.level_counts * splits)[kept],
+            self.levels[np.repeat(splits, self.level_counts)],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class NodeFigures:
+    """What a single tree knows of each node, beyond how it routes rows."""
+
+    rows: NDArray[np.int64]
+    weights: Floats
+    estimates: Floats
+    #: The fall in the weighted sum of squared errors; zero for a leaf.
+    gains: Floats
+    #: A short number that divides the node's rows as its threshold does.
+    cuts: Floats
+    #: The root's weighted sum of squared errors.
+    spread: float
+
+    def check(self, count: int) -> None:
+        arrays = (self.rows, self.weights, self.estimates, self.gains, self.cuts)
+        if any(array.shape != (count,) or not np.isfinite(array).all() for array in arrays):
+            raise ValueError("the nodes' figures do not match the tree")
+        signed = min(self.rows.min(), self.weights.min()) <= 0 or self.gains.min() < 0
+        if signed or not 0 <= self.spread < np.inf:
+            raise ValueError("a node's size or sum of squares is out of range")
+
+    def pruned(self, splits: Bools, kept: Bools) -> Self:
+        arrays = (self.weights, self.estimates, self.gains * splits, self.cuts * splits)
+        weights, estimates, gains, cuts = (array[kept] for array in arrays)
+        return type(self)(self.rows[kept], weights, estimates, gains, cuts, self.spread)

@@ -1,0 +1,94 @@
+"""A tree's leaves, with their design-based errors, and its nodes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, listing, warn
+from survey_rs._frames import Floats, to_series
+from survey_rs._models import Training
+from survey_rs.design.estimators import Cells
+from survey_rs.design.results import interval
+from survey_rs.design.scheme import Grouping
+from survey_rs.trees.rules import ABOVE_ALL, Wording, boxes
+
+if TYPE_CHECKING:
+    from survey_rs.trees.tree import Tree
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class LeafErrors:
+    """Per leaf, the standard error and interval of its domain mean; NaN where there is none."""
+
+    se: Floats
+    lower: Floats
+    upper: Floats
+    #: Why the design gives no variance at all. Such a tree still predicts, prints and saves.
+    problem: str | None = None
+
+    @classmethod
+    def measure(cls, tree: "Tree", training: Training) -> Self:
+        estimates = tree.figures.estimates[tree.structure.leaf_nodes]
+        cells = Cells(training.scheme, Grouping(tree._training_leaves, len(estimates)))
+        try:
+            se = cells.means([tree.settings.clipped(training.y)])[1][:, 0]
+        except SurveyError as error:
+            unknown = np.full(len(estimates), np.nan)
+            return cls(unknown, unknown, unknown, str(error))
+        bounds = interval(estimates, se, cells.sizes[2], CONFIDENCE, share=training.is_binary)
+        return cls(se, *bounds)
+
+    def check(self, count: int) -> None:
+        if any(array.shape != (count,) for array in (self.se, self.lower, self.upper)):
+            raise ValueError("the leaves' errors do not match the tree")
+
+
+def leaf_table(tree: "Tree") -> pl.DataFrame:
+    errors, nodes = tree._errors, tree.structure.leaf_nodes
+    if errors.problem is not None:
+        raise SurveyError(errors.problem)
+    if (gaps := np.flatnonzero(np.isnan(errors.lower))).size:
+        warn(
+            f"There is no interval for {'leaf' if gaps.size == 1 else 'leaves'} "
+            f"{listing(gaps.tolist())}: too few clusters to leave degrees of freedom. They are "
+            "null. Prune the tree, or raise min_leaf."
+        )
+    figures = [to_series(name, getattr(errors, name)) for name in ("se", "lower", "upper")]
+    table = tree._nodes[nodes].select("leaf", "rule", "n", "weight", "estimate")
+    return table.hstack(figures)
+
+
+def node_table(tree: "Tree") -> pl.DataFrame:
+    structure, figures = tree.structure, tree.figures
+    wording = Wording(tree.variables, tree.settings.ordinal)
+    columns = structure.columns.clip(0)
+    is_category = np.array([variable.is_category for variable in tree.variables])[columns]
+    has_threshold = structure.is_split & ~is_category & (structure.values < ABOVE_ALL)
+
+    def where(known: np.ndarray, values: np.ndarray, dtype: type[pl.DataType]) -> pl.Series:
+        return pl.Series(values).cast(dtype).scatter(np.flatnonzero(~known), None)
+
+    names = pl.Series(tree._inputs).gather(columns).scatter(structure.leaf_nodes, None)
+    kinds = np.where(structure.has(_core.FALLBACK), "median", "gain")
+    sides = np.where(structure.has(_core.NULLS_LEFT), "left", "right")
+    table = {
+        "node": np.arange(len(columns)),
+        "parent": where(structure.parents >= 0, structure.parents, pl.Int64),
+        "depth": structure.depths,
+        "leaf": where(~structure.is_split, np.cumsum(~structure.is_split) - 1, pl.Int64),
+        "rule": [wording.rule(box) for box in boxes(structure, tree.variables, figures.cuts)],
+        "n": figures.rows,
+        "weight": figures.weights,
+        "estimate": figures.estimates,
+        "variable": names,
+        "threshold": where(has_threshold, structure.values, pl.Float64),
+        "nulls": where(structure.is_split, sides, pl.String),
+        "split": where(structure.is_split, kinds, pl.String),
+        "gain": where(structure.is_split, figures.gains / (figures.spread or 1.0), pl.Float64),
+    }
+    return pl.DataFrame(table)

@@ -1,0 +1,238 @@
+"""A fitted regression tree."""
+
+import math
+from collections.abc import Collection
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import check_count, counted
+from survey_rs._frames import Bools, Floats, FrameLike, Indices, Predictors, Unseen, Variable
+from survey_rs._jobs import progress_bar, thread_count, using_threads
+from survey_rs._models import Summary, Training
+from survey_rs._models.summary import format_number
+from survey_rs.plots.trees import plot_tree
+from survey_rs.trees.base import TreeModel
+from survey_rs.trees.diagnostics import Diagnostics
+from survey_rs.trees.outline import as_text, outline
+from survey_rs.trees.pruning import PRUNING_SCHEMA, best_splits, cross_validated_splits
+from survey_rs.trees.settings import Clip, Fallback, Settings
+from survey_rs.trees.structure import NodeFigures, Structure
+from survey_rs.trees.tables import LeafErrors, leaf_table, node_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: The default `min_leaf` is n to this power. The proof of consistency needs one in (1/2, 1).
+MIN_LEAF_EXPONENT = 0.55
+PRINTED_LEAVES = 30
+MAX_PLOTTED_LEAVES = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree(TreeModel):
+    """A regression tree of a survey, from `fit_tree`. Leaves are numbered from 0, left to right."""
+
+    kind: ClassVar[str] = "tree"
+
+    outcome: Variable
+    variables: tuple[Variable, ...]
+    settings: Settings
+    structure: Structure
+    figures: NodeFigures
+    training: Training | None
+    #: What cross-validation found, if that is how the tree was pruned.
+    pruning_errors: pl.DataFrame | None = None
+    #: These two are worked out from the rows on demand, and kept when the rows go.
+    kept_errors: LeafErrors | None = None
+    kept_diagnostics: Diagnostics | None = None
+
+    def __post_init__(self) -> None:
+        self._check_structure(trees=1)
+        self.figures.check(len(self.structure.columns))
+        if self.training is None and (self.kept_errors is None or self.kept_diagnostics is None):
+            raise ValueError("a tree without its rows needs its tables")
+        for kept in (self.kept_errors, self.kept_diagnostics):
+            if kept is not None:
+                kept.check(len(self.structure.leaf_nodes))
+        if self.pruning_errors is not None and self.pruning_errors.schema != PRUNING_SCHEMA:
+            raise ValueError("the pruning table has the wrong columns")
+
+    @property
+    def leaves(self) -> pl.DataFrame:
+        """Per `leaf`: `rule`, `n`, `weight`, `estimate`, `se`, and a 95% `lower` and `upper`.
+
+        The errors are those of domain means under the design. They take the partition as given.
+        """
+        return leaf_table(self)
+
+    @property
+    def nodes(self) -> pl.DataFrame:
+        """Every node, each before its left and then its right subtree.
+
+        Beside `node`, `parent`, `depth`, `leaf`, `rule`, `n`, `weight` and `estimate`, a split has
+        its `variable`, its exact `threshold`, the side that `nulls` take, why it was made (`split`
+        is `"gain"` or `"median"`), and its `gain` as a share of the root's sum of squares.
+        """
+        return self._nodes.clone()
+
+    @property
+    def pruning(self) -> pl.DataFrame | None:
+        """After `prune()`: each candidate's `leaves`, `cost` per leaf and held-out `error`."""
+        return None if self.pruning_errors is None else self.pruning_errors.clone()
+
+    def apply(self, frame: FrameLike, unseen: Unseen = "raise") -> pl.Series:
+        """The number of each row's leaf."""
+        return pl.Series("leaf", self._apply(self._read(frame, unseen)), pl.Int64)
+
+    def diagnostics(self) -> Diagnostics:
+        """The partition norms, the share in dense boxes, and the leaves that heavy rows sway."""
+        return self._diagnostics.copy()
+
+    def prune(
+        self,
+        leaves: int | None = None,
+        folds: int = 10,
+        seed: int = 0,
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+    ) -> Self:
+        """A subtree, of the size given or of the size that cross-validation supports.
+
+        Args:
+            leaves: Gives the subtree with this many leaves that has the least weighted squared
+                error, or the whole tree if that has no more. Left out, the choice is among the
+                cost-complexity subtrees: the smallest whose held-out error is within one design
+                standard error of the least.
+            folds: How many folds to hold out in turn. No cluster is split between folds.
+
+        Examples:
+            >>> tree = sv.fit_tree(sv.datasets.load("apipop"), "api00", ["meals", "stype"])
+            >>> tree.prune(leaves=3).leaves["rule"].to_list()
+            ['meals <= 18', '18 < meals <= 46', 'meals > 46']
+        """
+        training = self._rows("prune")
+        with using_threads(threads):
+            if leaves is not None:
+                count = min(check_count("leaves", leaves), len(self.structure.leaf_nodes))
+                return self._keeping(best_splits(self.structure, self.figures.gains, count), None)
+            dealt = training.scheme.folds(folds, seed)
+            chosen = cross_validated_splits(self, training, _grow, dealt, progress, executor)
+            return self._keeping(*chosen)
+
+    def plot(self, max_leaves: int = 40) -> "Figure":
+        """The tree from left to right, with each leaf's size, estimate and interval beside it.
+
+        Of a tree with more than `max_leaves`, the top is drawn.
+        """
+        most = check_count("max_leaves", max_leaves, 1, MAX_PLOTTED_LEAVES)
+        return plot_tree(outline(self, most), self._target)
+
+    def _apply(self, predictors: Predictors) -> Indices:
+        return self.structure.apply(predictors)
+
+    def _keeping(self, splits: Bools, pruning_errors: pl.DataFrame | None) -> Self:
+        structure = self.structure.pruned(splits, self.figures.estimates)
+        figures = self.figures.pruned(splits, self.structure.reached(splits))
+        fields = (self.outcome, self.variables, self.settings, structure, figures, self.training)
+        return type(self)(*fields, pruning_errors)
+
+    @cached_property
+    def _training_leaves(self) -> Indices:
+        return self._apply(self._rows("This").predictors)
+
+    @cached_property
+    def _nodes(self) -> pl.DataFrame:
+        return node_table(self)
+
+    @cached_property
+    def _errors(self) -> LeafErrors:
+        return self.kept_errors or LeafErrors.measure(self, self._rows("leaves"))
+
+    @cached_property
+    def _diagnostics(self) -> Diagnostics:
+        return self.kept_diagnostics or Diagnostics.measure(self, self._rows("diagnostics"))
+
+    @property
+    def _gains(self) -> Floats:
+        columns = self.structure.columns.clip(0)
+        return np.bincount(columns, self.figures.gains, len(self.variables)).astype(np.float64)
+
+    @property
+    def _smallest_leaf(self) -> int:
+        return int(self.figures.rows.min())
+
+    def _leaf_distributions(self, training: Training) -> _core.Distributions:
+        leaves, count = self._training_leaves, len(self.structure.leaf_nodes)
+        return _core.Distributions(training.y, training.weights, leaves, count, thread_count())
+
+    def _read_distributions(
+        self, training: Training, predictors: Predictors, points: Floats, inverse: bool
+    ) -> Floats:
+        functions = self._leaf_distributions(training)
+        grid = np.tile(points, (len(self.structure.leaf_nodes), 1))
+        return (functions.quantile if inverse else functions.at)(grid)[self._apply(predictors)]
+
+    def _clipped(self, training: Training, clip: float) -> Self:
+        """The same partition, with each leaf's distribution function integrated up to ±`clip`."""
+        nodes, weights = self.structure.leaf_nodes, self.figures.weights
+        integrals = np.array(self._leaf_distributions(training).integral(clip))
+        estimates = self.structure.leaf_sums(integrals * weights[nodes]) / weights
+        estimates[nodes] = integrals
+        structure = self.structure.pruned(self.structure.is_split, estimates)
+        return replace(
+            self, structure=structure, figures=replace(self.figures, estimates=estimates)
+        )
+
+    def _without_rows(self) -> Self:
+        errors, diagnostics = self._errors, self._diagnostics
+        return replace(self, training=None, kept_errors=errors, kept_diagnostics=diagnostics)
+
+    def _summary(self) -> Summary:
+        figures, clip = self.figures, self.settings.clip
+        leaves = counted(len(self.structure.leaf_nodes), "leaf", "leaves")
+        explained = figures.gains.sum() / (figures.spread or 1.0)
+        facts = (
+            f"{counted(int(figures.rows[0]), 'row')}, {leaves} (min_leaf "
+            f"{self.settings.min_leaf:,}), weighted R² {explained:.3f} on these rows"
+        )
+        facts += "" if clip is None else f"; outcome clipped to ±{format_number(clip)}"
+        problem = [f"No standard errors: {self._errors.problem}"] * bool(self._errors.problem)
+        blocks = [facts, as_text(self, PRINTED_LEAVES), *problem]
+        return Summary(f"Survey tree: {self._target}", blocks)
+
+
+def grow_tree(
+    training: Training,
+    *,
+    min_leaf: int | None = None,
+    min_gain: float = 0.01,
+    fallback: Fallback = "median",
+    max_depth: int | None = None,
+    clip: Clip = None,
+    ordinal: Collection[str] = (),
+    threads: int | None = None,
+    progress: bool | None = False,
+) -> Tree:
+    """`fit_tree`, on rows that are already encoded."""
+    least = math.ceil(training.height**MIN_LEAF_EXPONENT) if min_leaf is None else min_leaf
+    settings = Settings.read(training, least, max_depth, ordinal, min_gain, fallback, clip)
+    with using_threads(threads):
+        return _grow(training, settings, progress)
+
+
+def _grow(training: Training, settings: Settings, progress: bool | None = False) -> Tree:
+    with progress_bar(training.height, "Rows", progress) as watch:
+        nodes, figures = _core.grow_tree(
+            settings.for_core(training), settings, thread_count(), watch
+        )
+    outcome, variables = training.outcome, training.predictors.variables
+    tree = Tree(outcome, variables, settings, Structure(**nodes), NodeFigures(**figures), training)
+    return tree if settings.clip is None else tree._clipped(training, settings.clip)

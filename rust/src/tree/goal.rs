@@ -1,0 +1,116 @@
+//! What a cut is chosen for: the least squared error, or the most even weights.
+
+use super::rows::Summary;
+use super::sums::Sums;
+
+/// Scores this close, relative to their size, are tied.
+pub const TIE: f64 = 1e-10;
+
+pub trait Goal: Copy + Send + Sync {
+    /// Whether unordered levels are lined up by their means, and not left in level order.
+    const SORTS_LEVELS: bool;
+
+    fn score(&self, left: Sums, right: Sums) -> f64;
+
+    /// At least the score of every cut that shares out `cell` between `left` and `right`.
+    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64;
+
+    /// A score that rounding alone could give.
+    fn noise(&self) -> f64;
+}
+
+/// The fall in the weighted sum of squared errors.
+#[derive(Debug, Clone, Copy)]
+pub struct Gain {
+    per_weight: f64,
+    spread: f64,
+}
+
+impl Gain {
+    pub fn new(node: &Summary) -> Self {
+        Self { per_weight: 1.0 / node.weight, spread: node.spread }
+    }
+
+    /// The gain if up to `shift` of Σ w·d crossed the cut. Not finite when a side is empty.
+    #[inline(always)]
+    fn shifted(&self, left: Sums, right: Sums, shift: f64) -> f64 {
+        let size = left.weight * self.per_weight * right.weight;
+        size * ((left.mean() - right.mean()).abs() + shift / size).powi(2)
+    }
+}
+
+impl Goal for Gain {
+    const SORTS_LEVELS: bool = true;
+
+    #[inline(always)]
+    fn score(&self, left: Sums, right: Sums) -> f64 {
+        left.weight * self.per_weight * right.weight * (left.mean() - right.mean()).powi(2)
+    }
+
+    /// By Cauchy and Schwarz, Σ w·d over any part of the cell is within √(weight · spread)/2 of
+    /// that part's proportional share. The gain is convex in the left side's sums, so over this
+    /// parallelogram it is largest at a corner.
+    #[inline(always)]
+    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
+        let spread = cell.spread() + TIE * self.spread;
+        let bound = if left.rows == 0.0 || right.rows == 0.0 {
+            // No cut gains more than setting the cell apart and then fitting it perfectly.
+            let rest = left + right;
+            spread + if rest.rows == 0.0 { 0.0 } else { self.score(cell, rest) }
+        } else {
+            let shift = 0.5 * (cell.weight * spread).sqrt();
+            self.shifted(left, cell + right, shift).max(self.shifted(left + cell, right, shift))
+        };
+        bound * (1.0 + 10.0 * TIE)
+    }
+
+    fn noise(&self) -> f64 {
+        TIE * TIE * self.spread
+    }
+}
+
+/// The weight of the lighter side.
+#[derive(Debug, Clone, Copy)]
+pub struct Balance;
+
+impl Goal for Balance {
+    const SORTS_LEVELS: bool = false;
+
+    #[inline(always)]
+    fn score(&self, left: Sums, right: Sums) -> f64 {
+        left.weight.min(right.weight)
+    }
+
+    #[inline(always)]
+    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
+        self.score(left, right) + cell.weight
+    }
+
+    fn noise(&self) -> f64 {
+        0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    #[test]
+    fn no_cut_inside_a_cell_beats_its_bound() {
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        let sum = |rows: &[Sums]| rows.iter().fold(Sums::default(), |sum, &row| sum + row);
+        for _ in 0..5000 {
+            let mut row = || Sums::of_row(random.random::<f64>().powi(4), random.random());
+            let rows: Vec<Sums> = (0..10).map(|_| row()).collect();
+            let goal = Gain { per_weight: 1.0 / sum(&rows).weight, spread: sum(&rows).spread() };
+            let (start, end) = (random.random_range(0..4), random.random_range(6..=10));
+            let bound = goal.bound(sum(&rows[..start]), sum(&rows[start..end]), sum(&rows[end..]));
+            for cut in start + 1..end {
+                assert!(goal.score(sum(&rows[..cut]), sum(&rows[cut..])) <= bound);
+            }
+        }
+    }
+}

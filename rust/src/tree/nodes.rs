@@ -1,0 +1,152 @@
+//! Fitted trees as flat arrays, which is how they are kept and saved.
+//!
+//! Nodes are in preorder, one tree after another. That order alone fixes the shape, so there are
+//! no links that a damaged file could bend into a cycle.
+
+use std::borrow::Cow;
+
+use super::grow::Node;
+use crate::Result;
+use crate::error::ensure;
+
+pub const NULLS_LEFT: u8 = 1;
+/// Levels that the node does not list, unseen ones included, follow its heavier child.
+pub const LEFT_HEAVIER: u8 = 2;
+/// Some of the node's training rows had a null in its column.
+pub const SAW_NULLS: u8 = 4;
+/// The cut divides the weight evenly, since none gained enough.
+pub const FALLBACK: u8 = 8;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Nodes<'a> {
+    /// The column that each node cuts, or −1 for a leaf.
+    pub columns: Cow<'a, [i32]>,
+    /// A leaf's prediction, or a numeric cut's threshold.
+    pub values: Cow<'a, [f64]>,
+    pub flags: Cow<'a, [u8]>,
+    /// How many entries of `levels` each node has: those that go to its lighter child, ascending.
+    pub level_counts: Cow<'a, [u16]>,
+    pub levels: Cow<'a, [u16]>,
+}
+
+/// What routing needs to know of a node, beyond its own entries.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Link {
+    /// A split's right child (its left is the next node), or a leaf's number within its tree.
+    pub target: u32,
+    pub first_level: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Linked<'a> {
+    pub nodes: &'a Nodes<'a>,
+    pub links: Vec<Link>,
+    pub roots: Vec<usize>,
+}
+
+impl Nodes<'_> {
+    pub fn pack(grown: &[Node]) -> Self {
+        let splits = || grown.iter().map(|node| node.split.as_ref());
+        let value = |node: &Node| node.split.as_ref().map_or(node.summary.mean, |s| s.threshold());
+        Self {
+            columns: splits().map(|split| split.map_or(-1, |s| s.column as i32)).collect(),
+            values: grown.iter().map(value).collect(),
+            flags: splits().map(|split| split.map_or(0, |s| s.flags)).collect(),
+            level_counts: splits()
+                .map(|split| split.map_or(0, |s| s.levels.len() as u16))
+                .collect(),
+            levels: splits().flatten().flat_map(|split| split.levels.iter().copied()).collect(),
+        }
+    }
+
+    pub fn append(&mut self, other: &Nodes) {
+        self.columns.to_mut().extend_from_slice(&other.columns);
+        self.values.to_mut().extend_from_slice(&other.values);
+        self.flags.to_mut().extend_from_slice(&other.flags);
+        self.level_counts.to_mut().extend_from_slice(&other.level_counts);
+        self.levels.to_mut().extend_from_slice(&other.levels);
+    }
+
+    /// The number of trees, if the arrays describe whole trees on columns with these numbers of
+    /// levels (zero for a numeric one).
+    pub fn validate(&self, levels: &[usize]) -> Result<usize> {
+        let linked = self.link(levels.len())?;
+        ensure(self.values.iter().all(|value| value.is_finite()), "a node's value is not finite")?;
+        for (node, &column) in self.columns.iter().enumerate() {
+            let count = usize::try_from(column).map_or(0, |column| levels[column]);
+            let listed = linked.levels(node);
+            let in_range = listed.last().is_none_or(|&last| usize::from(last) < count);
+            ensure(in_range && listed.is_sorted_by(|a, b| a < b), "a node's levels are invalid")?;
+        }
+        Ok(linked.roots.len())
+    }
+
+    pub(super) fn link(&self, width: usize) -> Result<Linked<'_>> {
+        let count = self.columns.len();
+        let lengths = [self.values.len(), self.flags.len(), self.level_counts.len()];
+        ensure(lengths == [count; 3], "the node arrays differ in length")?;
+        ensure(count.max(self.levels.len()) < u32::MAX as usize, "there are too many nodes")?;
+        let (mut links, mut roots) = (Vec::<Link>::with_capacity(count), Vec::new());
+        let (mut awaiting_right, mut leaves, mut levels) = (Vec::<usize>::new(), 0, 0);
+        let mut after_leaf = true;
+        for (node, (&column, &listed)) in self.columns.iter().zip(&*self.level_counts).enumerate() {
+            ensure((-1..width as i32).contains(&column), "a node's column is out of range")?;
+            if after_leaf {
+                if let Some(parent) = awaiting_right.pop() {
+                    links[parent].target = node as u32;
+                } else {
+                    roots.push(node);
+                    leaves = 0;
+                }
+            }
+            links.push(Link { target: leaves, first_level: levels as u32 });
+            levels += usize::from(listed);
+            after_leaf = column < 0;
+            if after_leaf {
+                leaves += 1;
+            } else {
+                awaiting_right.push(node);
+            }
+        }
+        ensure(count > 0 && awaiting_right.is_empty(), "a tree is cut short")?;
+        ensure(levels == self.levels.len(), "the nodes' levels do not add up")?;
+        Ok(Linked { nodes: self, links, roots })
+    }
+}
+
+impl Linked<'_> {
+    pub fn levels(&self, node: usize) -> &[u16] {
+        let first = self.links[node].first_level as usize;
+        &self.nodes.levels[first..first + usize::from(self.nodes.level_counts[node])]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shaped(columns: &[i32]) -> Nodes<'_> {
+        Nodes {
+            columns: columns.into(),
+            values: vec![0.0; columns.len()].into(),
+            flags: vec![0; columns.len()].into(),
+            level_counts: vec![0; columns.len()].into(),
+            levels: Cow::default(),
+        }
+    }
+
+    #[test]
+    fn preorder_fixes_the_links() {
+        let nodes = shaped(&[0, 0, -1, -1, -1, -1]);
+        let linked = nodes.link(1).unwrap();
+        assert_eq!(linked.roots, [0, 5]);
+        assert_eq!(linked.links.iter().map(|l| l.target).collect::<Vec<_>>(), [4, 3, 0, 1, 2, 0]);
+    }
+
+    #[test]
+    fn broken_shapes_are_refused() {
+        for columns in [&[][..], &[0], &[0, -1], &[1, -1, -1], &[-2]] {
+            assert!(shaped(columns).validate(&[0]).is_err(), "{columns:?}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The search inside bins: their rows are divided into finer buckets, and so on down to values.
+
+use super::bins::MAX_BINS;
+use super::goal::Goal;
+use super::rows::Rows;
+use super::scan::{Around, Cells, Contest, Open};
+use super::sums::Sums;
+
+/// So few points are sorted outright.
+const SORTED_POINTS: usize = 20;
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Point {
+    key: i64,
+    weight: f64,
+    deviation: f64,
+}
+
+impl Point {
+    fn sums(&self) -> Sums {
+        Sums::of_row(self.weight, self.deviation)
+    }
+}
+
+/// An integer that orders as the value does. Both zeros have the same one.
+fn key_of(value: f64) -> i64 {
+    let size = value.abs().to_bits() as i64;
+    if value < 0.0 { -size } else { size }
+}
+
+fn value_of(key: i64) -> f64 {
+    f64::from_bits(key.unsigned_abs()).copysign(key as f64)
+}
+
+/// The points of some open cells, cell after cell.
+struct Gathered {
+    points: Vec<Point>,
+    wanted: [bool; MAX_BINS],
+    next: [u32; MAX_BINS],
+}
+
+impl Gathered {
+    fn new(open: &[Open]) -> Self {
+        let (mut wanted, mut next, mut count) = ([false; MAX_BINS], [0; MAX_BINS], 0);
+        for cell in open {
+            (wanted[usize::from(cell.id)], next[usize::from(cell.id)]) = (true, count as u32);
+            count += cell.rows;
+        }
+        Self { points: vec![Point::default(); count], wanted, next }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, id: u8, point: Point) {
+        let next = &mut self.next[usize::from(id)];
+        self.points[*next as usize] = point;
+        *next += 1;
+    }
+}
+
+pub struct Refinery<'a, G> {
+    pub contest: &'a mut Contest<G>,
+    pub cells: &'a mut Cells,
+}
+
+impl<G: Goal> Refinery<'_, G> {
+    /// Tries every cut inside the `open` bins, which are all of the column that has these `values`.
+    pub fn search(&mut self, rows: &Rows, values: &[f64], centre: f64, open: &[Open]) {
+        let mut gathered = Gathered::new(open);
+        let wanted = gathered.wanted;
+        rows.visit(
+            open[0].column,
+            |bin| wanted[usize::from(bin)],
+            |row, bin| {
+                let key = i64::from(row.id);
+                gathered.add(bin, Point { key, weight: row.weight, deviation: row.y - centre });
+            },
+        );
+        // A loop of its own lets the processor wait for many of these scattered reads at once.
+        for point in &mut gathered.points {
+            point.key = key_of(values[point.key as usize]);
+        }
+        self.search_cells(&mut gathered.points, open, None);
+    }
+
+    fn search_cells(&mut self, mut points: &mut [Point], open: &[Open], bin: Option<u16>) {
+        for cell in open {
+            let (own, rest) = points.split_at_mut(cell.rows);
+            points = rest;
+            if cell.bound < self.contest.bar {
+                continue;
+            }
+            let bin = bin.unwrap_or(cell.id);
+            if own.len() <= SORTED_POINTS {
+                self.search_sorted(own, cell, bin);
+            } else {
+                self.search_buckets(own, cell, bin);
+            }
+        }
+    }
+
+    fn search_sorted(&mut self, points: &mut [Point], cell: &Open, bin: u16) {
+        points.sort_unstable_by_key(|point| point.key);
+        self.cells.clear();
+        let mut first = 0;
+        for tied in points.chunk_by(|a, b| a.key == b.key) {
+            self.cells.push(first, tied.iter().fold(Sums::default(), |sum, p| sum + p.sums()));
+            first += tied.len();
+        }
+        self.scan(cell.column, &cell.around, bin, |first| points[usize::from(first)].key);
+    }
+
+    /// Each call narrows the range of keys at least fourfold, which bounds the recursion.
+    fn search_buckets(&mut self, points: &[Point], cell: &Open, bin: u16) {
+        let extremes = |(low, high): (i64, i64), p: &Point| (low.min(p.key), high.max(p.key));
+        let (low, high) = points.iter().fold((i64::MAX, i64::MIN), extremes);
+        let Some(range_bits) = high.abs_diff(low).checked_ilog2() else { return };
+        let bucket_bits = (points.len().ilog2() - 1).min(MAX_BINS.ilog2());
+        let shift = (range_bits + 1).saturating_sub(bucket_bits);
+        let bucket = |point: &Point| (point.key.wrapping_sub(low) as u64 >> shift) as u8;
+        let mut table = vec![Sums::default(); 1 << bucket_bits];
+        points.iter().for_each(|point| table[usize::from(bucket(point))] += point.sums());
+        self.cells.load(&table);
+        let last_key = |id: u16| low.wrapping_add_unsigned(((u64::from(id) + 1) << shift) - 1);
+        self.scan(cell.column, &cell.around, bin, last_key);
+
+        let mut open = Vec::new();
+        self.contest.list_open(cell.column, self.cells, &cell.around, |_| shift > 0, &mut open);
+        if !open.is_empty() {
+            let mut gathered = Gathered::new(&open);
+            for point in points {
+                if gathered.wanted[usize::from(bucket(point))] {
+                    gathered.add(bucket(point), *point);
+                }
+            }
+            self.search_cells(&mut gathered.points, &open, Some(bin));
+        }
+    }
+
+    fn scan(&mut self, column: usize, around: &Around, bin: u16, last_key: impl Fn(u16) -> i64) {
+        let cuts = self.cells.ids.len() - 1;
+        if let Some(index) = self.contest.scan(column, self.cells, cuts, around) {
+            self.contest.locate((bin, bin), value_of(last_key(self.cells.ids[index])));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_order_as_values_do() {
+        let values = [-1e70, -1.0, -5e-324, 0.0, 5e-324, 2.5, 1e70];
+        assert!(values.map(key_of).is_sorted_by(|a, b| a < b));
+        assert_eq!(values.map(|value| value_of(key_of(value))), values);
+        assert_eq!(key_of(-0.0), key_of(0.0));
+    }
+}

@@ -1,0 +1,165 @@
+//! A node's rows. They are moved as the tree grows, so that every pass reads memory in order.
+
+use super::bins::WORD;
+use super::sums::Sums;
+
+/// Rows examined at a time, so that picking some of them needs no branch.
+const BLOCK: usize = 128;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Row {
+    pub y: f64,
+    pub weight: f64,
+    /// Its position in the columns.
+    pub id: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Summary {
+    pub rows: usize,
+    pub weight: f64,
+    pub mean: f64,
+    /// Σ w (y − mean)²
+    pub spread: f64,
+    pub lightest: f64,
+    pub is_constant: bool,
+}
+
+/// Never empty. `bins` holds `stride` bytes for each row.
+#[derive(Debug)]
+pub struct Rows<'a> {
+    pub rows: &'a mut [Row],
+    pub bins: &'a mut [u8],
+    pub stride: usize,
+}
+
+impl Rows<'_> {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// `centre` is a guess at the mean. A poor one would cost precision, so it is improved.
+    pub fn summarize(&self, mut centre: f64) -> Summary {
+        let first = self.rows[0].y;
+        let is_constant = self.rows.iter().all(|row| row.y == first);
+        if is_constant {
+            centre = first;
+        }
+        let (mut sums, mut lightest) = self.sum_about(centre);
+        for _ in 0..32 {
+            if sums.spread() >= sums.squares / 64.0 {
+                break;
+            }
+            centre += sums.mean();
+            (sums, lightest) = self.sum_about(centre);
+        }
+        let (mean, spread) = (centre + sums.mean(), sums.spread());
+        Summary { rows: self.len(), weight: sums.weight, mean, spread, lightest, is_constant }
+    }
+
+    fn sum_about(&self, centre: f64) -> (Sums, f64) {
+        self.rows.iter().fold((Sums::default(), f64::INFINITY), |(sums, lightest), row| {
+            let lightest = if row.weight < lightest { row.weight } else { lightest };
+            (sums + Sums::of_row(row.weight, row.y - centre), lightest)
+        })
+    }
+
+    /// Calls `visit(row, bin)` on the rows whose bin in `column` is `wanted`.
+    #[inline(always)]
+    pub fn visit(
+        &self,
+        column: usize,
+        wanted: impl Fn(u8) -> bool,
+        mut visit: impl FnMut(&Row, u8),
+    ) {
+        let mut picked = [0; BLOCK];
+        for (rows, bins) in self.rows.chunks(BLOCK).zip(self.bins.chunks(BLOCK * self.stride)) {
+            let bin = |index: usize| bins[index * self.stride + column];
+            let count = pick(rows.len(), &mut picked, |index| wanted(bin(index)));
+            for &index in &picked[..count] {
+                visit(&rows[usize::from(index)], bin(usize::from(index)));
+            }
+        }
+    }
+
+    /// Divides the rows, given that `goes_left(row, its bin in column)` holds of `count` of them.
+    /// Only rows on the wrong side move.
+    #[inline(always)]
+    pub fn partition(
+        self,
+        column: usize,
+        count: usize,
+        goes_left: impl Fn(&Row, u8) -> bool,
+    ) -> (Self, Self) {
+        let stride = self.stride;
+        let (rows, other_rows) = self.rows.split_at_mut(count);
+        let (bins, other_bins) = self.bins.split_at_mut(count * stride);
+        let mut left = Self { rows, bins, stride };
+        let mut right = Self { rows: other_rows, bins: other_bins, stride };
+        let (mut in_left, mut in_right) = (Strays::new(), Strays::new());
+        while in_left.refill(&left, column, |row, bin| !goes_left(row, bin))
+            && in_right.refill(&right, column, &goes_left)
+        {
+            for _ in 0..in_left.waiting().min(in_right.waiting()) {
+                left.swap(in_left.take(), &mut right, in_right.take());
+            }
+        }
+        (left, right)
+    }
+
+    #[inline(always)]
+    fn swap(&mut self, index: usize, other: &mut Self, other_index: usize) {
+        std::mem::swap(&mut self.rows[index], &mut other.rows[other_index]);
+        let ours = self.bins[index * self.stride..][..self.stride].as_chunks_mut::<WORD>().0;
+        let theirs = other.bins[other_index * self.stride..][..self.stride].as_chunks_mut().0;
+        ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| std::mem::swap(ours, theirs));
+    }
+}
+
+/// Lists the indices below `len` that pass `test`, and counts them.
+#[inline(always)]
+fn pick(len: usize, picked: &mut [u8; BLOCK], test: impl Fn(usize) -> bool) -> usize {
+    let mut count = 0;
+    for index in 0..len {
+        picked[count % BLOCK] = index as u8;
+        count += usize::from(test(index));
+    }
+    count
+}
+
+/// The rows of one side that belong on the other, found a block at a time.
+struct Strays {
+    picked: [u8; BLOCK],
+    block: std::ops::Range<usize>,
+    count: usize,
+    taken: usize,
+}
+
+impl Strays {
+    fn new() -> Self {
+        Self { picked: [0; BLOCK], block: 0..0, count: 0, taken: 0 }
+    }
+
+    fn waiting(&self) -> usize {
+        self.count - self.taken
+    }
+
+    /// Whether any stray is left.
+    #[inline(always)]
+    fn refill(&mut self, side: &Rows, column: usize, strays: impl Fn(&Row, u8) -> bool) -> bool {
+        while self.waiting() == 0 && self.block.end < side.len() {
+            self.block = self.block.end..side.len().min(self.block.end + BLOCK);
+            let rows = &side.rows[self.block.clone()];
+            let bins = &side.bins[self.block.start * side.stride + column..];
+            let test = |index: usize| strays(&rows[index], bins[index * side.stride]);
+            (self.count, self.taken) = (pick(rows.len(), &mut self.picked, test), 0);
+        }
+        self.waiting() > 0
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> usize {
+        self.taken += 1;
+        self.block.start + usize::from(self.picked[(self.taken - 1) % BLOCK])
+    }
+}
