@@ -23,16 +23,22 @@ class CrossFit:
 
 
 def cross_fit(
-    learner: Learner, training: Training, folds: Indices, plan: Plan, *, whole: bool = False
+    learner: Learner,
+    training: Training,
+    folds: Indices,
+    plan: Plan,
+    *,
+    whole: bool = False,
+    weights: Floats | None = None,
 ) -> CrossFit:
     """Fits once without each of `folds`, and with `whole` once more on all rows, side by side.
 
-    A learner with open settings chooses them afresh within each fold.
+    A learner with open settings chooses them afresh within each fold. `weights` replace
+    the rows' own, as in a replicate.
     """
+    weights = training.weights if weights is None else weights
     count = int(folds.max()) + 1
-    shared = _Folds(
-        learner.refitter(training, plan.seed), training.predictors, training.weights, folds
-    )
+    shared = _Folds(learner.refitter(training, plan.seed), training.predictors, weights, folds)
     # No row is in fold `count`. That fit is the longest, so it starts first.
     results = plan.repeat(_Folds.fit_without, shared, range(count - 1 + whole, -1, -1), "Folds")[
         ::-1

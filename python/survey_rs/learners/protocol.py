@@ -62,6 +62,16 @@ Refit: TypeAlias = Callable[[Floats], Fitted]
 class Learner(ABC):
     """An unfitted model of a numeric or binary outcome. Immutable, and picklable."""
 
+    @property
+    def label(self) -> str:
+        """A short name, for summaries."""
+        return type(self).__name__
+
+    @property
+    def ordinal(self) -> tuple[str, ...]:
+        """The categories whose order of levels this learner relies on."""
+        return ()
+
     @abstractmethod
     def _fit(self, training: Training, seed: int) -> Fitted:
         """The fit to an outcome that varies."""

@@ -26,6 +26,10 @@ class Scikit(Learner):
     def __post_init__(self) -> None:
         _weight_argument(self.estimator)
 
+    @property
+    def label(self) -> str:
+        return type(self.estimator).__name__
+
     def __repr__(self) -> str:
         return repr(self.estimator)
 

@@ -5,13 +5,19 @@ from typing import Any, TypeAlias
 
 from survey_rs._errors import SurveyError, check_choice, listing
 from survey_rs.learners.boosting import XGBoost
+from survey_rs.learners.own import Forest, Glm, Tree
 from survey_rs.learners.protocol import Learner
 from survey_rs.learners.scikit import Scikit
 
 #: A shorthand, a `Learner`, or a scikit-learn estimator that takes `sample_weight`.
 LearnerLike: TypeAlias = str | Learner | Any
 
-SHORTHANDS: dict[str, Callable[[], Learner]] = {"xgboost": XGBoost}
+SHORTHANDS: dict[str, Callable[[], Learner]] = {
+    "xgboost": XGBoost,
+    "glm": Glm,
+    "tree": Tree,
+    "forest": Forest,
+}
 
 
 def resolve(learner: LearnerLike, role: str = "learner") -> Learner:
