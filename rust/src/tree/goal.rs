@@ -31,11 +31,12 @@ impl Gain {
         Self { per_weight: 1.0 / node.weight, spread: node.spread }
     }
 
-    /// The gain if up to `shift` of Σ w·d crossed the cut. Not finite when a side is empty.
+    /// W_L·W_R/W times the squared difference of means, if up to `shift` of Σ w·d crossed the cut.
     #[inline(always)]
     fn shifted(&self, left: Sums, right: Sums, shift: f64) -> f64 {
-        let size = left.weight * self.per_weight * right.weight;
-        size * ((left.mean() - right.mean()).abs() + shift / size).powi(2)
+        let shares = (left.weight * self.per_weight, right.weight * self.per_weight);
+        let excess = (left.total * shares.1 - right.total * shares.0).abs() + shift;
+        excess / (left.weight * shares.1) * excess
     }
 }
 
@@ -44,7 +45,7 @@ impl Goal for Gain {
 
     #[inline(always)]
     fn score(&self, left: Sums, right: Sums) -> f64 {
-        left.weight * self.per_weight * right.weight * (left.mean() - right.mean()).powi(2)
+        self.shifted(left, right, 0.0)
     }
 
     /// By Cauchy and Schwarz, Σ w·d over any part of the cell is within √(weight · spread)/2 of
@@ -52,13 +53,14 @@ impl Goal for Gain {
     /// parallelogram it is largest at a corner.
     #[inline(always)]
     fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
-        let spread = cell.spread() + TIE * self.spread;
+        let per_weight = 1.0 / cell.weight;
+        let spread = cell.squares - cell.total * per_weight * cell.total + TIE * self.spread;
         let bound = if left.rows == 0.0 || right.rows == 0.0 {
             // No cut gains more than setting the cell apart and then fitting it perfectly.
             let rest = left + right;
             spread + if rest.rows == 0.0 { 0.0 } else { self.score(cell, rest) }
         } else {
-            let shift = 0.5 * (cell.weight * spread).sqrt();
+            let shift = 0.5 * cell.weight * (spread * per_weight).sqrt();
             self.shifted(left, cell + right, shift).max(self.shifted(left + cell, right, shift))
         };
         bound * (1.0 + 10.0 * TIE)

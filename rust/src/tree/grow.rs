@@ -19,8 +19,8 @@ use crate::{Column, Job, Result};
 
 /// From this many rows, a node's histogram is worth keeping for its children.
 const HISTOGRAM_ROWS: usize = 256;
-/// From this many rows, a subtree is offered to other threads.
-const SHARED_ROWS: usize = 1024;
+/// From this many bytes of bins, a subtree is offered to other threads.
+const SHARED_BYTES: usize = 1 << 13;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Data<'a> {
@@ -88,7 +88,7 @@ fn share<'a>(
     parts: &'a Mutex<Vec<Result<Vec<Node>>>>,
 ) {
     let part = grower.grow(task, None, |sibling| {
-        if sibling.rows.len() < SHARED_ROWS {
+        if sibling.rows.bins.len() < SHARED_BYTES {
             return Some(sibling);
         }
         scope.spawn(move |scope| share(grower, sibling, scope, parts));

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::bins::Binning;
 use super::rows::{Row, Rows, Summary};
-use super::sums::Sums;
+use super::sums::{Sums, vectorized};
 use crate::{Job, Result};
 
 /// Rows that stay in cache while several passes sum their columns.
@@ -78,7 +78,7 @@ pub fn accumulate(
     for (rows, bins) in rows.chunks(BLOCK_ROWS).zip(bins.chunks(BLOCK_ROWS * stride)) {
         for slots in slots.chunks(binning.columns_per_pass) {
             job.check()?;
-            pulp::Arch::new().dispatch(
+            vectorized(
                 #[inline(always)]
                 || add_rows(slots, rows, bins, stride, centre, table),
             );

@@ -8,7 +8,7 @@ use super::histogram::{Histogram, Slot, accumulate};
 use super::refine::Refinery;
 use super::rows::{Rows, Summary};
 use super::scan::{Around, Cells, Contest, Cut, Open};
-use super::sums::Sums;
+use super::sums::{Sums, vectorized};
 use crate::{Job, Result};
 
 /// From this many rows, columns are refined in parallel.
@@ -73,7 +73,7 @@ impl<'a> Searcher<'a> {
             self.sum_columns(site, columns)?;
         }
         self.open.clear();
-        pulp::Arch::new().dispatch(
+        vectorized(
             #[inline(always)]
             || -> Result<()> {
                 for &column in columns {

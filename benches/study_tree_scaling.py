@@ -1,0 +1,42 @@
+"""How a tree's time and memory grow with threads and rows. Memory is read from Linux's /proc."""
+
+import re
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import survey_rs as sv
+from harness import timed
+from tree_data import synthetic
+
+
+def resident(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def measure(height, coded):
+    frame = synthetic(height, 20, coded=coded)
+    names = frame.columns[:-2]
+
+    def fit(threads, rows=frame):
+        sv.fit_tree(rows, "y", names, weights="w", threads=threads)
+
+    fit(2, frame.head(1000))
+    # Resets the peak to the present size.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    fit(2)
+    memory = (resident("VmHWM") - before) / frame.select(names).estimated_size()
+    one, two = (timed(lambda threads=threads: fit(threads), 2.5)[0] for threads in (1, 2))
+    return (
+        f"{height:>10,} x 20 {'coded' if coded else 'continuous':10}  1 thread {one:.3f} s, "
+        f"2 threads {two:.3f} s ({one / two:.2f}x), peak memory {memory:.2f} times the predictors"
+    )
+
+
+if __name__ == "__main__":
+    # A new process for each, so that none reuses memory that another has freed.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for coded in (False, True):
+            for height in (1_000_000, 10_000_000):
+                print(pool.submit(measure, height, coded).result(), flush=True)
