@@ -35,7 +35,10 @@ def theirs(design):
     peer = DecisionTreeRegressor(random_state=0)
     search = GridSearchCV(peer, grid, cv=inner, scoring="neg_mean_squared_error")
     yield "scikit-learn tree, tuned", search.fit(*arrays, sample_weight=weights)
-    tunings = {"defaults": {}, "leaves of 5, 7 variables": {"min_samples_leaf": 5, "max_features": 7}}
+    tunings = {
+        "defaults": {},
+        "leaves of 5, 7 variables": {"min_samples_leaf": 5, "max_features": 7},
+    }
     for name, options in tunings.items():
         forest = RandomForestRegressor(n_jobs=-1, random_state=0, **options)
         yield f"scikit-learn forest, {name}", forest.fit(*arrays, weights)
@@ -55,7 +58,9 @@ def main(frame):
     for name, total in squares.items():
         error = total / design.weights.sum()
         ratio = total / squares["scikit-learn forest, defaults"]
-        print(f"{name:50} RMSE {error**0.5:8,.0f}   MSE {ratio:.3f} times the default peer forest's")
+        print(
+            f"{name:50} RMSE {error**0.5:8,.0f}   MSE {ratio:.3f} times the default peer forest's"
+        )
 
 
 if __name__ == "__main__":

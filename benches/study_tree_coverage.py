@@ -15,7 +15,9 @@ DESIGNS = {
     "stratified, 400": lambda seed: sv.sampling.stratified(CENSUS, "stype", 400, seed=seed),
     "stratified, 1,600": lambda seed: sv.sampling.stratified(CENSUS, "stype", 1600, seed=seed),
     "PPS, 800": lambda seed: sv.sampling.pps(CENSUS, "enroll", 800, seed=seed),
-    "200 districts, 5 schools": lambda seed: sv.sampling.two_stage(CENSUS, "dnum", 200, 5, seed=seed),
+    "200 districts, 5 schools": lambda seed: sv.sampling.two_stage(
+        CENSUS, "dnum", 200, 5, seed=seed
+    ),
 }
 
 

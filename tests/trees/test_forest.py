@@ -1,0 +1,121 @@
+"""Forests: resampling, out-of-bag error and conditional distributions."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pytest
+import survey_rs as sv
+from numpy.testing import assert_allclose, assert_array_equal
+from survey_rs import _core
+from survey_rs._frames import Predictors
+from trees import oracle
+from trees.samples import X, awkward, clustered, three_steps
+
+NAMES = ["a", "b", "c", "site"]
+
+
+def members(forest):
+    """Each tree's own structure. In preorder, a tree ends when its leaves outnumber its splits."""
+    whole = forest.structure
+    surplus = np.cumsum(np.where(whole.is_split, -1, 1))
+    starts = [0, *(1 + np.argmax(surplus == tree + 1) for tree in range(forest.trees))]
+    levels = np.append(0, np.cumsum(whole.level_counts, dtype=int))
+    for a, b in pairwise(starts):
+        fields = ("columns", "values", "flags", "level_counts")
+        own = {name: getattr(whole, name)[a:b] for name in fields}
+        yield replace(whole, **own, levels=whole.levels[levels[a] : levels[b]])
+
+
+def test_each_tree_is_the_exact_tree_of_its_resampled_clusters():
+    cluster = np.arange(900) % 30
+    frame = awkward(0, 900).with_columns(cluster=cluster, stratum=cluster // 10)
+    design = sv.Design(frame, weights="w", strata="stratum", clusters="cluster")
+    forest = sv.fit_forest(design, "y", X, trees=4, min_leaf=20, max_features=1.0, seed=3)
+    # Each tree takes the first of its twenty attempts.
+    draws = _core.bootstrap_factors(
+        np.uint32(np.arange(30) // 10), np.ones(3), 3, [0, 20, 40, 60], 1
+    )
+    predictions, out_of_bag = [], np.array(draws)[:, cluster] == 0
+    for member, factors in zip(members(forest), draws, strict=True):
+        predictions.append(member.predict(forest.training.predictors))
+        bag = frame.with_columns(w=pl.col("w") * factors[cluster]).filter(pl.col("w") > 0)
+        nodes, leaves = oracle.grow(bag, X, min_leaf=20, min_gain=0, fallback="stop")
+        expected = nodes.filter(pl.col("split").is_null())["estimate"].gather(leaves)
+        assert_allclose(predictions[-1][factors[cluster] > 0], expected)
+    assert_allclose(forest.predict(frame), np.mean(predictions, axis=0))
+    scored = out_of_bag.any(0)
+    held = (out_of_bag * predictions).sum(0)[scored] / out_of_bag.sum(0)[scored]
+    y, w = frame.filter(scored)["y", "w"].to_numpy().T
+    assert_allclose(forest.oob_error, np.average((y - held) ** 2, weights=w))
+
+
+def test_out_of_bag_error_is_honest_about_clusters():
+    design = clustered(0, lambda a, b: 0 * a, cluster_sd=1)
+    assert sv.fit_forest(design, "y", NAMES, trees=60).oob_r2 < 0.02
+    assert sv.fit_forest(design.data, "y", NAMES, weights="w", trees=60).oob_r2 > 0.2
+
+
+def test_the_forest_finds_the_signal():
+    forest = sv.fit_forest(clustered(0, three_steps, cluster_sd=0), "y", NAMES, trees=100)
+    new = clustered(1, three_steps).data
+    assert np.mean((forest.predict(new).to_numpy() - three_steps(new["a"], new["b"])) ** 2) < 0.12
+    assert forest.importance["variable"].to_list()[:2] == ["a", "b"]
+    assert forest.importance["importance"].sum() == pytest.approx(1)
+
+
+def test_the_weights_undo_an_informative_design():
+    random = np.random.default_rng(0)
+    y = random.normal(size=40_000)
+    census = pl.DataFrame({"x": random.random(40_000), "y": y, "size": np.where(y > 0, 3, 1)})
+    sample = sv.sampling.pps(census, "size", 4000)
+    fits = (sv.fit_forest(data, "y", "x", trees=20, min_leaf=100) for data in (sample, sample.data))
+    weighted, unweighted = (fit.predict(census).mean() for fit in fits)
+    assert abs(weighted) < 0.06 < 0.3 < unweighted
+
+
+def test_distributions_average_the_leaves_of_the_trees():
+    frame, new = awkward(1, 700), awkward(2, 25)
+    forest = sv.fit_forest(frame, "y", X, weights="w", trees=7)
+    y, w = frame["y", "w"].to_numpy().T
+    rows, shares = Predictors.read(new, forest.variables), 0
+    for member in members(forest):
+        together = w * (member.apply(rows)[:, None] == member.apply(forest.training.predictors))
+        shares += together / together.sum(1, keepdims=True) / 7
+    assert_allclose(forest.predict_cdf(new, [0, 1]), shares @ (y[:, None] <= [0, 1]))
+    cumulative = shares[:, y.argsort()].cumsum(1)
+    expected = np.transpose([np.sort(y)[(cumulative >= q).argmax(1)] for q in (0.1, 0.5)])
+    assert_array_equal(forest.predict_quantile(new, [0.1, 0.5]), expected)
+
+
+def test_the_seed_alone_fixes_the_forest():
+    frame = awkward(0, 5000)
+    one, two, other = (
+        sv.fit_forest(frame, "y", X, weights="w", trees=12, threads=threads, seed=seed)
+        for threads, seed in ((1, 0), (3, 0), (3, 1))
+    )
+    assert_array_equal(one.predict(frame), two.predict(frame))
+    assert one.oob_error == two.oob_error != other.oob_error
+    assert one.importance.equals(two.importance)
+
+
+def test_rows_of_zero_weight_and_the_scale_of_the_weights_change_nothing():
+    frame = awkward(0, 600).with_columns(w=pl.col("w") * (pl.col("ties") > -2))
+    kept = frame.filter(pl.col("w") > 0).with_columns(pl.col("w") * 1234.5)
+    whole, part = (sv.fit_forest(data, "y", X, weights="w", trees=10) for data in (frame, kept))
+    assert_allclose(whole.predict(frame), part.predict(frame), atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [5, 6, 9, 400])
+def test_by_default_every_leaf_rests_on_five_respondents(n):
+    frame = awkward(0, n)
+    forest = sv.fit_forest(frame, "y", X, weights="w", trees=50)
+    assert forest.smallest_leaf >= 5
+    assert not np.isclose(forest.structure.values[:, None], frame["y"], rtol=1e-12, atol=0).any()
+
+
+def test_a_node_draws_again_when_its_columns_offer_no_cut():
+    frame = pl.DataFrame({"x": range(200), **dict.fromkeys("abcdefg", 1)}).with_columns(y="x")
+    forest = sv.fit_forest(frame, "y", pl.all(), trees=5, max_features=1)
+    assert (forest.predict(frame) - frame["y"]).abs().max() < 10
