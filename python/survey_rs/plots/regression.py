@@ -10,10 +10,13 @@ from survey_rs.plots.canvas import GREY, PALETTE, canvas, literal
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from survey_rs.regression import Glm
+    from survey_rs.regression import Glm, Penalized, Stability
 
 #: More rows than this cannot be read in one figure.
 MAX_ROWS = 60
+#: The most paths that are named, and the most that are drawn.
+MAX_NAMED, MAX_PATHS = 14, 300
+_CRITERIA = {"design_bic": "Design BIC", "bic": "BIC", "cv": "Held-out deviance"}
 _MEASURES = {"gaussian": "Coefficient", "binomial": "Odds ratio", "poisson": "Rate ratio"}
 
 
@@ -33,6 +36,74 @@ def plot_coefficients(model: "Glm") -> "Figure":
         part = f"; the {MAX_ROWS} clearest of {table.height:,}" * (table.height > MAX_ROWS)
         axes.set_xlabel(f"{_MEASURES[model.family]}, {model.confidence * 100:g}% interval{part}")
         axes.set_title(literal(f"Survey-weighted {model._subject()}"), loc="left", fontsize=11)
+    return figure
+
+
+def plot_path(model: "Penalized") -> "Figure":
+    table, method = model.path, model.tuning.method
+    name = method if method in _CRITERIA else table.columns[-1]
+    lambdas = table["lambda"].to_numpy()
+    with canvas(7.5, 6, rows=2) as (figure, (above, below)):
+        above.get_gridspec().set_height_ratios([2.2, 1])
+        below.sharex(above)
+        _draw_paths(above, model)
+        below.plot(lambdas, table[name].to_numpy(), ".-", markersize=3, linewidth=1)
+        for axes in (above, below):
+            axes.axvline(model.lambda_, color="black", linewidth=0.8, linestyle="--")
+        if lambdas.min() > 0:
+            _plain_log_axis(below)
+        below.invert_xaxis()
+        above.tick_params(labelbottom=False)
+        above.set_ylabel("Standardized coefficient")
+        below.set_ylabel(_CRITERIA.get(name, "Deviance"))
+        below.set_xlabel(f"λ (chosen: {model.lambda_:.3g})")
+        above.set_title(
+            literal(f"{model.recipe.title} {model._subject()}"), loc="left", fontsize=11
+        )
+    return figure
+
+
+def _draw_paths(axes: Any, model: "Penalized") -> None:
+    """A line per variable. One with several coefficients shows their joint size."""
+    layout, lambdas = model.layout, model.solutions.lambdas
+    estimates = [model._estimates_at(point) for point in range(len(lambdas))]
+    single = np.flatnonzero(layout.counts == 1)
+    sizes = np.array([layout.sizes(beta) for beta in estimates])
+    sizes[:, single] *= np.array([np.sign(beta[layout.starts[single]]) for beta in estimates])
+    order = np.lexsort((-np.abs(sizes).max(0), -np.abs(sizes[model.chosen])))[:MAX_PATHS]
+    named = order[: min(len(model.selected), MAX_NAMED)]
+    lines = []
+    for rank, position in enumerate(named):
+        style = {
+            "color": PALETTE[rank % len(PALETTE)],
+            "linestyle": "--" if rank >= len(PALETTE) else "-",
+        }
+        lines += axes.plot(lambdas, sizes[:, position], marker="o" * (len(lambdas) == 1), **style)
+    if len(order) > len(named):
+        axes.plot(
+            lambdas, sizes[:, order[len(named) :]], color=GREY, linewidth=0.6, alpha=0.6, zorder=1
+        )
+    if lines:
+        labels = [literal(name) for name in layout.names(named.tolist())]
+        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
+
+
+def plot_rates(stability: "Stability") -> "Figure":
+    rates = stability.rates.head(MAX_ROWS)
+    chosen = rates["variable"].is_in(stability._selected).to_numpy()
+    with canvas(6.5, 1.7 + 0.25 * rates.height) as (figure, (axes,)):
+        rows = _label_rows(axes, rates["variable"].to_list())
+        for which, color, label in [
+            (chosen, PALETTE[0], "Selected"),
+            (~chosen, GREY, "Not selected"),
+        ]:
+            if which.any():
+                values = rates["rate"].to_numpy()[which]
+                axes.barh(rows[which], values, color=color, label=f"{label} in the full sample")
+        axes.set_xlim(0, 1)
+        axes.set_xlabel(f"Share of {stability.replicates:,} replicates that select the variable")
+        figure.legend(loc="outside lower center", ncols=2, fontsize=9)
+        figure.suptitle(literal(stability._title), fontsize=11)
     return figure
 
 

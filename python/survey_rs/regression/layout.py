@@ -101,6 +101,16 @@ class Layout:
         """The intercept, and the columns of these variables."""
         return np.isin(self.owners, [-1, *positions])
 
+    def sizes(self, beta: Floats) -> Floats:
+        """Per variable, the standard deviation of its part of the linear predictor."""
+        count, owners = len(self.variables), self.owners[1:]
+        is_level = np.array([v.is_category for v in self.variables], bool)[owners]
+        # Levels exclude each other, whereas a number and its indicator are uncorrelated.
+        shares = np.where(is_level, self.means[1:], 0)
+        squares = beta[1:] ** 2 * np.where(is_level, shares, self.spreads[1:] ** 2)
+        means = np.bincount(owners, beta[1:] * shares, count)
+        return np.sqrt(np.maximum(np.bincount(owners, squares, count) - means**2, 0))
+
     def select(self, positions: Sequence[int]) -> Self:
         """These variables, which must be in order."""
         columns = self.columns_of(positions)
@@ -116,28 +126,18 @@ def column_count(variable: Variable, indicated: bool) -> int:
     return max(len(variable.levels) + indicated - 1, 0) if variable.is_category else 1 + indicated
 
 
-def core_inputs(
-    predictors: Predictors, indicated: Sequence[bool], weights: Floats
-) -> tuple[list[Floats | tuple[Codes, int]], list[float | None]]:
-    """The columns with nulls as a last level, and per number the mean that stands in for them."""
-    columns = predictors.for_core()
-    fills: list[float | None] = [None] * len(columns)
-    for position in np.flatnonzero(indicated):
-        values = columns[position]
-        if isinstance(values, tuple):
-            columns[position] = (values[0], values[1] + 1)
-        else:
-            fills[position] = _known_mean(values, weights)
-    return columns, fills
+def with_nulls(predictors: Predictors) -> tuple[bool, ...]:
+    """Whether each variable has nulls in these rows."""
+    maybe = enumerate(predictors.has_nulls)
+    return tuple(flag and bool(predictors.is_null(position).any()) for position, flag in maybe)
 
 
-def _known_mean(values: Floats, weights: Floats) -> float:
-    known = ~np.isnan(values) & (weights > 0)
-    values, weights = values[known], weights[known]
-    # About one of the values, so that a constant comes back exactly.
-    return (
-        float(values[0] + np.average(values - values[0], weights=weights)) if len(values) else 0.0
-    )
+def core_columns(
+    predictors: Predictors, indicated: Sequence[bool]
+) -> list[Floats | tuple[Codes, int]]:
+    """The columns, with the nulls of a category as its last level."""
+    pairs = zip(predictors.for_core(), indicated, strict=True)
+    return [(c[0], c[1] + extra) if isinstance(c, tuple) else c for c, extra in pairs]
 
 
 def schema_of(variables: tuple[Variable, ...]) -> pl.DataFrame:

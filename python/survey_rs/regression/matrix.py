@@ -10,7 +10,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Codes, Floats, Predictors, Variable
 from survey_rs._jobs import thread_count
-from survey_rs.regression.layout import Layout, core_inputs
+from survey_rs.regression.layout import Layout, core_columns, with_nulls
 
 #: The most columns whose cross-products are held at once.
 MAX_COEFFICIENTS = 4_000
@@ -72,12 +72,9 @@ class ModelMatrix:
         """
         shares = np.ones(predictors.height) if weights is None else weights
         shares = shares / shares.sum()
-        indicated = [
-            maybe and bool(predictors.is_null(position).any())
-            for position, maybe in enumerate(predictors.has_nulls)
-        ]
-        inputs = core_inputs(predictors, indicated, shares)
-        moments = _core.column_moments(*inputs, shares, thread_count())
+        indicated = with_nulls(predictors)
+        columns = core_columns(predictors, indicated)
+        moments = _core.column_moments(columns, indicated, shares, thread_count())
         return cls(Layout.of(predictors.variables, indicated, moments), predictors, True)
 
     def on(self, predictors: Predictors) -> Self:

@@ -10,7 +10,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
-from survey_rs.regression.layout import Layout, column_count, core_inputs
+from survey_rs.regression.layout import Layout, column_count, core_columns, with_nulls
 from survey_rs.regression.matrix import ModelMatrix
 
 Family: TypeAlias = Literal["gaussian", "binomial", "poisson"]
@@ -27,13 +27,12 @@ class Problem:
     """A regression in arrays. The core reads `columns` to `family` by name."""
 
     columns: list[Floats | tuple[Codes, int]]
-    fills: list[float | None]
+    indicated: tuple[bool, ...]
     y: Floats
     offset: Floats | None
     weights: Floats
     family: Family
     training: Training
-    indicated: tuple[bool, ...]
     #: What was taken off a gaussian outcome, so that a large mean costs no precision.
     shift: float
 
@@ -41,16 +40,13 @@ class Problem:
     def of(cls, training: Training, family: Family, indicated: tuple[bool, ...] = ()) -> Self:
         """Without `indicated`, the variables that have nulls get indicators."""
         predictors, y, offset, shift = training.predictors, training.y, training.offset, 0.0
-        indicated = indicated or tuple(
-            maybe and bool(predictors.is_null(position).any())
-            for position, maybe in enumerate(predictors.has_nulls)
-        )
+        indicated = indicated or with_nulls(predictors)
         if family == "gaussian":
             y, offset = y if offset is None else y - offset, None
             shift = float(y[training.weights.argmax()])
             y = y - shift
-        columns, fills = core_inputs(predictors, indicated, training.weights)
-        return cls(columns, fills, y, offset, training.weights, family, training, indicated, shift)
+        columns = core_columns(predictors, indicated)
+        return cls(columns, indicated, y, offset, training.weights, family, training, shift)
 
     @property
     def counts(self) -> np.ndarray:
@@ -66,7 +62,6 @@ class Problem:
         return replace(
             self,
             columns=[self.columns[position] for position in positions],
-            fills=[self.fills[position] for position in positions],
             training=replace(self.training, predictors=self.training.predictors.select(positions)),
             indicated=tuple(self.indicated[position] for position in positions),
         )

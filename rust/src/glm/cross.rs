@@ -17,6 +17,7 @@ const PANEL: usize = 128;
 /// Enough tasks to keep a large machine busy, and few enough that their sums cost little.
 const TASKS: usize = 32;
 const TASK_PRODUCTS: usize = 1 << 20;
+const MAX_PARTIAL_CELLS: usize = 1 << 23;
 
 impl Matrix<'_> {
     /// X'·diag(w)·X.
@@ -59,6 +60,7 @@ impl Cross<'_> {
         let height = self.left.height;
         let affordable = height * (self.left.width + 8) * self.right.width / TASK_PRODUCTS;
         let pieces = affordable.min(TASKS) / parts.len().max(1);
+        let pieces = pieces.min(MAX_PARTIAL_CELLS / (self.left.width * self.right.width).max(1));
         let size = height.div_ceil(1 << pieces.max(1).ilog2()).next_multiple_of(8).max(8);
         let pieces = height.div_ceil(size).max(1);
         let sums = (0..parts.len() * pieces).into_par_iter().map(|task| {

@@ -40,6 +40,11 @@ pub trait Family: Sync {
         false
     }
 
+    /// Whether a perfect fit can lie at infinite coefficients.
+    fn can_separate(&self) -> bool {
+        false
+    }
+
     /// Fills the block and gives its weighted loss. `eta` is overwritten.
     fn evaluate(&self, eta: &mut [f64], block: Block) -> f64 {
         let Block { y, weights, residual, curvature } = block;
@@ -97,6 +102,10 @@ impl Family for Binomial {
 
     fn link(&self, mean: f64) -> f64 {
         (mean / (1.0 - mean)).ln()
+    }
+
+    fn can_separate(&self) -> bool {
+        true
     }
 
     fn saturated(&self, y: f64) -> f64 {

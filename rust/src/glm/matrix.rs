@@ -163,6 +163,12 @@ impl<'a> Matrix<'a> {
         self.height.div_ceil(pieces).next_multiple_of(8).max(8)
     }
 
+    /// About how many passes of X·β and X'v cost as much as X'·diag(w)·X.
+    pub(super) fn passes_per_gram(&self) -> f64 {
+        let scalars = self.numbers.len() + self.derived.len();
+        1.0 + scalars as f64 / 12.0 + self.factors.len() as f64 / 3.0
+    }
+
     /// X·β.
     pub fn times(&self, beta: &[f64], job: &Job) -> Result<Vec<f64>> {
         let (mut out, size) = (vec![0.0; self.height], self.piece_rows());

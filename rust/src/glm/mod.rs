@@ -8,14 +8,17 @@ mod basis;
 mod cholesky;
 mod cross;
 mod family;
+mod group;
 mod matrix;
 mod model;
 mod newton;
+pub mod penalized;
 mod sandwich;
 mod simd;
 
-pub use basis::{Basis, Input, Span};
+pub use basis::{Basis, Span};
 pub use family::{Family, family};
+pub use group::Input;
 pub use matrix::{Matrix, Scalar, Source, Term};
 pub use model::{Data, Model};
 pub use newton::{Fit, fit};

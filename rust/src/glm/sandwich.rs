@@ -5,8 +5,9 @@ use std::ops::Range;
 use faer::Mat;
 use rayon::prelude::*;
 
-use super::basis::{Direction, Span};
+use super::basis::Span;
 use super::cholesky::Cholesky;
+use super::group::Direction;
 use super::model::{Evaluation, Model};
 use super::newton::ALIASED;
 use crate::design::Linearization;

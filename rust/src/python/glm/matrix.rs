@@ -81,13 +81,13 @@ fn matrix_gram<'py>(
 fn column_moments(
     py: Python,
     columns: Vec<ColumnArray>,
-    fills: Vec<Option<f64>>,
+    indicated: Vec<bool>,
     weights: Floats,
     threads: usize,
 ) -> PyResult<Vec<(f64, f64)>> {
     let weights = weights.as_slice()?;
     ensure(!weights.is_empty(), "There are no rows.")?;
-    let inputs = super::inputs(&columns, &fills, weights.len())?;
+    let inputs = super::inputs(&columns, &indicated, weights.len())?;
     run(py, threads, None, |job| Ok(Basis::new(&inputs, weights, job)?.moments))
 }
 

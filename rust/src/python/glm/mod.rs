@@ -2,6 +2,7 @@
 
 mod fit;
 mod matrix;
+mod path;
 
 use pyo3::prelude::*;
 
@@ -12,7 +13,7 @@ use crate::glm::{self, Data, Input};
 #[derive(FromPyObject)]
 struct ProblemArrays<'py> {
     columns: Vec<ColumnArray<'py>>,
-    fills: Vec<Option<f64>>,
+    indicated: Vec<bool>,
     y: Floats<'py>,
     offset: Option<Floats<'py>>,
     weights: Floats<'py>,
@@ -21,7 +22,7 @@ struct ProblemArrays<'py> {
 
 impl ProblemArrays<'_> {
     fn inputs(&self) -> PyResult<Vec<Input<'_>>> {
-        inputs(&self.columns, &self.fills, self.y.as_slice()?.len())
+        inputs(&self.columns, &self.indicated, self.y.as_slice()?.len())
     }
 
     /// The data, and its weights.
@@ -34,14 +35,15 @@ impl ProblemArrays<'_> {
 
 fn inputs<'a>(
     arrays: &'a [ColumnArray],
-    fills: &[Option<f64>],
+    indicated: &[bool],
     height: usize,
 ) -> PyResult<Vec<Input<'a>>> {
-    let columns = columns(arrays, height)?.into_iter().zip(fills);
-    Ok(columns.map(|(column, &fill)| Input { column, fill }).collect())
+    let columns = columns(arrays, height)?.into_iter().zip(indicated);
+    Ok(columns.map(|(column, &indicated)| Input { column, indicated }).collect())
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     fit::register(module)?;
+    path::register(module)?;
     matrix::register(module)
 }

@@ -1,0 +1,89 @@
+"""The information criteria that choose λ."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survey_rs._frames import Floats
+from survey_rs.regression.covariance import Sandwich
+from survey_rs.regression.layout import Layout
+from survey_rs.regression.problem import Problem
+
+#: A binary outcome supports a coefficient for this many rows of its rarer class.
+EVENTS_PER_COEFFICIENT = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """`scale` times the mean deviance (or its logarithm), plus a price for each coefficient.
+
+    The core reads these fields by name.
+    """
+
+    scale: float
+    logarithmic: bool
+    #: Per variable, the price of each of its coefficients.
+    prices: Floats
+    #: The path is scored until it has more penalized coefficients than this.
+    cap: int
+
+    def __post_init__(self) -> None:
+        if not (self.scale > 0 and self.cap >= 0 and np.isfinite(self.prices).all()):
+            raise ValueError("the criterion is not a valid one")
+
+
+def plain_bic(problem: Problem) -> Criterion:
+    """D + k·log n, which takes the rows as independent."""
+    rows = problem.training.height
+    prices = np.full(len(problem.columns), np.log(rows))
+    return Criterion(float(rows), problem.family == "gaussian", prices, _size_cap(problem))
+
+
+def _size_cap(problem: Problem) -> int:
+    """Near saturation the deviance falls faster than any price, so such fits must not compete."""
+    shares = problem.weights / problem.weights.sum()
+    effective, width = 1 / np.square(shares).sum(), int(problem.counts.sum())
+    cap = width if 2 * width <= effective else effective / max(np.log(effective), 1)
+    if problem.family == "binomial" and problem.training.is_binary:
+        events = problem.y.sum()
+        cap = min(cap, min(events, len(shares) - events) / EVENTS_PER_COEFFICIENT)
+    return max(int(cap), 1)
+
+
+def design_bic(
+    problem: Problem, plain: Criterion, layout: Layout, pilot: Floats
+) -> tuple[Criterion, Floats]:
+    """The criterion under the design, and each variable's design effect, from the `pilot` fit."""
+    rows, used = problem.training.height, layout.touched(pilot != 0)
+    scheme = replace(problem.training.scheme.superpopulation(), calibrations=())
+    if problem.training.scheme.calibrations and scheme.replication:
+        scheme = replace(scheme, calibrations=problem.training.scheme.calibrations)
+    fitted = problem.select(used).at(layout.select(used), pilot[layout.columns_of(used)])
+    parts = Sandwich.of(fitted, scheme)
+    fixed = problem.family == "binomial" and problem.training.is_binary
+    dispersion = 1.0 if fixed or not parts.pearson > 0 else parts.pearson
+    # No coefficient of the process behind the population is known better than from n free rows.
+    own = np.maximum(_variance_ratios(parts) * rows / dispersion, 1)
+    effects = np.full(len(layout.variables), own.mean() if used else 1.0)
+    effects[used] = own
+    threshold = _threshold(rows / effects.mean(), len(effects), scheme.degrees_of_freedom)
+    spare = 1 if fixed else max(1 - sum(parts.sizes) / rows, 0.5)
+    scale = rows if plain.logarithmic else rows * spare / dispersion
+    return replace(plain, scale=float(scale), prices=threshold * effects), effects
+
+
+def _variance_ratios(parts: Sandwich) -> Floats:
+    """Per variable, the mean eigenvalue of its robust covariance over its naive one."""
+    ends = np.cumsum(parts.sizes)
+    naive, robust = parts.naive.diagonal(), parts.robust.diagonal()
+    ratios = np.divide(robust, naive, out=np.zeros_like(naive), where=naive > 0)[ends[1:] - 1]
+    for position in np.flatnonzero(np.array(parts.sizes[1:]) > 1):
+        own = slice(ends[position], ends[position + 1])
+        inverse = np.linalg.pinv(parts.naive[own, own], hermitian=True)
+        ratios[position] = (inverse * parts.robust[own, own]).sum() / len(inverse)
+    return ratios
+
+
+def _threshold(effective_rows: float, candidates: int, df: float) -> float:
+    """What a coefficient's squared t statistic must exceed."""
+    return max(np.log(effective_rows), 2)

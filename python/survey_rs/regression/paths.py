@@ -1,0 +1,120 @@
+"""A path as the core traces it, and as a model stores it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError
+from survey_rs._frames import Floats, Indices, to_series
+from survey_rs._jobs import progress_bar, thread_count
+from survey_rs.regression.layout import Layout
+from survey_rs.regression.matrix import check_width
+from survey_rs.regression.problem import Problem
+from survey_rs.regression.recipe import Recipe
+
+_FAILURES = {
+    "separated": "the outcome is separated there, so that the coefficients are infinite",
+    "stalled": "the fit there did not converge",
+    "toolarge": "the fit there has over 8,192 coefficients",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Solutions:
+    """A row of `table` and of `values` for each λ. Only `columns` ever leave zero."""
+
+    table: pl.DataFrame
+    columns: Indices
+    values: Floats
+
+    def __post_init__(self) -> None:
+        leading = list(self.table.schema.items())[:3]
+        if leading != [("lambda", pl.Float64()), ("size", pl.Int64()), ("deviance", pl.Float64())]:
+            raise ValueError("the path does not have its columns")
+        shaped = self.columns.ndim == 1 and self.values.shape == (
+            self.table.height,
+            len(self.columns),
+        )
+        if not (shaped and np.isfinite(self.values).all() and np.isfinite(self.lambdas).all()):
+            raise ValueError("the path does not match its coefficients")
+
+    @property
+    def lambdas(self) -> Floats:
+        return self.table["lambda"].to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A path that the core has just fitted, with at least one point."""
+
+    core: _core.Path
+    problem: Problem
+    recipe: Recipe
+    layout: Layout
+    lambdas: Floats
+    deviances: Floats
+    #: Per point, the numbers of penalized variables and of their coefficients.
+    sizes: np.ndarray
+    widths: np.ndarray
+
+    @cached_property
+    def _coefficients(self) -> list[tuple[Indices, Floats]]:
+        return self.core.coefficients()
+
+    @property
+    def failure(self) -> str | None:
+        """Why the next λ has no fit, if that is what ended the path."""
+        return _FAILURES.get(self.core.ending())
+
+    def count_within(self, cap: int) -> int:
+        """The points before the first with more than `cap` coefficients; at least one."""
+        return max(int(np.append(self.widths > cap, True).argmax()), 1)
+
+    def estimates(self, point: int) -> Floats:
+        estimates = np.zeros(self.layout.width)
+        columns, values = self._coefficients[point]
+        estimates[columns] = values
+        estimates[0] += self.problem.shift
+        return estimates
+
+    def solutions(self, scores: dict[str, Floats]) -> Solutions:
+        table = [
+            pl.Series("lambda", self.lambdas),
+            pl.Series("size", self.sizes.astype(np.int64) + len(self.recipe.keep)),
+            pl.Series("deviance", self.deviances * self.problem.training.height),
+            *(to_series(name, values) for name, values in scores.items()),
+        ]
+        columns, values = stack(self._coefficients, self.layout.width)
+        values[:, 0] += self.problem.shift
+        return Solutions(pl.DataFrame(table), columns, values)
+
+
+def trace(problem: Problem, recipe: Recipe, progress: bool | None) -> Traced:
+    variables, counts = problem.training.predictors.variables, problem.counts
+    # These are all in the model at once, whatever λ is.
+    together = [*recipe.keep, int(counts.argmax())] if recipe.selects else range(len(counts))
+    together = sorted(set(together))
+    check_width(tuple(variables[position] for position in together), counts[together])
+    with progress_bar(len(recipe.lambdas or range(recipe.n_lambdas)), "λ", progress) as watch:
+        core = _core.Path(problem, recipe, thread_count(), watch)
+    if not (points := core.summary()):
+        raise SurveyError(
+            f"The largest λ has no fit: {_FAILURES[core.ending()]}. The model is empty at "
+            f"λ = {core.lambda_max():.4g}; start lambdas nearer to that, or leave it out."
+        )
+    return Traced(core, problem, recipe, problem.layout(core.moments()), *np.array(points).T.copy())
+
+
+def stack(rows: Sequence[tuple[Indices, Floats]], width: int) -> tuple[Indices, Floats]:
+    """Sparse rows as a matrix over the first column and those that any of them uses."""
+    used = np.concatenate([columns for columns, _ in rows])
+    present = np.bincount(used, minlength=width) > 0
+    present[0] = True
+    matrix = np.zeros((len(rows), int(present.sum())))
+    owners = np.repeat(np.arange(len(rows)), [len(columns) for columns, _ in rows])
+    matrix[owners, (np.cumsum(present) - 1)[used]] = np.concatenate([values for _, values in rows])
+    return np.flatnonzero(present).astype(np.uint32), matrix

@@ -1,0 +1,197 @@
+"""A penalized path, and the model at one point of it."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_number, counted, warn
+from survey_rs._frames import Floats
+from survey_rs._jobs import using_threads
+from survey_rs._models import Summary
+from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.glm import Glm, solve_glm
+from survey_rs.regression.linear import Regression, paragraph, shortened
+from survey_rs.regression.paths import Solutions, trace
+from survey_rs.regression.recipe import Recipe
+from survey_rs.regression.review import diverging, path_notes
+from survey_rs.regression.stability import Stability, assess
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+METHODS = {"design_bic": "the design BIC", "bic": "BIC", "cv": "cross-validation", "fixed": "hand"}
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """How λ was chosen, in enough detail to choose it again on a replicate."""
+
+    method: Literal["design_bic", "bic", "cv", "fixed"]
+    folds: int
+    seed: int
+    criterion: Criterion | None
+    #: Per variable, under the design BIC.
+    design_effects: Floats | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Penalized(Regression):
+    """A path of penalized fits, standing at its chosen λ. See `fit_penalized`.
+
+    Prediction reads the selected variables alone.
+    """
+
+    kind: ClassVar[str] = "penalized"
+    recipe: Recipe
+    tuning: Tuning
+    solutions: Solutions
+    chosen: int
+    notes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        solutions, count = self.solutions, len(self.variables)
+        if not 0 <= self.chosen < solutions.table.height:
+            raise ValueError("the chosen point is not on the path")
+        if solutions.columns.max() >= self.layout.width or not all(
+            0 <= k < count for k in self.recipe.keep
+        ):
+            raise ValueError("a column is out of range")
+        if self.tuning.method not in (*solutions.table.columns, "fixed"):
+            raise ValueError("the path lacks its criterion")
+        effects = self.tuning.design_effects
+        if effects is not None and effects.shape != (count,):
+            raise ValueError("the design effects do not match the variables")
+
+    @property
+    def lambda_(self) -> float:
+        return float(self.solutions.lambdas[self.chosen])
+
+    @property
+    def selected(self) -> list[str]:
+        """The variables in the model, those of `keep` included, in the order of `x`."""
+        return self.layout.names(self._used)
+
+    @property
+    def coefficients(self) -> pl.DataFrame:
+        """`term`, `variable`, `level` and `estimate`, which is 0 for a variable left out."""
+        return self.layout.labels.with_columns(estimate=pl.Series(self._estimates.copy()))
+
+    @property
+    def path(self) -> pl.DataFrame:
+        """A row per λ: `lambda`, `size` (variables), `deviance`, and the criteria.
+
+        The deviance is for weights of mean 1. A BIC is null where the model is too large for the
+        rows to support, and `cv` where some fold's path has ended.
+        """
+        return self.solutions.table.clone()
+
+    def at(self, lambda_: float) -> Self:
+        """The model at this λ. One that is not on the path is fitted, which takes the rows."""
+        value = check_number("lambda_", lambda_, 0, 1e150, ends="[]")
+        lambdas, tuning = self.solutions.lambdas, replace(self.tuning, method="fixed")
+        nearest = int(np.abs(lambdas - value).argmin())
+        if abs(lambdas[nearest] - value) <= 1e-9 * value:
+            model = replace(self, tuning=tuning, chosen=nearest)
+        else:
+            problem = self._problem(f"at({value:g}), which is not on the path,")
+            grid = (*lambdas[lambdas > value].tolist(), value)
+            traced = trace(problem, replace(self.recipe, lambdas=grid), None)
+            notes = path_notes(traced)
+            if len(traced.lambdas) < len(grid):
+                raise SurveyError(f"There is no fit at λ = {value:g}. {notes[-1]}")
+            solutions = traced.solutions({})
+            model = replace(
+                self, tuning=tuning, solutions=solutions, chosen=len(grid) - 1, notes=notes
+            )
+        if self.training and (caveat := diverging(model, model._problem("at"))):
+            warn(caveat)
+        return model
+
+    def refit(
+        self,
+        *,
+        confidence: float = 0.95,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+    ) -> Glm:
+        """The unpenalized fit of the selected variables, on the same rows.
+
+        Its standard errors take the selection as given. `stability` allows for the selection.
+        """
+        rows = self._rows("refit")
+        rows = replace(rows, predictors=rows.predictors.select(self._used))
+        with using_threads(threads):
+            model = solve_glm(rows, family=self.family, missing=self.missing, confidence=confidence)
+            return replace(model, dropped=self.dropped)._with_inference(progress, executor)
+
+    def stability(
+        self,
+        replicates: int = 500,
+        seed: int = 0,
+        *,
+        confidence: float = 0.95,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+    ) -> Stability:
+        """Repeats the path and the choice of λ on bootstrap weights of the design.
+
+        A design with published bootstrap weights uses those, up to `replicates` of them.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
+            >>> model.stability(replicates=50).rates.row(0)
+            ('meals', 1.0)
+        """
+        return assess(self, replicates, seed, confidence, progress, executor, threads)
+
+    def plot(self) -> "Figure":
+        """The solution path above the criterion, with the chosen λ marked."""
+        from survey_rs.plots.regression import plot_path
+
+        return plot_path(self)
+
+    def _estimates_at(self, point: int) -> Floats:
+        estimates = np.zeros(self.layout.width)
+        estimates[self.solutions.columns] = self.solutions.values[point]
+        return estimates
+
+    @cached_property
+    def _estimates(self) -> Floats:
+        return self._estimates_at(self.chosen)
+
+    @cached_property
+    def _used(self) -> list[int]:
+        return sorted({*self.layout.touched(self._estimates != 0), *self.recipe.keep})
+
+    def _without_rows(self) -> Self:
+        return replace(self, training=None)
+
+    def _summary(self) -> Summary:
+        tuning, chosen = self.tuning, set(self._used)
+        facts = [
+            f"{self._row_counts()}; {len(chosen):,} of "
+            f"{counted(len(self.variables), 'variable')} selected",
+            f"λ = {self.lambda_:.4g}, chosen by {METHODS[tuning.method]}",
+        ]
+        if tuning.method == "design_bic" and tuning.design_effects is not None:
+            facts[1] += f" (mean design effect {tuning.design_effects.mean():.3g})"
+        table = self.coefficients.filter(pl.Series(self.layout.columns_of(self._used)))
+        others = [v.name for position, v in enumerate(self.variables) if position not in chosen]
+        lists = {"Always kept": self.layout.names(self.recipe.keep), "Not selected": others}
+        notes = [f"{label}: {shortened(names)}." for label, names in lists.items() if names]
+        return Summary(
+            f"{self.recipe.title} {self._subject()}",
+            [
+                *paragraph(facts),
+                table.select("term", "estimate"),
+                *paragraph([*self._coding_notes(), *notes, *self.notes]),
+            ],
+        )

@@ -1,0 +1,222 @@
+"""Variable selection: the penalized path, and the choice of a point on it."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_choice, check_count, check_seed, counted
+from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome, column_names
+from survey_rs._jobs import repeat, thread_count, using_threads
+from survey_rs._models import Training, prepare
+from survey_rs.design import Design
+from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
+from survey_rs.regression.glm import solve_glm
+from survey_rs.regression.layout import schema_of
+from survey_rs.regression.paths import Traced, trace
+from survey_rs.regression.penalized import Penalized, Tuning
+from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
+from survey_rs.regression.recipe import Penalty, Recipe, Tune
+from survey_rs.regression.review import path_notes, review_choice
+
+MAX_FOLDS = 10_000
+
+
+def fit_penalized(
+    data: Design | FrameLike,
+    y: Outcome,
+    x: Columns,
+    *,
+    weights: str | None = None,
+    categorical: Columns = (),
+    threads: int | None = None,
+    family: Family | None = None,
+    penalty: Penalty = "scad",
+    a: float | None = None,
+    power: float | None = None,
+    lambdas: float | Iterable[float] | None = None,
+    n_lambdas: int = 100,
+    tune: Tune = "design_bic",
+    keep: Columns = (),
+    offset: str | None = None,
+    missing: Missing = "drop",
+    tol: float = 1e-5,
+    folds: int = 10,
+    seed: int = 0,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> Penalized:
+    """Selects variables by survey-weighted penalized likelihood (Xu, Chen and Mantel).
+
+    At each λ of a path it finds a stationary point of
+
+        −Σ wᵢ log f(yᵢ; xᵢ'β) / Σ wᵢ + Σⱼ φ(‖βⱼ‖; λ√mⱼ),
+
+    where βⱼ holds variable j's mⱼ coefficients on columns that are orthonormal under the weights.
+    So a category enters whole, whatever its first level. Coefficients come back in original units.
+
+    Args:
+        data: A `Design`, or a frame with an optional `weights` column.
+        y: The outcome: a column or an expression.
+        x: The candidates.
+        categorical: Coded columns to treat as categories.
+        family: As in `fit_glm`.
+        penalty: `"scad"`, `"lasso"`, `"mcp"` or `"bridge"`.
+        a: Where SCAD (3.7) or MCP (3) levels off, in multiples of λ.
+        power: The bridge's exponent, in (0, 2]; 0.5 by default. Above 1 it selects nothing, and
+            is tuned by cross-validation.
+        lambdas: The values to fit. By default `n_lambdas` of them, from the empty model down.
+        tune: `"design_bic"`, which prices each coefficient by its design effect; the ordinary
+            `"bic"`; or `"cv"`, the weighted deviance on `folds` folds of whole clusters.
+        keep: Variables of `x` that are always in the model, with no penalty.
+        offset: A column added to the linear predictor, such as the log of an exposure.
+        missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
+        tol: The largest violation of stationarity at any point, as a share of λ_max.
+        seed: For the folds.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the folds over its workers.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> model = sv.fit_penalized(design, "api00", ["stype", "meals", "mobility", "snum"])
+        >>> model.selected
+        ['stype', 'meals']
+    """
+    with using_threads(threads):
+        return solve_penalized(
+            prepare(data, y, x, weights=weights, categorical=categorical, offset=offset),
+            family=family,
+            penalty=penalty,
+            a=a,
+            power=power,
+            lambdas=lambdas,
+            n_lambdas=n_lambdas,
+            tune=tune,
+            keep=keep,
+            missing=missing,
+            tol=tol,
+            folds=folds,
+            seed=seed,
+            progress=progress,
+            executor=executor,
+        )
+
+
+def solve_penalized(
+    training: Training,
+    *,
+    family: Family | None = None,
+    penalty: Penalty = "scad",
+    a: float | None = None,
+    power: float | None = None,
+    lambdas: float | Iterable[float] | None = None,
+    n_lambdas: int = 100,
+    tune: Tune = "design_bic",
+    keep: Columns = (),
+    missing: Missing = "drop",
+    tol: float = 1e-5,
+    folds: int = 10,
+    seed: int = 0,
+    progress: bool | None = False,
+    executor: Executor | None = None,
+    strict: bool = True,
+) -> Penalized:
+    """`fit_penalized` on encoded rows.
+
+    Args:
+        strict: If false, as for a fold or a replicate, the variables keep their codes and nothing
+            is said of dropped rows, separation or a path that ends early.
+    """
+    check_choice("tune", tune, get_args(Tune))
+    folds, seed = check_count("folds", folds, 2, MAX_FOLDS), check_seed(seed)
+    kept = _kept_positions(training, keep)
+    recipe = Recipe.read(penalty, {"a": a, "power": power}, kept, lambdas, n_lambdas, tol)
+    rows = complete_rows(training, missing, strict)
+    problem = Problem.of(rows, choose_family(rows, family, strict))
+    if strict and kept:
+        # Nothing shrinks these, so they must be estimable on their own.
+        solve_glm(problem.select(kept).training, family=problem.family, missing=missing)
+    traced = trace(problem, recipe, progress)
+    tune = tune if recipe.selects else "cv"
+    scores, criterion, effects = _criteria(problem, traced, tune, strict)
+    if tune == "cv":
+        scores["cv"] = _cross_validate(problem, recipe, traced, folds, seed, progress, executor)
+    model = Penalized(
+        outcome=rows.outcome,
+        layout=traced.layout,
+        family=problem.family,
+        missing=missing,
+        offset=rows.offset_name,
+        n=rows.height,
+        dropped=training.height - rows.height,
+        training=rows,
+        recipe=recipe,
+        tuning=Tuning(tune, folds, seed, criterion, effects),
+        solutions=traced.solutions(scores),
+        chosen=_core.first_minimum(scores[tune].tolist()),
+        notes=path_notes(traced),
+    )
+    return review_choice(model, problem, traced) if strict else model
+
+
+def _kept_positions(training: Training, keep: Columns) -> list[int]:
+    if isinstance(keep, tuple | list) and not keep:
+        return []
+    positions = {name: position for position, name in enumerate(training.predictors.names)}
+    try:
+        names = column_names(schema_of(training.predictors.variables), keep, "keep")
+    except SurveyError as error:
+        raise SurveyError(f"keep must name variables that are in x. {error}") from None
+    return sorted(positions[name] for name in names)
+
+
+def _criteria(
+    problem: Problem, traced: Traced, tune: Tune, strict: bool
+) -> tuple[dict[str, Floats], Criterion | None, Floats | None]:
+    """Each criterion's scores, NaN past the cap; the one that tunes; and the design effects."""
+    plain = plain_bic(problem)
+    count = traced.count_within(plain.cap)
+    criteria, effects = {"bic": plain}, None
+    if tune == "design_bic" and problem.training.scheme.degrees_of_freedom > 0:
+        pilot = traced.estimates(count - 1 - int(traced.widths[:count][::-1].argmax()))
+        criteria[tune], effects = design_bic(problem, plain, traced.layout, pilot)
+    elif tune == "design_bic" and strict:
+        raise SurveyError(
+            f"The {counted(problem.training.height, 'row')} used lie in one cluster per stratum, "
+            'so design effects cannot be estimated. Widen the domain, or pass tune="bic".'
+        )
+    elif tune == "design_bic":
+        criteria[tune] = plain
+    eligible = np.arange(len(traced.lambdas)) < count
+    scores = {
+        name: np.where(eligible, traced.core.scores(c), np.nan) for name, c in criteria.items()
+    }
+    return scores, criteria.get(tune), effects
+
+
+def _cross_validate(
+    problem: Problem,
+    recipe: Recipe,
+    traced: Traced,
+    folds: int,
+    seed: int,
+    progress: bool | None,
+    executor: Executor | None,
+) -> Floats:
+    """The weighted mean of the held-out deviances; NaN at a λ that some fold does not reach."""
+    assignment = problem.training.scheme.folds(folds, seed)
+    shared = (problem, replace(recipe, lambdas=tuple(traced.lambdas)), assignment)
+    total = np.zeros(len(traced.lambdas))
+    for part in repeat(
+        _hold_out, shared, range(folds), label="folds", progress=progress, executor=executor
+    ):
+        total[: len(part)] += part
+        total[len(part) :] = np.nan
+    return np.where(np.isfinite(total), total, np.nan)
+
+
+def _hold_out(shared: tuple[Problem, Recipe, Indices], fold: int) -> list[float]:
+    return _core.held_out_deviances(*shared, fold, thread_count())

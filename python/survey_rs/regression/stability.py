@@ -1,0 +1,196 @@
+"""How a selection varies over bootstrap replicates of the design."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_count, check_number, check_seed, counted, warn
+from survey_rs._frames import Floats, Indices
+from survey_rs._jobs import repeat, thread_count
+from survey_rs._models import Summarized, Summary
+from survey_rs.design.replication import MAX_REPLICATES, Published
+from survey_rs.design.scheme import Scheme
+from survey_rs.regression.covariance import batches_of
+from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.layout import Layout
+from survey_rs.regression.paths import stack
+from survey_rs.regression.problem import Problem
+from survey_rs.regression.recipe import Recipe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from survey_rs.regression.penalized import Penalized
+
+#: Replicates are handed out in about this many batches, which are the steps of the progress bar.
+BATCHES = 64
+
+_Tuning: TypeAlias = tuple[Criterion | None, Indices | None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability(Summarized):
+    """The results of `Penalized.stability`."""
+
+    #: The average number of variables selected, and the number of replicates.
+    mean_size: float
+    replicates: int
+    _rates: pl.DataFrame
+    _coefficients: pl.DataFrame
+    _selected: tuple[str, ...]
+    _title: str
+
+    @property
+    def rates(self) -> pl.DataFrame:
+        """`variable`, and the `rate` at which it was selected, from the highest down."""
+        return self._rates.clone()
+
+    @property
+    def coefficients(self) -> pl.DataFrame:
+        """The model's coefficients, with the replicates' `se` and percentiles `lower` and `upper`.
+
+        A replicate that leaves a variable out counts with 0, so these allow for the selection.
+        """
+        return self._coefficients.clone()
+
+    def plot(self) -> "Figure":
+        """The selection rates, with the variables of the full sample's model set apart."""
+        from survey_rs.plots.regression import plot_rates
+
+        return plot_rates(self)
+
+    def _summary(self) -> Summary:
+        facts = (
+            f"{counted(self.replicates, 'bootstrap replicate')}; {self.mean_size:.1f} variables "
+            f"selected on average, and {len(self._selected):,} in the full sample"
+        )
+        chosen = pl.when(pl.col("variable").is_in(self._selected)).then(pl.lit("yes"))
+        return Summary(self._title, [facts, self._rates.with_columns(selected=chosen)])
+
+
+def assess(
+    model: "Penalized",
+    replicates: int,
+    seed: int,
+    confidence: float,
+    progress: bool | None,
+    executor: Executor | None,
+    threads: int | None,
+) -> Stability:
+    tail = (1 - check_number("confidence", confidence, 0, 1)) / 2
+    problem = model._problem("stability")
+    count = check_count("replicates", replicates, 2, MAX_REPLICATES)
+    scheme = _resampling(problem.training.scheme, count, check_seed(seed))
+    batches = repeat(
+        _select,
+        (problem, *_procedure(model, problem), scheme, model.layout),
+        batches_of(scheme, BATCHES),
+        label="replicates",
+        progress=progress,
+        executor=executor,
+        threads=threads,
+    )
+    fits = [fit for batch in batches for fit in batch]
+    _report_failures(len(fits), sum(cut for _, cut in fits), scheme.replicate_count)
+    layout = model.layout
+    columns, values = stack([sparse for sparse, _ in fits], layout.width)
+    values[:, 0] += problem.shift
+
+    rates = np.zeros(len(layout.variables))
+    owners, starts = np.unique(layout.owners[columns], return_index=True)
+    rates[owners[1:]] = np.logical_or.reduceat(values != 0, starts, axis=1).mean(0)[1:]
+    rates[list(model.recipe.keep)] = 1
+    spread = np.zeros((3, layout.width))
+    spread[:, columns] = values.std(0, ddof=1), *np.quantile(values, [tail, 1 - tail], axis=0)
+    table = pl.DataFrame({"variable": [v.name for v in layout.variables], "rate": rates})
+    return Stability(
+        float(rates.sum()),
+        len(fits),
+        table.sort("rate", descending=True, maintain_order=True),
+        model.coefficients.hstack(pl.DataFrame(spread.T, ["se", "lower", "upper"], orient="row")),
+        tuple(model.selected),
+        f"Stability of the {model.recipe.title} {model._subject()}",
+    )
+
+
+def _procedure(model: "Penalized", problem: Problem) -> tuple[Recipe, _Tuning]:
+    tuning = model.tuning
+    if tuning.method == "fixed":
+        lambdas = tuple(model.solutions.lambdas[: model.chosen + 1].tolist())
+        return replace(model.recipe, lambdas=lambdas), (None, None)
+    if tuning.method == "cv":
+        return model.recipe, (None, problem.training.scheme.folds(tuning.folds, tuning.seed))
+    return model.recipe, (tuning.criterion, None)
+
+
+def _resampling(scheme: Scheme, count: int, seed: int) -> Scheme:
+    """A scheme whose every replicate varies about the sample as the sample does about the truth."""
+    scheme, first = scheme.superpopulation(), scheme.stages[0]
+    published = scheme.replication
+    if not isinstance(published, Published) or (
+        first.units is not None and published.method != "bootstrap"
+    ):
+        return scheme.bootstrap(count, seed)
+    # Fay's and the mean bootstrap's weights are shrunk towards the main ones, which this undoes.
+    total = len(published.scales)
+    stretches = np.sqrt(published.scales * total)
+    main = scheme.calibrations[0].start if scheme.calibrations else scheme.sample_weights
+    columns = []
+    for column, stretch in zip(published.columns[:count], stretches, strict=False):
+        column = (
+            main + stretch * (column - main) if abs(stretch**2 - 1) > 1.5 / (total - 1) else column
+        )
+        if (column < -1e-3 * main).any():
+            raise SurveyError(
+                f"stability needs bootstrap or half-sample weights, and these {published.method!r} "
+                "weights would turn negative if used as such. Build the Design from its strata and "
+                "clusters instead."
+            )
+        columns.append(column if column.min() >= 0 else np.where(column > 1e-3 * main, column, 0))
+    chosen = replace(published, columns=tuple(columns), scales=published.scales[:count])
+    return replace(scheme, replication=chosen)
+
+
+def _select(
+    shared: tuple[Problem, Recipe, _Tuning, Scheme, Layout], replicates: range
+) -> list[tuple[tuple[Indices, Floats], bool]]:
+    """Per replicate that has a fit: its coefficients, and whether its path was cut short."""
+    problem, recipe, tuning, scheme, layout = shared
+    weights = scheme.replicate_weights(replicates)
+    selections = _core.repeat_selection(problem, recipe, tuning, weights, thread_count())
+    return [
+        (_rebased(layout, *sparse, means), cut) for sparse, means, cut in filter(None, selections)
+    ]
+
+
+def _rebased(
+    layout: Layout, columns: Indices, values: Floats, means: list[float]
+) -> tuple[Indices, Floats]:
+    """A replicate stands null numbers at its own mean. This measures them from the sample's."""
+    for at in np.flatnonzero(layout.marks_nulls[columns[1:]] & (np.diff(columns) == 1)):
+        variable = layout.variables[layout.owners[columns[at + 1]]]
+        if not variable.is_category:
+            values[at + 1] += values[at] * (means[at] - layout.means[columns[at]])
+    return columns, values
+
+
+def _report_failures(fitted: int, cut_short: int, total: int) -> None:
+    if fitted < 2:
+        raise SurveyError(
+            f"Only {fitted} of the {total:,} replicates can be fitted: the others have no rows in "
+            "the domain, or a separated outcome."
+        )
+    if fitted < total:
+        warn(
+            f"{total - fitted:,} of the {total:,} replicates have no rows in the domain, or no "
+            "fit. The rates come from the others."
+        )
+    if cut_short:
+        warn(
+            f"In {cut_short:,} of the {total:,} replicates the path ended at the chosen λ, through "
+            "separation or for want of convergence. Their models may be too small."
+        )

@@ -1,0 +1,214 @@
+//! The fit at one λ, from the fit at the one before.
+
+use super::quadratic::{Quadratic, State};
+use super::screen::Screen;
+use super::{Ending, Penalty};
+use crate::glm::model::Evaluation;
+use crate::glm::{Basis, Model, Span};
+use crate::{Job, Result};
+
+/// The most coordinates in the working set, whose Hessian then takes half a gigabyte.
+pub const MAX_WORKING: usize = 8192;
+const MAX_STEPS: usize = 1000;
+/// How much stiffer the model is made after a step that did not lower the objective.
+const STIFFENING: f64 = 3.0;
+/// The fewest variables that may join the working set at once.
+const INTAKE: usize = 32;
+
+pub struct Solver<'a> {
+    pub model: &'a Model<'a>,
+    pub basis: &'a Basis<'a>,
+    pub job: &'a Job,
+    pub quadratic: Quadratic<'a>,
+    pub screen: Screen,
+    pub span: Span<'a>,
+    /// The current point, with the true score.
+    pub state: State,
+    /// Its loss and its rows. A quadratic loss needs no pass to move, so its rows may be behind.
+    pub at: Evaluation,
+    rows_are_behind: bool,
+    spare: Evaluation,
+    /// The rows' curvatures that the Hessian was made from.
+    curvature: Vec<f64>,
+    is_fresh: bool,
+    /// The work that a stale Hessian has cost, in passes over the working set.
+    debt: f64,
+    pub tolerance: f64,
+    /// A loss below this is a perfect fit.
+    pub floor: f64,
+}
+
+impl<'a> Solver<'a> {
+    /// Starts at `theta` for the unpenalized groups `kept`, with the `candidates` at zero.
+    pub fn new(
+        (model, basis): (&'a Model<'a>, &'a Basis<'a>),
+        penalty: &'a dyn Penalty,
+        (kept, theta): (&[usize], Vec<f64>),
+        candidates: &[usize],
+        job: &'a Job,
+    ) -> Result<Self> {
+        let (span, mut at) = (basis.span(kept), Evaluation::default());
+        model.evaluate(&span, &theta, &mut at, job)?;
+        let mut quadratic = Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![] };
+        kept.iter().for_each(|&group| quadratic.add_block(group, basis.groups[group].size, 0.0));
+        quadratic.set_last_columns(&span.gram(&at.curvature, job)?);
+        Ok(Self {
+            state: State { theta, score: at.score.clone() },
+            screen: Screen::new(basis, candidates),
+            curvature: at.curvature.clone(),
+            model,
+            basis,
+            job,
+            quadratic,
+            span,
+            at,
+            rows_are_behind: false,
+            spare: Evaluation::default(),
+            is_fresh: true,
+            debt: 0.0,
+            tolerance: 0.0,
+            floor: f64::NEG_INFINITY,
+        })
+    }
+
+    /// Moves to a stationary point for `lambda`, or gives the reason why the path must end.
+    pub fn solve(&mut self, lambda: f64) -> Result<Option<Ending>> {
+        self.quadratic.lambda = lambda;
+        let level = self.quadratic.penalty.slope(0.0, lambda);
+        // Those that were close at the last λ join at once, which usually saves a round.
+        let mut joining = self.screen.take_above(level, self.intake());
+        for _ in 0..MAX_STEPS {
+            if !self.admit(&joining)? {
+                return Ok(Some(Ending::TooLarge));
+            }
+            if let Some(ending) = self.settle()? {
+                return Ok(Some(ending));
+            }
+            if level.is_infinite() {
+                if !self.jump()? {
+                    return Ok(None);
+                }
+                continue;
+            }
+            self.update_screen(level)?;
+            let excess = self.screen.outsiders.iter().map(|o| o.pull - level * o.weight);
+            if excess.fold(0.0, f64::max) <= self.tolerance {
+                return Ok(None);
+            }
+            joining = self.screen.take_above(level, self.intake());
+        }
+        Ok(Some(Ending::Stalled))
+    }
+
+    fn intake(&self) -> usize {
+        INTAKE.max(self.quadratic.blocks.len() / 2)
+    }
+
+    pub fn update_screen(&mut self, level: f64) -> Result<()> {
+        if self.screen.outsiders.is_empty() {
+            return Ok(());
+        }
+        self.catch_up()?;
+        self.screen.update(self.basis, &self.model.weights, &self.at.residual, level, self.job)
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.rows_are_behind) {
+            self.model.evaluate(&self.span, &self.state.theta, &mut self.at, self.job)?;
+        }
+        Ok(())
+    }
+
+    /// Adds these groups to the working set, at zero. False if there is no room.
+    pub fn admit(&mut self, groups: &[usize]) -> Result<bool> {
+        let joining = self.basis.span(groups);
+        if groups.is_empty() || self.span.size + joining.size > MAX_WORKING {
+            return Ok(groups.is_empty());
+        }
+        self.catch_up()?;
+        for (&group, size) in groups.iter().zip(joining.groups.iter().map(|group| group.size)) {
+            self.quadratic.add_block(group, size, (size as f64).sqrt());
+        }
+        let members: Vec<_> = self.quadratic.blocks.iter().map(|block| block.group).collect();
+        self.span = self.basis.span(&members);
+        self.state.theta.resize(self.span.size, 0.0);
+        self.state.score.extend(joining.transposed(&self.at.residual, self.job)?);
+        if 2 * joining.size > self.span.size {
+            self.refresh()?;
+        } else {
+            let rows = joining.cross(&self.span, &self.curvature, self.job)?;
+            self.quadratic.set_last_columns(&rows.transpose().to_owned());
+        }
+        Ok(true)
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        self.curvature.clone_from(&self.at.curvature);
+        self.quadratic.set_last_columns(&self.span.gram(&self.curvature, self.job)?);
+        (self.is_fresh, self.debt) = (true, 0.0);
+        Ok(())
+    }
+
+    /// Makes the working set stationary.
+    fn settle(&mut self) -> Result<Option<Ending>> {
+        let (size, height) = (self.span.size as f64, self.model.weights.len() as f64);
+        let exact = self.model.data.family.is_quadratic();
+        let mut refused = false;
+        for step in 0..MAX_STEPS {
+            let violation = self.quadratic.violation(&self.state);
+            if self.at.loss < self.floor {
+                return Ok(Some(Ending::Separated));
+            } else if violation <= self.tolerance {
+                return Ok(None);
+            }
+            // A new Hessian is bought once the extra steps on the old one have cost as much.
+            if !self.is_fresh && (refused || self.debt > self.span.matrix.passes_per_gram()) {
+                self.refresh()?;
+            } else if refused {
+                self.quadratic.scale(STIFFENING);
+                self.curvature.iter_mut().for_each(|curvature| *curvature *= STIFFENING);
+                self.debt = f64::INFINITY;
+            }
+            // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
+            let cheap = size < 64.0 || 16.0 * size < height;
+            let tolerance = match (exact, cheap) {
+                (true, true) => 1e-3 * self.tolerance,
+                (true, false) => self.tolerance,
+                (false, true) => (0.1 * self.tolerance).max(1e-3 * violation),
+                (false, false) => (0.5 * self.tolerance).max(0.05 * violation),
+            };
+            let mut trial = self.state.clone();
+            let sweeps = self.quadratic.minimize(&mut trial, tolerance, self.job)?;
+            if trial.theta == self.state.theta || (exact && step > 3) {
+                break;
+            }
+            refused = !self.move_to(trial)?;
+            self.debt += if step > 0 { 1.0 + sweeps as f64 * size / height } else { 0.0 };
+        }
+        Ok(Some(Ending::Stalled))
+    }
+
+    /// Moves to `trial`, whose score is the model's, if that does not raise the objective.
+    pub fn move_to(&mut self, mut trial: State) -> Result<bool> {
+        if self.model.data.family.is_quadratic() {
+            self.at.loss += self.state.loss_change(&trial);
+            (self.state, self.rows_are_behind) = (trial, true);
+            return Ok(true);
+        }
+        self.model.evaluate(&self.span, &trial.theta, &mut self.spare, self.job)?;
+        let cost = self.quadratic.cost(&self.state.theta);
+        let slack = 1e-13 * (self.at.loss.abs() + cost + self.quadratic.columns[0][0].min(1.0));
+        let after = self.spare.loss + self.quadratic.cost(&trial.theta);
+        let lower = after <= self.at.loss + cost + slack;
+        if lower {
+            std::mem::swap(&mut self.at, &mut self.spare);
+            // A Hessian that may yet grow must stay a cross-product, or it could turn indefinite.
+            if self.screen.outsiders.is_empty() {
+                self.quadratic.learn(&self.state, &trial, &self.at.score);
+            }
+            trial.score.clone_from(&self.at.score);
+            (self.state, self.is_fresh) = (trial, false);
+        }
+        Ok(lower)
+    }
+}

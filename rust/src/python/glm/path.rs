@@ -1,0 +1,182 @@
+//! Penalized paths, their criteria, their folds and their replicates.
+
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::prelude::*;
+use rayon::prelude::*;
+
+use super::super::arrays::{Floats, Indices, optional, slices};
+use super::super::run::run;
+use super::ProblemArrays;
+use crate::error::ensure;
+use crate::glm::Model;
+use crate::glm::penalized::{self, Criterion, Grid, Penalty, Point, Settings, Tuning};
+
+/// Reads the attributes of a Python `Recipe`.
+#[derive(FromPyObject)]
+struct Recipe {
+    penalty: String,
+    shape: f64,
+    keep: Vec<usize>,
+    lambdas: Option<Vec<f64>>,
+    n_lambdas: usize,
+    tol: f64,
+}
+
+impl Recipe {
+    fn penalty(&self) -> PyResult<Box<dyn Penalty>> {
+        Ok(penalized::penalty(&self.penalty, self.shape)?)
+    }
+
+    fn settings<'a>(&'a self, penalty: &'a dyn Penalty, cap: usize) -> Settings<'a> {
+        let grid = self.lambdas.as_deref().map_or(Grid::Spaced(self.n_lambdas), Grid::Given);
+        Settings { penalty, keep: &self.keep, grid, tolerance: self.tol, cap }
+    }
+}
+
+/// Reads the attributes of a Python `Criterion`.
+#[derive(FromPyObject)]
+struct CriterionArrays<'py> {
+    scale: f64,
+    logarithmic: bool,
+    prices: Floats<'py>,
+    cap: usize,
+}
+
+impl CriterionArrays<'_> {
+    fn borrow(&self, inputs: usize) -> PyResult<Criterion<'_>> {
+        let prices = self.prices.as_slice()?;
+        ensure(prices.len() == inputs, "one price per variable")?;
+        Ok(Criterion { scale: self.scale, logarithmic: self.logarithmic, prices })
+    }
+}
+
+/// A point's coefficients that are not zero, as positions and values.
+type Sparse<'py> = (Bound<'py, PyArray1<u32>>, Bound<'py, PyArray1<f64>>);
+
+fn sparse<'py>(py: Python<'py>, point: &Point) -> Sparse<'py> {
+    let pairs = point.coefficients.iter().map(|&(column, beta)| (column as u32, beta));
+    let (columns, values): (Vec<_>, Vec<_>) = pairs.unzip();
+    (columns.into_pyarray(py), values.into_pyarray(py))
+}
+
+#[pyclass(frozen)]
+struct Path {
+    path: penalized::Path,
+    inputs: usize,
+}
+
+#[pymethods]
+impl Path {
+    #[new]
+    fn new(
+        py: Python,
+        problem: ProblemArrays,
+        recipe: Recipe,
+        threads: usize,
+        watch: Py<PyAny>,
+    ) -> PyResult<Self> {
+        let (inputs, penalty) = (problem.inputs()?, recipe.penalty()?);
+        let ((data, weights), settings) =
+            (problem.data(&inputs)?, recipe.settings(&*penalty, usize::MAX));
+        let path = run(py, threads, Some(watch), |job| {
+            penalized::path(&Model::new(data, weights)?, &settings, job)
+        })?;
+        Ok(Self { path, inputs: inputs.len() })
+    }
+
+    /// Per point: λ, the deviance per unit of weight, and the numbers of penalized variables and
+    /// coefficients.
+    fn summary(&self) -> Vec<(f64, f64, usize, usize)> {
+        self.path.points.iter().map(|p| (p.lambda, p.deviance, p.active.len(), p.size())).collect()
+    }
+
+    fn coefficients<'py>(&self, py: Python<'py>) -> Vec<Sparse<'py>> {
+        self.path.points.iter().map(|point| sparse(py, point)).collect()
+    }
+
+    fn scores(&self, criterion: CriterionArrays) -> PyResult<Vec<f64>> {
+        Ok(criterion.borrow(self.inputs)?.scores(&self.path.points))
+    }
+
+    fn ending(&self) -> String {
+        format!("{:?}", self.path.ending).to_lowercase()
+    }
+
+    fn abandoned<'py>(&self, py: Python<'py>) -> Option<(Sparse<'py>, usize)> {
+        self.path.abandoned.as_ref().map(|point| (sparse(py, point), point.size()))
+    }
+
+    fn lambda_max(&self) -> f64 {
+        self.path.lambda_max
+    }
+
+    fn duplicates(&self) -> Vec<(usize, usize)> {
+        self.path.duplicates.clone()
+    }
+
+    fn moments(&self) -> Vec<(f64, f64)> {
+        self.path.moments.clone()
+    }
+}
+
+#[pyfunction]
+fn first_minimum(scores: Vec<f64>) -> usize {
+    penalized::first_minimum(&scores)
+}
+
+#[pyfunction]
+fn held_out_deviances(
+    py: Python,
+    problem: ProblemArrays,
+    recipe: Recipe,
+    folds: Indices,
+    fold: u32,
+    threads: usize,
+) -> PyResult<Vec<f64>> {
+    let (inputs, penalty, folds) = (problem.inputs()?, recipe.penalty()?, folds.as_slice()?);
+    let ((data, weights), settings) =
+        (problem.data(&inputs)?, recipe.settings(&*penalty, usize::MAX));
+    run(py, threads, None, |job| {
+        penalized::held_out_deviances(&Model::new(data, weights)?, folds, fold, &settings, job)
+    })
+}
+
+/// Per set of weights: the chosen coefficients, their columns' means, and whether the path was cut
+/// short there. With neither a criterion nor folds, the choice is the last λ.
+#[pyfunction]
+#[allow(clippy::type_complexity)]
+fn repeat_selection<'py>(
+    py: Python<'py>,
+    problem: ProblemArrays,
+    recipe: Recipe,
+    tuning: (Option<CriterionArrays>, Option<Indices>),
+    weights: Vec<Floats>,
+    threads: usize,
+) -> PyResult<Vec<Option<(Sparse<'py>, Vec<f64>, bool)>>> {
+    let (inputs, penalty, sets) = (problem.inputs()?, recipe.penalty()?, slices(&weights)?);
+    let (data, _) = problem.data(&inputs)?;
+    let (tuning, cap) = match (&tuning.0, optional(&tuning.1)?) {
+        (Some(criterion), _) => (Tuning::Criterion(criterion.borrow(inputs.len())?), criterion.cap),
+        (None, Some(folds)) => {
+            ensure(folds.len() == data.y.len(), "one fold per row")?;
+            (Tuning::Folds(folds), usize::MAX)
+        }
+        (None, None) => (Tuning::Last, usize::MAX),
+    };
+    let settings = recipe.settings(&*penalty, cap);
+    let selections: Vec<_> = run(py, threads, None, |job| {
+        sets.par_iter().map(|set| penalized::select(data, set, &settings, tuning, job)).collect()
+    })?;
+    let convert = |s: penalized::Selection| {
+        let means = s.point.coefficients.iter().map(|&(column, _)| s.means[column]).collect();
+        (sparse(py, &s.point), means, s.cut_short)
+    };
+    Ok(selections.into_iter().map(|selection| selection.map(convert)).collect())
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Path>()?;
+    module.add_function(wrap_pyfunction!(first_minimum, module)?)?;
+    module.add_function(wrap_pyfunction!(held_out_deviances, module)?)?;
+    module.add_function(wrap_pyfunction!(repeat_selection, module)?)
+}
