@@ -90,7 +90,7 @@ class Tree(_Own):
     extra_options = ("leaves",)
 
     def _fit(self, training: Training, seed: int) -> Fitted:
-        options = self._options | {"ordinal": self.ordinal}
+        options: dict[str, Any] = self._options | {"ordinal": self.ordinal}
         leaves = options.pop("leaves", None)
         tree = grow_tree(training, **options)
         return OwnFit(tree if leaves is None else tree.prune(check_count("leaves", leaves)))
@@ -107,4 +107,5 @@ class Forest(_Own):
     function = fit_forest
 
     def _fit(self, training: Training, seed: int) -> Fitted:
-        return OwnFit(grow_forest(training, seed=seed, **self._options | {"ordinal": self.ordinal}))
+        options: dict[str, Any] = self._options | {"ordinal": self.ordinal}
+        return OwnFit(grow_forest(training, seed=seed, **options))
