@@ -1,0 +1,86 @@
+"""How a model's prediction for the population moves with one predictor."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_count, listing
+from survey_rs._frames import Floats, FrameLike, Unseen, Variable, column, read_numbers
+from survey_rs._jobs import thread_count, using_threads
+from survey_rs._models import FittedModel, as_design
+from survey_rs.design import Design
+
+MAX_POINTS = 10_000
+
+
+def partial_dependence(
+    model: FittedModel,
+    data: Design | FrameLike,
+    variable: str,
+    *,
+    weights: str | None = None,
+    at: int | Sequence[Any] = 20,
+    unseen: Unseen = "raise",
+    threads: int | None = None,
+) -> pl.DataFrame:
+    """Σ w ŷ(x with `variable` set to v) / Σ w, for each value v: columns `value` and `estimate`.
+
+    Rows that the model cannot predict are left out. The curve describes the model; it is causal
+    only if the model is.
+
+    Args:
+        at: The values, or how many weighted quantiles of a numeric variable to use. A category
+            uses each of its levels.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> model = sv.fit_glm(design, "api00", ["meals", "stype"])
+        >>> sv.partial_dependence(model, design, "stype")["value"].to_list()
+        ['E', 'H', 'M']
+    """
+    if not isinstance(model, FittedModel):
+        raise SurveyError(f"model must come from a fit_* function; got {type(model).__name__}.")
+    known = {candidate.name: candidate for candidate in model.variables}
+    if variable not in known:
+        raise SurveyError(f"The model has no predictor {variable!r}. It has {listing(known)}.")
+    with using_threads(threads):
+        names = list(dict.fromkeys([variable, *model._inputs]))
+        design = as_design(data, weights, names)
+        used = design.scheme.weights > 0
+        frame = pl.DataFrame([column(design.data, name) for name in names]).filter(pl.Series(used))
+        mass = design.scheme.weights[used]
+        values = _grid(known[variable], frame[variable], mass, at)
+        estimates = []
+        for point in range(len(values)):
+            fixed = frame.with_columns(values.new_from_index(point, frame.height).alias(variable))
+            predictions = model._predict_frame(fixed, unseen)
+            if not (complete := ~np.isnan(predictions)).any():
+                raise SurveyError(f"The model predicts no row at {variable} = {values[point]!r}.")
+            estimates.append(np.average(predictions[complete], weights=mass[complete]))
+    return pl.DataFrame({"value": values, "estimate": pl.Series(estimates, dtype=pl.Float64)})
+
+
+def _grid(
+    variable: Variable, series: pl.Series, weights: Floats, at: int | Sequence[Any]
+) -> pl.Series:
+    if isinstance(at, Iterable):
+        given = pl.Series(at, strict=False)
+        check_count("The number of values in at", len(given), 1, MAX_POINTS)
+        return given
+    count = check_count("at", at, 2, MAX_POINTS)
+    if variable.is_category:
+        return pl.Series(variable.levels, dtype=pl.String)
+    (numbers,), _ = read_numbers([series])
+    if not len(rows := np.flatnonzero(~np.isnan(numbers))):
+        raise SurveyError(f"Column {variable.name!r} is null in every row. Give values in at=.")
+    distinct, first = np.unique(numbers[rows], return_index=True)
+    if len(distinct) > count:
+        groups = np.zeros(len(rows), np.uint32)
+        function = _core.Distributions(numbers[rows], weights[rows], groups, 1, thread_count())
+        quantiles = function.quantile((np.arange(count)[None] + 0.5) / count)
+        first = first[np.isin(distinct, quantiles)]
+    # Taken from the column itself, so that dates stay dates.
+    return series.gather(rows[first])
