@@ -23,7 +23,7 @@ def ours(design):
     tree = sv.fit_tree(design, Y, X)
     yield "fit_tree", tree
     yield "fit_tree, prune()", tree.prune()
-    yield 'fit_tree, min_gain=0, fallback="stop"', sv.fit_tree(design, Y, X, min_gain=0)
+    yield "fit_tree, min_gain=0", sv.fit_tree(design, Y, X, min_gain=0)
     yield "fit_forest", sv.fit_forest(design, Y, X)
 
 

@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 
+# The interview month is left out: it fixes how much of the quarter the outcome covers, which makes
+# the problem easy, and more so for trees that can cut a category into any two sets.
 CONSUMER_PREDICTORS = [
     *("FINCBTAX", "SALARYX", "SOCRRX", "AGE", "FAM_SIZE", "NO_EARNR", "PERSLT18", "VEHQ"),
     *("ROOMSQ", "BATHRMQ", "REGION", "POPSIZE", "CUTENURE", "FAM_TYPE", "EDUCA", "SEX"),
-    *("MARITAL", "MEMBRACE", "OCCUCODE", "QINTRVMO"),
+    *("MARITAL", "MEMBRACE", "OCCUCODE", "BEDROOMQ"),
 ]
 
 

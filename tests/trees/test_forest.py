@@ -75,8 +75,10 @@ def test_the_weights_undo_an_informative_design():
     assert abs(weighted) < 0.06 < 0.3 < unweighted
 
 
-def test_distributions_average_the_leaves_of_the_trees():
-    frame, new = awkward(1, 700), awkward(2, 25)
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_distributions_average_the_leaves_of_the_trees(decimals):
+    frame = awkward(1, 700).with_columns(pl.col("y").round(decimals))
+    new = awkward(2, 25)[np.arange(40) % 25]
     forest = sv.fit_forest(frame, "y", X, weights="w", trees=7)
     y, w = frame["y", "w"].to_numpy().T
     rows, shares = Predictors.read(new, forest.variables), 0

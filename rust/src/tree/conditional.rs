@@ -1,7 +1,10 @@
 //! A forest's estimate of the outcome's distribution at new rows: the mean over trees of the
 //! weighted distribution of the training rows that share the leaf (Meinshausen 2006).
 
+use std::ops::Range;
+
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::grow::Data;
 use super::nodes::{Linked, Nodes};
@@ -11,39 +14,105 @@ use crate::{Column, Job, Result};
 
 /// How many (tree, new row) pairs are held at once.
 const BATCH_PAIRS: usize = 1 << 23;
+/// So many rows of a leaf with one outcome take no more room when merged.
+const MERGED_TIES: usize = 4;
+
+#[derive(Debug, Clone, Default)]
+struct Leaf {
+    singles: Range<u32>,
+    merged: Range<u32>,
+    weight: f64,
+}
 
 /// One tree's training rows, leaf after leaf.
 #[derive(Default)]
-struct Leaves {
-    members: Vec<u32>,
-    /// Per leaf: its part of `members`, and their weight.
-    spans: Vec<(u32, u32, f64)>,
+struct Members {
+    singles: Vec<u32>,
+    /// A row that stands for others with its outcome, and the weight of them all.
+    merged: Vec<(u32, f64)>,
+    leaves: Vec<Leaf>,
 }
 
-impl Leaves {
-    fn new(trees: &Linked, root: usize, data: &Data, job: &Job) -> Result<Self> {
-        let mut leaves = Self { members: Vec::with_capacity(data.y.len()), spans: Vec::new() };
-        Router::new(trees, data.columns).route(root, 0..data.y.len(), job, |leaf, ids| {
-            let start = leaves.members.len() as u32;
-            let weight = ids.iter().map(|&id| data.weights[id as usize]).sum();
-            leaves.members.extend_from_slice(ids);
-            leaves.spans.resize(trees.links[leaf].target as usize, (0, 0, 0.0));
-            leaves.spans.push((start, ids.len() as u32, weight));
+impl Members {
+    fn new(trees: &Linked, root: usize, data: &Data, by_y: &[usize], job: &Job) -> Result<Self> {
+        let mut members = Self::default();
+        Router::new(trees, data.columns).route(root, by_y.iter().copied(), job, |leaf, ids| {
+            members.leaves.resize(trees.links[leaf].target as usize, Leaf::default());
+            members.add_leaf(ids, data);
         })?;
-        Ok(leaves)
+        members.singles.shrink_to_fit();
+        members.merged.shrink_to_fit();
+        Ok(members)
     }
 
-    /// Adds each member's share of the leaf to `shares`, and notes those that had none.
-    fn spread(&self, leaf: u32, weights: &[f64], shares: &mut [f64], touched: &mut Vec<u32>) {
-        let (start, len, weight) = self.spans.get(leaf as usize).copied().unwrap_or_default();
-        let per_weight = 1.0 / weight;
-        for &id in &self.members[start as usize..][..len as usize] {
-            if shares[id as usize] == 0.0 {
-                touched.push(id);
+    fn add_leaf(&mut self, ids: &[u32], data: &Data) {
+        let weight = |ids: &[u32]| ids.iter().map(|&id| data.weights[id as usize]).sum();
+        let (singles, merged) = (self.singles.len() as u32, self.merged.len() as u32);
+        for tied in ids.chunk_by(|&a, &b| data.y[a as usize] == data.y[b as usize]) {
+            if tied.len() < MERGED_TIES {
+                self.singles.extend(tied.iter().copied());
+            } else {
+                self.merged.push((tied[0], weight(tied)));
             }
-            shares[id as usize] += weights[id as usize] * per_weight;
+        }
+        self.leaves.push(Leaf {
+            singles: singles..self.singles.len() as u32,
+            merged: merged..self.merged.len() as u32,
+            weight: weight(ids),
+        });
+    }
+
+    /// Calls `add(row, its share of the leaf's weight)`.
+    fn visit(&self, leaf: u32, weights: &[f64], mut add: impl FnMut(u32, f64)) {
+        let Some(Leaf { singles, merged, weight }) = self.leaves.get(leaf as usize) else { return };
+        for &id in &self.singles[singles.start as usize..singles.end as usize] {
+            add(id, weights[id as usize] / weight);
+        }
+        for &(id, tied) in &self.merged[merged.start as usize..merged.end as usize] {
+            add(id, tied / weight);
         }
     }
+}
+
+/// Pools the leaves that a new row reaches. `shares` is zero between calls.
+struct Mixer {
+    shares: Vec<f64>,
+    touched: Vec<u32>,
+}
+
+impl Mixer {
+    fn mix(&mut self, members: &[Members], leaves: &[u32], data: &Data) -> Ecdf {
+        let Self { shares, touched } = self;
+        for (members, &leaf) in members.iter().zip(leaves) {
+            members.visit(leaf, data.weights, |id, share| {
+                if shares[id as usize] == 0.0 {
+                    touched.push(id);
+                }
+                shares[id as usize] += share;
+            });
+        }
+        let pair = |id: u32| (data.y[id as usize], std::mem::take(&mut shares[id as usize]));
+        Ecdf::new(touched.drain(..).map(pair))
+    }
+}
+
+/// The leaf of each of `rows` in every tree, row after row.
+fn leaves_reached(
+    trees: &Linked,
+    columns: &[Column],
+    rows: Range<usize>,
+    job: &Job,
+) -> Result<Vec<u32>> {
+    let count = trees.roots.len();
+    let (mut reached, mut router) = (vec![0; rows.len() * count], Router::new(trees, columns));
+    for (tree, &root) in trees.roots.iter().enumerate() {
+        router.route(root, rows.clone(), job, |leaf, ids| {
+            for &id in ids {
+                reached[(id as usize - rows.start) * count + tree] = trees.links[leaf].target;
+            }
+        })?;
+    }
+    Ok(reached)
 }
 
 /// `read(F, point)` for each new row and point, row after row. `job` advances by rows.
@@ -57,37 +126,27 @@ pub fn conditional_distributions(
 ) -> Result<Vec<f64>> {
     data.check()?;
     let trees = nodes.link(columns.len().min(data.columns.len()))?;
-    let roots = || trees.roots.par_iter();
-    let leaves: Vec<Leaves> =
-        roots().map(|&root| Leaves::new(&trees, root, data, job)).collect::<Result<_>>()?;
-    let (height, width) = (columns.first().map_or(0, Column::len), points.len().max(1));
-    let batch = (BATCH_PAIRS / leaves.len()).max(1);
-    let mut out = vec![0.0; height * points.len()];
-    for (index, out) in out.chunks_mut(batch * width).enumerate() {
-        let rows = index * batch..index * batch + out.len() / width;
-        let reach = |&root: &usize| {
-            let mut reached = vec![0; rows.len()];
-            Router::new(&trees, columns).route(root, rows.clone(), job, |leaf, ids| {
-                let number = trees.links[leaf].target;
-                ids.iter().for_each(|&id| reached[id as usize - rows.start] = number);
-            })?;
-            Ok(reached)
-        };
-        let reached: Vec<Vec<u32>> = roots().map(reach).collect::<Result<_>>()?;
-        out.par_chunks_mut(width).enumerate().try_for_each_init(
-            || (vec![0.0; data.y.len()], Vec::new()),
-            |(shares, touched), (row, out)| {
-                for (leaves, reached) in leaves.iter().zip(&reached) {
-                    leaves.spread(reached[row], data.weights, shares, touched);
-                }
-                let pair =
-                    |id: u32| (data.y[id as usize], std::mem::take(&mut shares[id as usize]));
-                let ecdf = Ecdf::new(touched.drain(..).map(pair));
-                out.iter_mut().zip(points).for_each(|(out, &point)| *out = read(&ecdf, point));
-                job.advance(1);
-                job.check()
-            },
-        )?;
+    let mut by_y: Vec<usize> = (0..data.y.len()).collect();
+    by_y.par_sort_unstable_by(|&a, &b| data.y[a].total_cmp(&data.y[b]).then(a.cmp(&b)));
+    let gather = |&root: &usize| Members::new(&trees, root, data, &by_y, job);
+    let members: Vec<Members> = trees.roots.par_iter().map(gather).collect::<Result<_>>()?;
+
+    let (height, count) = (columns.first().map_or(0, Column::len), members.len());
+    let (batch, mut out) = ((BATCH_PAIRS / count).max(1), Vec::new());
+    for start in (0..height).step_by(batch) {
+        let reached = leaves_reached(&trees, columns, start..height.min(start + batch), job)?;
+        // With a few coded predictors, many rows reach the same leaves, and those are large.
+        let mut repeats = FxHashMap::<&[u32], usize>::default();
+        reached.chunks(count).for_each(|leaves| *repeats.entry(leaves).or_default() += 1);
+        let mixer = || Mixer { shares: vec![0.0; data.y.len()], touched: Vec::new() };
+        let answers: FxHashMap<&[u32], Vec<f64>> = (repeats.into_par_iter())
+            .map_init(mixer, |mixer, (leaves, rows)| {
+                let ecdf = mixer.mix(&members, leaves, data);
+                job.advance(rows);
+                job.check().map(|()| (leaves, points.iter().map(|&t| read(&ecdf, t)).collect()))
+            })
+            .collect::<Result<_>>()?;
+        reached.chunks(count).for_each(|leaves| out.extend(&answers[leaves]));
     }
     Ok(out)
 }
