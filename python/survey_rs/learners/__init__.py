@@ -12,6 +12,7 @@ __all__ = [
     "Glm",
     "Learner",
     "ModelAssisted",
+    "Penalized",
     "Tree",
     "XGBoost",
     "cross_validate",

@@ -51,7 +51,7 @@ class XGBoost(Learner):
 
     Examples:
         >>> sv.learners.XGBoost(gamma=0, reg_lambda=[1, 10], max_depth=3)
-        XGBoost(gamma=0, reg_lambda=(1, 10), max_depth=3, rounds=None, learning_rate=0.25, ...)
+        XGBoost(max_depth=3, reg_lambda=(1, 10), gamma=0, learning_rate=0.25)
     """
 
     _: KW_ONLY
@@ -62,7 +62,7 @@ class XGBoost(Learner):
     learning_rate: float = 0.25
     params: Mapping[str, Any] = field(default_factory=dict, hash=False)
     #: After tuning: a row per setting tried, with its held-out loss above the best one's.
-    trials: pl.DataFrame | None = field(default=None, init=False, repr=False, compare=False)
+    trials: pl.DataFrame | None = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in CANDIDATES:
@@ -101,6 +101,11 @@ class XGBoost(Learner):
         held = training.weights[folds < len(used)].sum() / search.table.unit
         object.__setattr__(chosen, "trials", _trials(curves, stops, held))
         return chosen
+
+    def __repr__(self) -> str:
+        given = {name: getattr(self, name) for name in (*CANDIDATES, "learning_rate")}
+        given["params"] = self.params or None
+        return f"XGBoost({', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)})"
 
     def refitter(self, training: Training, seed: int = 0) -> Refit:
         if self._is_open:

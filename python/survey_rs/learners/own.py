@@ -9,7 +9,7 @@ from survey_rs._errors import SurveyError, check_choice, check_count, listing
 from survey_rs._frames import Floats, Predictors
 from survey_rs._models import FittedModel, Training
 from survey_rs.learners.protocol import Fitted, Learner
-from survey_rs.regression import fit_glm, solve_glm
+from survey_rs.regression import fit_glm, fit_penalized, solve_glm, solve_penalized
 from survey_rs.trees import fit_forest, fit_tree, grow_forest, grow_tree
 
 #: Arguments of a `fit_*` function that belong to the function that the learner is passed to.
@@ -76,6 +76,24 @@ class Glm(_Own):
 
     def _fit(self, training: Training, seed: int) -> Fitted:
         return OwnFit(solve_glm(training, missing="indicator", strict=False, **self._options))
+
+
+class Penalized(_Own):
+    """A SCAD or other penalized regression, with the options of `fit_penalized`.
+
+    Each fit chooses its own λ. Nulls get indicators.
+
+    Examples:
+        >>> sv.learners.Penalized(penalty="lasso", tune="cv")
+        Penalized(penalty='lasso', tune='cv')
+    """
+
+    function = fit_penalized
+
+    def _fit(self, training: Training, seed: int) -> Fitted:
+        return OwnFit(
+            solve_penalized(training, missing="indicator", seed=seed, strict=False, **self._options)
+        )
 
 
 class Tree(_Own):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from survey_rs._errors import SurveyError, check_choice, listing
 from survey_rs.learners.boosting import XGBoost
-from survey_rs.learners.own import Forest, Glm, Tree
+from survey_rs.learners.own import Forest, Glm, Penalized, Tree
 from survey_rs.learners.protocol import Learner
 from survey_rs.learners.scikit import Scikit
 
@@ -15,6 +15,7 @@ LearnerLike: TypeAlias = str | Learner | Any
 SHORTHANDS: dict[str, Callable[[], Learner]] = {
     "xgboost": XGBoost,
     "glm": Glm,
+    "scad": Penalized,
     "tree": Tree,
     "forest": Forest,
 }

@@ -1,0 +1,204 @@
+"""`mass_impute` and `doubly_robust`: from the user's arguments to the fitted models."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_choice, check_count, listing
+from survey_rs._frames import Columns, FrameLike, Unseen, column_names, inputs_of
+from survey_rs._jobs import using_threads
+from survey_rs._models import as_design
+from survey_rs.design import Design
+from survey_rs.design.estimators import read_outcomes
+from survey_rs.design.replication import MAX_REPLICATES
+from survey_rs.learners.protocol import Learner, Plan
+from survey_rs.learners.shorthands import LearnerLike, resolve
+from survey_rs.nonprob.donors import DEFAULT_DONORS, MAX_DONORS
+from survey_rs.nonprob.imputation import DoublyRobust, MassImputation
+from survey_rs.nonprob.matching import Corrected, Imputed, Matching
+from survey_rs.nonprob.outcomes import Model, Outcome
+from survey_rs.nonprob.propensity import fit_propensity, resolve_propensity
+from survey_rs.nonprob.samples import Sources
+from survey_rs.nonprob.weighting import Weighting
+
+
+def mass_impute(
+    sample: Design | FrameLike,
+    reference: Design | FrameLike,
+    y: Columns,
+    x: Columns,
+    *,
+    learner: LearnerLike = "xgboost",
+    donors: int | None = None,
+    match_on: str | None = None,
+    variance: Literal["linearized", "bootstrap"] = "linearized",
+    replicates: int = 200,
+    categorical: Columns = (),
+    unseen: Unseen = "raise",
+    threads: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> MassImputation:
+    """Learns E[y | x] from volunteers, and predicts it for every row of a reference sample.
+
+    The total is Σ wᵢ ŷᵢ over the reference, and the mean is that over Σ wᵢ. Its variance is the
+    design variance of ŷ, plus the variance of Σ dⱼ eⱼ over the volunteers, plus the square of
+    `residual` = Σ dⱼ eⱼ / Σ dⱼ. Here e are cross-fitted residuals, and d are weights from a spline
+    propensity. A GLM has its exact linearization instead. All of it assumes that x explains who
+    volunteers, as far as that bears on y.
+
+    Args:
+        sample: The volunteers: a frame, or a `Design` if they have weights or clusters.
+        reference: The probability sample. A frame counts as equally weighted.
+        y: One outcome or several: numbers, Booleans or categories.
+        x: The predictors, which both samples must have.
+        learner: `"xgboost"`, `"glm"`, `"scad"`, `"tree"`, `"forest"`, a learner from
+            `sv.learners`, or a scikit-learn estimator that takes `sample_weight`.
+        donors: Impute the observed values of this many volunteers, the nearest in predicted mean.
+            Quantiles and distribution functions always use donors: 10 unless this is given.
+        match_on: The outcome whose donors serve all, which keeps each donor's answers together.
+        variance: `"bootstrap"` refits the model, with its tuned settings, on `replicates`
+            resamples of the volunteers, or on their design's own replicates.
+        unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.
+
+    Examples:
+        >>> census = sv.datasets.load("apipop")
+        >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
+        >>> reference = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> matched = sv.mass_impute(volunteers, reference, "api00", ["meals", "ell", "stype"])
+        >>> row = matched.mean().row(0, named=True)
+        >>> row["lower"] < census["api00"].mean() < row["upper"] < row["naive"]
+        True
+    """
+    check_choice("variance", variance, ("linearized", "bootstrap"))
+    check_count("replicates", replicates, 2, MAX_REPLICATES)
+    count = DEFAULT_DONORS if donors is None else check_count("donors", donors, 1, MAX_DONORS)
+    chosen, plan = resolve(learner), Plan(seed, progress, executor)
+    with using_threads(threads):
+        sources, answers = _read(sample, reference, y, x, categorical, unseen, None)
+        if match_on is not None and match_on not in (names := [s.name for s in answers]):
+            raise SurveyError(
+                f"match_on must be one of the outcomes, {listing(names)}; got {match_on!r}."
+            )
+        outcomes = _weigh(sources, answers, chosen, None, plan)
+        models = {
+            name: Model.fit(weighting.samples, outcome, chosen, plan)
+            for name, (outcome, weighting) in outcomes.items()
+            if donors is None or match_on in (None, name)
+        }
+        estimators: dict[str, Matching] = {}
+        for name, (outcome, weighting) in outcomes.items():
+            model, anchor = None if donors else models[name], models[match_on or name]
+            scheme = (
+                weighting.samples.replicates(replicates, seed) if variance == "bootstrap" else None
+            )
+            refitted = model.refitted(scheme, plan) if model and scheme else None
+            estimators[name] = Imputed(outcome, weighting, model, anchor, count, scheme, refitted)
+    return MassImputation(estimators, threads)
+
+
+def doubly_robust(
+    sample: Design | FrameLike,
+    reference: Design | FrameLike,
+    y: Columns,
+    x: Columns,
+    *,
+    learner: LearnerLike = "xgboost",
+    propensity: LearnerLike | None = None,
+    population_size: float | None = None,
+    categorical: Columns = (),
+    unseen: Unseen = "raise",
+    threads: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> DoublyRobust:
+    """Mass imputation plus the pseudo-weighted mean of the volunteers' residuals.
+
+    The mean is Σ wᵢ ŷᵢ / Σ wᵢ + Σ dⱼ eⱼ / Σ dⱼ. It is consistent if either the model of y or the
+    propensity behind d is right. Residuals are cross-fitted, except those of a GLM. The other
+    arguments are those of `mass_impute`.
+
+    Args:
+        propensity: The model of who volunteers, as `learner` in `pseudo_weights`; by default
+            `"splines"`.
+        population_size: The number of units in the population, if the reference's weights do not
+            sum to it. Totals need it.
+
+    Examples:
+        >>> census = sv.datasets.load("apipop")
+        >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
+        >>> reference = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> robust = sv.doubly_robust(volunteers, reference, "api00", ["meals", "ell", "stype"])
+        >>> row = robust.mean().row(0, named=True)
+        >>> row["lower"] < census["api00"].mean() < row["upper"] < row["naive"]
+        True
+    """
+    chosen, plan = resolve(learner), Plan(seed, progress, executor)
+    classifier = resolve_propensity(propensity, "propensity")
+    with using_threads(threads):
+        sources, answers = _read(sample, reference, y, x, categorical, unseen, population_size)
+        estimators: dict[str, Matching] = {}
+        for name, (outcome, weighting) in _weigh(
+            sources, answers, chosen, classifier, plan
+        ).items():
+            model = Model.fit(weighting.samples, outcome, chosen, plan)
+            estimators[name] = Corrected(outcome, weighting, model, model, DEFAULT_DONORS)
+    return DoublyRobust(estimators, threads)
+
+
+def _read(
+    sample: Design | FrameLike,
+    reference: Design | FrameLike,
+    y: Columns,
+    x: Columns,
+    categorical: Columns,
+    unseen: Unseen,
+    population_size: float | None,
+) -> tuple[Sources, list[pl.Series]]:
+    design = as_design(sample)
+    items = [y] if isinstance(y, str | pl.Expr) or not isinstance(y, Iterable) else list(y)
+    answers = read_outcomes(design.data, items, skip=design.design_columns)
+    inputs = [
+        names
+        for item in items
+        for names in (
+            [inputs_of(item)]
+            if isinstance(item, pl.Expr) and not item.meta.is_column_selection()
+            else [[name] for name in column_names(design.data, item, "y", design.design_columns)]
+        )
+    ]
+    reserved = {name for names in inputs for name in names}
+    sources = Sources.read(design, reference, x, categorical, unseen, population_size, reserved)
+    if both := [names[0] for names in inputs if len(set(names)) == 1 and names[0] in sources.names]:
+        raise SurveyError(f"x includes the outcome's column {both[0]!r}. Leave it out.")
+    return sources, answers
+
+
+def _weigh(
+    sources: Sources,
+    answers: list[pl.Series],
+    learner: Learner,
+    propensity: Learner | None,
+    plan: Plan,
+) -> dict[str, tuple[Outcome, Weighting]]:
+    """Outcomes that the same volunteers answered share one encoding and one set of weights."""
+    ordinal = (*learner.ordinal, *(propensity.ordinal if propensity else ()))
+    weightings: dict[bytes, Weighting] = {}
+    outcomes = {}
+    for series in answers:
+        known = (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null()
+        if not known.any():
+            raise SurveyError(f"Outcome {series.name!r} is null for every volunteer.")
+        key = np.packbits(known.to_numpy()).tobytes()
+        if key not in weightings:
+            weightings[key] = fit_propensity(
+                sources.pair(known.to_numpy(), ordinal), propensity, plan
+            )
+        rows = weightings[key].samples.rows
+        outcomes[series.name] = Outcome.read(series.gather(rows), sources.declared), weightings[key]
+    return outcomes

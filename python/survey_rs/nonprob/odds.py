@@ -1,0 +1,146 @@
+"""Propensities from any learner: it tells the two samples apart, and its odds are the weights."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._models import Training
+from survey_rs.design.scheme import Scheme
+from survey_rs.design.stages import Stage
+from survey_rs.learners.bins import Positions
+from survey_rs.learners.crossfit import cross_fit, default_folds
+from survey_rs.learners.protocol import Learner, Plan
+from survey_rs.nonprob import newton
+from survey_rs.nonprob.logistic import Logistic, main_effects
+from survey_rs.nonprob.samples import Samples
+from survey_rs.nonprob.weighting import Influence, Weighting, effective_size
+from survey_rs.regression import ModelMatrix
+
+#: No learner is believed beyond these odds, relative to those of the average row.
+MAX_ODDS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Odds(Weighting):
+    """Cross-fitted odds, recalibrated so that an overfitted learner's noise does not reach them."""
+
+    samples: Samples
+    learner: Learner
+    training: Training
+    folds: Indices
+    seed: int
+    logits: Floats
+
+    @classmethod
+    def fit(cls, samples: Samples, learner: Learner, plan: Plan) -> Self:
+        training = _stacked(samples)
+        learner, folds = learner.tuned(training, plan), default_folds(training, plan.seed)
+        logits = _logits(learner, training, folds, training.weights, plan)
+        return cls(samples, learner, training, folds, plan.seed, logits)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"cross-fitted {self.learner.label}"
+
+    @cached_property
+    def factors(self) -> Floats:
+        return self._factors(self.logits, self.samples.weights, self.samples.reference_weights)
+
+    @property
+    def log_odds(self) -> tuple[Floats, Floats]:
+        return self.logits[: self.samples.height], self.logits[self.samples.height :]
+
+    def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
+        stacked = _stacked_weights(self.samples, weights, reference_weights).clip(0)
+        logits = _logits(self.learner, self.training, self.folds, stacked, Plan(self.seed, False))
+        return weights * self._factors(logits, weights, reference_weights)
+
+    def influence(self, z: Floats, slopes: Floats | None = None) -> Influence:
+        """The weights are taken as fixed, which is right for a z with mean zero given x."""
+        return self.factors * z, np.zeros(len(self.samples.reference_weights))
+
+    def _factors(self, logits: Floats, weights: Floats, reference_weights: Floats) -> Floats:
+        odds = np.exp(-logits[: self.samples.height])
+        return odds * (reference_weights.sum() / (weights * odds).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Raked(Weighting):
+    """Another weighting's factors, raked to the reference's totals of x."""
+
+    samples: Samples
+    name: str
+    inner: Weighting
+    raking: Logistic
+
+    @classmethod
+    def of(cls, inner: Weighting) -> Self:
+        raking = main_effects(inner.samples, True, inner.factors)
+        return cls(inner.samples, f"{inner.name}, raked to the reference", inner, raking)
+
+    @property
+    def factors(self) -> Floats:
+        return self.raking.factors
+
+    @property
+    def log_odds(self) -> tuple[Floats, Floats]:
+        own, other = self.inner.log_odds
+        return own + self.raking.log_odds[0], other + self.raking.log_odds[1]
+
+    def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
+        start = self.inner.refit(weights, reference_weights)
+        return self.raking.refit(start / self.inner.factors, reference_weights)
+
+    def influence(self, z: Floats, slopes: Floats | None = None) -> Influence:
+        return self.raking.influence(z, slopes)
+
+
+def _stacked(samples: Samples) -> Training:
+    """Both samples as two strata of one design, with y marking the volunteers."""
+    own = _clusters(samples.scheme, samples.patterns.sample)
+    other = _clusters(samples.reference_scheme, samples.patterns.reference)
+    strata = np.repeat(np.arange(2, dtype=np.uint32), [own.max() + 1, other.max() + 1])
+    units = np.concatenate([own, other + own.max() + 1]).astype(np.uint32)
+    weights = _stacked_weights(samples, samples.weights, samples.reference_weights)
+    scheme = Scheme(weights, (Stage(units, strata, np.zeros(2), np.ones(2)),))
+    y = np.repeat([1.0, 0.0], [len(own), len(other)])
+    return Training(Variable("volunteer", "boolean"), y, samples.stacked, scheme)
+
+
+def _clusters(scheme: Scheme, patterns: Positions) -> Positions:
+    """Cluster numbers that do not depend on the order of the rows."""
+    if scheme.stages[0].units is None:
+        return np.argsort(np.lexsort((scheme.weights, patterns)))
+    return np.unique(scheme.clusters, return_inverse=True)[1]
+
+
+def _stacked_weights(samples: Samples, weights: Floats, reference_weights: Floats) -> Floats:
+    """Each sample weighs as much as its effective size."""
+    pairs = (weights, samples.weights), (reference_weights, samples.reference_weights)
+    return np.concatenate([new * (effective_size(old) / old.sum()) for new, old in pairs])
+
+
+def _logits(
+    learner: Learner, training: Training, folds: Indices, weights: Floats, plan: Plan
+) -> Floats:
+    """Out-of-fold log odds, times the slope that fits them best (Platt's scaling)."""
+    chances = cross_fit(learner, training, folds, plan, weights=weights).predictions
+    chances = np.clip(chances, 1e-12, 1 - 1e-12)
+    own, other = weights * training.y, weights * (1 - training.y)
+    base = np.log(own.sum() / other.sum())
+    logits = np.clip(np.log(chances / (1 - chances)) - base, -np.log(MAX_ODDS), np.log(MAX_ODDS))
+    matrix = ModelMatrix.learn(Predictors((Variable(""),), (logits,), (False,), len(logits)))
+    problem = newton.Problem(
+        newton.STACKED,
+        replace(matrix, standardized=False),
+        own,
+        other,
+        np.eye(2),
+        np.array([base, 0]),
+    )
+    # A learner that is worse than chance gives equal weights, not reversed ones.
+    slope = max(problem.solve()[1], 0.0)
+    return np.clip(slope * logits, -np.log(MAX_ODDS), np.log(MAX_ODDS))

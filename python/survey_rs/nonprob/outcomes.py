@@ -1,0 +1,198 @@
+"""An outcome among the volunteers, and the model that predicts it for the reference."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_count
+from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._models import Training
+from survey_rs.design.replication import MAX_REPLICATES
+from survey_rs.design.scheme import Scheme
+from survey_rs.learners.crossfit import cross_fit, default_folds
+from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
+from survey_rs.nonprob.samples import Samples, in_label_order
+from survey_rs.regression import Glm, ModelMatrix
+
+#: Each level of an outcome takes a model of its own.
+MAX_OUTCOME_LEVELS = 100
+#: Replicates times reference rows times levels: the predictions that the bootstrap keeps (4 GB).
+MAX_REPLICATE_CELLS = 500_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Per volunteer, a number or the place of its level in label order; NaN for null."""
+
+    variable: Variable
+    values: Floats
+
+    @classmethod
+    def read(cls, series: pl.Series, declared: Collection[str]) -> Self:
+        read = Predictors.learn(series.to_frame(), [series.name], declared)
+        values = np.where(read.is_null(0), np.nan, in_label_order(read).columns[0])
+        return cls(read.variables[0], values.astype(np.float64, copy=False))
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+    @cached_property
+    def codes(self) -> list[int]:
+        """The value that stands for each level, in the order in which levels are reported."""
+        places = {label: code for code, label in enumerate(sorted(self.variable.levels))}
+        return [places[label] for label in self.variable.levels]
+
+    @property
+    def width(self) -> int:
+        return max(1, len(self.variable.levels))
+
+    @cached_property
+    def is_share(self) -> bool:
+        known = self.values[~np.isnan(self.values)]
+        return self.variable.is_category or bool(np.isin(known, (0, 1)).all())
+
+    def column(self, position: int) -> Floats:
+        """The numbers, or the indicator of one level; zero where null."""
+        if self.variable.is_category:
+            return (self.values == self.codes[position]).astype(np.float64)
+        return np.nan_to_num(self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One fit for a number or two labels, else one per level. Arrays have a row per level."""
+
+    samples: Samples
+    outcome: Outcome
+    plan: Plan
+    #: The volunteers in the order that the fits saw them.
+    order: Indices
+    trainings: tuple[Training, ...]
+    learners: tuple[Learner, ...]
+    fits: tuple[Fitted, ...]
+    #: Each volunteer's prediction from the fit that left out its fold.
+    held_out: Floats
+    imputed: Floats
+
+    @classmethod
+    def fit(cls, samples: Samples, outcome: Outcome, learner: Learner, plan: Plan) -> Self:
+        order, trainings = _trainings(samples, outcome)
+        folds = default_folds(trainings[0], plan.seed)
+        learners = tuple(learner.tuned(training, plan) for training in trainings)
+        crossed = [
+            cross_fit(tuned, training, folds, plan, whole=True)
+            for tuned, training in zip(learners, trainings, strict=True)
+        ]
+        fits = tuple(result.whole for result in crossed if result.whole)
+        held_out = _by_level(outcome, [r.predictions for r in crossed])[:, np.argsort(order)]
+        imputed = _by_level(outcome, [fit.predict(samples.reference_predictors) for fit in fits])
+        return cls(
+            samples, outcome, plan.local(), order, trainings, learners, fits, held_out, imputed
+        )
+
+    @property
+    def glm(self) -> Glm | None:
+        """The one GLM behind this model, if that is what it is: its linearization is then exact."""
+        model = self.fits[0].model
+        return model if len(self.fits) == 1 and isinstance(model, Glm) else None
+
+    @cached_property
+    def fitted(self) -> Floats:
+        """What the residuals are measured from. A GLM is too rigid to need cross-fitting."""
+        return self.predict(self.samples.predictors) if self.glm else self.held_out
+
+    def predict(self, predictors: Predictors) -> Floats:
+        return _by_level(self.outcome, [fit.predict(predictors) for fit in self.fits])
+
+    def leverage(self, on_reference: Floats, on_sample: Floats | float) -> Floats:
+        """For a GLM, the a for which Σ s·a·e is the error of a weighted sum of its predictions.
+
+        This is Kim, Park, Chen and Wu's linearization: a = x'A⁻¹·∂sum/∂β, with A the information.
+        """
+        own, other, own_slopes, other_slopes, inverse = self._linearization
+        gradient = other.transposed(on_reference * other_slopes)
+        return own.times(inverse @ (gradient + own.transposed(on_sample * own_slopes)))
+
+    def refitted(self, scheme: Scheme, plan: Plan) -> Floats:
+        """`imputed` from each of the replicates in `scheme`, which come first in the result."""
+        count = check_count("replicates", scheme.replicate_count, 2, MAX_REPLICATES)
+        if (cells := count * self.imputed.size) > MAX_REPLICATE_CELLS:
+            raise SurveyError(
+                f"The bootstrap would keep {cells:,} predictions; the limit is "
+                f'{MAX_REPLICATE_CELLS:,}. Use fewer replicates, or variance="linearized".'
+            )
+        pairs = zip(self.learners, self.trainings, strict=True)
+        refits = tuple(learner.refitter(training, plan.seed) for learner, training in pairs)
+        shared = _Replicates(refits, scheme, self.order, self.samples.reference_predictors)
+        found = plan.repeat(_Replicates.predict, shared, range(count), "Replicates")
+        return np.array([_by_level(self.outcome, predictions) for predictions in found])
+
+    @cached_property
+    def _linearization(self) -> tuple[ModelMatrix, ModelMatrix, Floats, Floats, Floats]:
+        glm, samples = self.glm, self.samples
+        assert glm is not None
+        own = ModelMatrix(glm.layout, samples.predictors, standardized=True)
+        own_slopes, other_slopes = (
+            {"gaussian": np.ones(len(m)), "poisson": m, "binomial": m * (1 - m)}[glm.family]
+            for m in (self.fitted[-1], self.imputed[-1])
+        )
+        inverse = np.linalg.pinv(own.gram(samples.weights * own_slopes), 1e-12, hermitian=True)
+        return (
+            own,
+            own.on(samples.reference_predictors),
+            own_slopes,
+            other_slopes,
+            inverse.astype(float),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Replicates:
+    refits: tuple[Refit, ...]
+    scheme: Scheme
+    order: Indices
+    reference: Predictors
+
+    def predict(self, replicate: int) -> list[Floats]:
+        (weights,) = self.scheme.replicate_weights([replicate])
+        if not (weights > 0).any():
+            raise SurveyError(
+                f"Replicate {replicate + 1} holds no volunteer with a known outcome. They lie in "
+                'too few clusters for the bootstrap: use variance="linearized".'
+            )
+        weights = weights.take(self.order).clip(0)
+        return [refit(weights).predict(self.reference) for refit in self.refits]
+
+
+def _trainings(samples: Samples, outcome: Outcome) -> tuple[Indices, tuple[Training, ...]]:
+    """The volunteers sorted by their values, so that folds and fits ignore the rows' order."""
+    count, values, scheme = len(outcome.variable.levels), outcome.values, samples.scheme
+    if count > MAX_OUTCOME_LEVELS:
+        raise SurveyError(
+            f"Outcome {outcome.name!r} has {count:,} levels; the limit is {MAX_OUTCOME_LEVELS}. "
+            "Merge levels, or cast it to a number."
+        )
+    order = np.lexsort((values, scheme.weights, samples.patterns.sample)).astype(np.uint32)
+    clustered = scheme.stages[0].units is not None
+    scheme = scheme.take(order) if clustered else Scheme.of_rows(scheme.weights.take(order))
+    base = Training(
+        Variable(outcome.name), values.take(order), samples.predictors.take(order), scheme
+    )
+    if count <= 2:
+        return order, (base,)
+    return order, tuple(replace(base, y=(base.y == code) * 1.0) for code in range(count))
+
+
+def _by_level(outcome: Outcome, predictions: list[Floats]) -> Floats:
+    """Each level's probability, in the order reported, or the one row of a numeric outcome."""
+    if not outcome.variable.is_category:
+        return np.array(predictions)
+    if len(predictions) == 1:
+        predictions = [1 - predictions[0], predictions[0]]
+    chances = np.maximum(predictions, 1e-300)
+    return (chances / chances.sum(0))[outcome.codes]

@@ -1,0 +1,28 @@
+"""From what a user asks for to a fitted propensity."""
+
+from survey_rs._errors import check_choice
+from survey_rs.learners.own import Glm
+from survey_rs.learners.protocol import Learner, Plan
+from survey_rs.learners.shorthands import SHORTHANDS, LearnerLike, resolve
+from survey_rs.nonprob.logistic import main_effects
+from survey_rs.nonprob.odds import Odds, Raked
+from survey_rs.nonprob.samples import Samples
+from survey_rs.nonprob.splines import splines_of
+from survey_rs.nonprob.weighting import Weighting
+
+
+def resolve_propensity(learner: LearnerLike | None, role: str) -> Learner | None:
+    """The learner, or None for the splines."""
+    if isinstance(learner, str):
+        check_choice(role, learner, ("splines", *SHORTHANDS))
+    splines = learner is None or (isinstance(learner, str) and learner == "splines")
+    return None if splines else resolve(learner, role)
+
+
+def fit_propensity(
+    samples: Samples, learner: Learner | None, plan: Plan, calibrate: bool = False
+) -> Weighting:
+    if isinstance(learner, Glm):
+        return main_effects(samples, calibrate)
+    fit = splines_of(samples) if learner is None else Odds.fit(samples, learner, plan)
+    return Raked.of(fit) if calibrate else fit

@@ -1,0 +1,247 @@
+"""Pseudo-weights: one weight per volunteer, for any outcome."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_count, check_number, warn
+from survey_rs._frames import Columns, Floats, FrameLike, Unseen, column_names
+from survey_rs._jobs import using_threads
+from survey_rs._models import Summary, as_design
+from survey_rs.design import Design
+from survey_rs.design.estimators import read_outcomes
+from survey_rs.design.published import MAX_PUBLISHED
+from survey_rs.design.replication import Published
+from survey_rs.design.results import Domains
+from survey_rs.design.scheme import Grouping, Scheme
+from survey_rs.design.stages import Stage
+from survey_rs.learners.own import Glm
+from survey_rs.learners.protocol import Plan
+from survey_rs.learners.shorthands import LearnerLike
+from survey_rs.nonprob.adjusted import Adjusted
+from survey_rs.nonprob.domains import Domain, Partition, place, read_domains
+from survey_rs.nonprob.inference import Cell, Column, Estimator, centred, naive_mean
+from survey_rs.nonprob.outcomes import Outcome
+from survey_rs.nonprob.propensity import fit_propensity, resolve_propensity
+from survey_rs.nonprob.replicates import replicate_pseudo_weights
+from survey_rs.nonprob.samples import Sources
+from survey_rs.nonprob.splines import splines_of
+from survey_rs.nonprob.weighting import Trimmed, Weighting
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted(Estimator):
+    """Σ d·y / Σ d. `residual` is what the estimate would gain under the `check` weights."""
+
+    outcome: Outcome
+    weighting: Weighting
+    #: The weights whose linearization gives the variance.
+    linearized: Weighting
+    check: Weighting
+    counts_residual: bool
+
+    def means(self, partition: Partition, level: int, total: bool) -> Column:
+        values = self.outcome.column(level)
+        return Column.gather(partition, (self._cell(values, d, total) for d in partition))
+
+    def shares_below(self, partition: Partition, points: Floats) -> Column:
+        y, pairs = self.numbers(), zip(points, partition, strict=True)
+        return Column.gather(partition, (self._cell((y <= t) * 1.0, d, False) for t, d in pairs))
+
+    def masses(self, domain: Domain) -> tuple[Floats, Floats, Floats]:
+        own = self.weighting.weights * domain.members
+        return own, self.check.weights * domain.members, own
+
+    def sizes(self, partition: Partition) -> tuple[np.ndarray, Floats]:
+        n = partition.sample_sizes[0]
+        return n, np.full(len(n), partition.samples.reference_scheme.degrees_of_freedom)
+
+    def _cell(self, values: Floats, domain: Domain, total: bool) -> Cell:
+        def estimate(weighting: Weighting) -> float:
+            size = (weighting.weights * domain.members).sum() if total else 1.0
+            return size * naive_mean(values, weighting.weights, domain)
+
+        size = (self.weighting.weights * domain.members).sum() if total else 1.0
+        naive = size * naive_mean(values, self.weighting.samples.weights, domain)
+        own = estimate(self.weighting)
+        residual = estimate(self.check) - own
+        _, z, df = centred(values, self.linearized.weights, domain)
+        if not df:
+            return Cell(own, naive, residual)
+        scores = (
+            self.linearized.total_influence(domain.members * values)
+            if total
+            else self.linearized.influence(z)
+        )
+        return Cell(own, naive, residual, residual * self.counts_residual, *scores, df)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PseudoWeights(Adjusted):
+    """Weights that carry volunteers to the population. See `pseudo_weights`.
+
+    `y` and `by` name columns of the sample. A volunteer whose `y` is null leaves that estimate.
+    """
+
+    _final: Weighting
+    _linearized: Weighting
+    #: The weights that `residual` is measured against, where it counts in the variance.
+    _check: Weighting | None
+    _threads: int | None
+
+    @property
+    def weights(self) -> pl.Series:
+        """A weight per row of the sample. They average 1 if the population's size is unknown."""
+        return pl.Series("pseudo_weight", self._for_every_row(self._final.weights))
+
+    def design(
+        self,
+        replicates: int = 200,
+        seed: int = 0,
+        *,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+    ) -> Design:
+        """The sample as a design, whose bootstrap replicates refit the propensity on both samples.
+
+        Every `fit_*` takes it. `replicate_weights()` and `replicate_scales()` export it.
+        """
+        count = check_count("replicates", replicates, 2, MAX_PUBLISHED)
+        samples = self._final.samples
+        with using_threads(self._threads):
+            sets = replicate_pseudo_weights(self._final, count, Plan(seed, progress, executor))
+        df = min(
+            count - 1,
+            samples.scheme.degrees_of_freedom,
+            samples.reference_scheme.degrees_of_freedom,
+        )
+        columns = tuple(map(self._for_every_row, sets))
+        sample = samples.sources.sample
+        first = sample.scheme.stages[0]
+        clusters = np.unique(sample.scheme.clusters, return_inverse=True)[1].astype(np.uint32)
+        stage = Stage.of_rows(int(clusters.max()) + 1)
+        scheme = Scheme(
+            self._for_every_row(self._final.weights),
+            (stage if first.units is None else replace(stage, units=clusters),),
+            replication=Published("bootstrap", columns, np.full(count, 1 / count), df=float(df)),
+        )
+        return Design._assemble(sample.data, scheme, sample.design_columns)
+
+    @property
+    def _weighting(self) -> Weighting:
+        return self._final
+
+    def _for_every_row(self, weights: Floats) -> Floats:
+        samples = self._final.samples
+        whole = np.zeros(samples.sources.sample.data.height)
+        whole[samples.rows] = weights
+        return whole
+
+    def _request(
+        self, y: Columns | None, by: Columns | None
+    ) -> tuple[Domains, list[tuple[Estimator, Partition]]]:
+        if y is None:
+            raise SurveyError(
+                "Name the outcome in y: pseudo-weights serve any column of the sample."
+            )
+        samples, sources = self._final.samples, self._final.samples.sources
+        frame, reserved = sources.sample.data, sources.sample.design_columns
+        names = column_names(frame, by, "by", skip=reserved)
+        domains = read_domains(frame, names)
+        _warn_of_absent_groups(domains, sources.reference)
+        check = self._check or splines_of(samples)
+        nowhere = Grouping(np.empty(0, np.uint32), domains.groups.count)
+        pairs: list[tuple[Estimator, Partition]] = []
+        for series in read_outcomes(frame, y, skip={*reserved, *names}):
+            outcome = Outcome.read(series.gather(samples.rows), sources.declared)
+            known = ~np.isnan(outcome.values) & (self._final.weights > 0)
+            if not known.any():
+                raise SurveyError(
+                    f"Column {series.name!r} has no known value in a row of positive weight."
+                )
+            codes = np.where(known, domains.groups.codes[samples.rows], np.uint32(_core.NO_GROUP))
+            estimator = Weighted(outcome, self._final, self._linearized, check, bool(self._check))
+            pairs.append((estimator, Partition(samples, Grouping(codes, nowhere.count), nowhere)))
+        return domains, pairs
+
+    def _summary(self) -> Summary:
+        facts = self._facts()
+        if self._final.samples.population_size is None:
+            facts += "\nThe weights are those of a very large population, scaled to mean 1."
+        return Summary("Pseudo-weights", [facts, self.balance])
+
+
+def pseudo_weights(
+    sample: Design | FrameLike,
+    reference: Design | FrameLike,
+    x: Columns,
+    *,
+    learner: LearnerLike = "glm",
+    calibrate: bool = False,
+    trim: float | None = None,
+    population_size: float | None = None,
+    categorical: Columns = (),
+    unseen: Unseen = "raise",
+    threads: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> PseudoWeights:
+    """Weights each volunteer by the inverse of its estimated chance p of volunteering.
+
+    For `"glm"`, p is logistic in x and solves Σ x over the volunteers = Σ w·p·x over the reference
+    (Chen, Li and Wu 2020). Any other learner tells the two samples apart, and its odds are the
+    weights. Means divide by the sum of the weights, and variances include the fit of p.
+
+    Args:
+        sample: The volunteers: a frame, or a `Design` if they have weights or clusters.
+        reference: The probability sample.
+        learner: `"glm"`, `"splines"` (logistic, with curves and interactions), or any other
+            learner, which is then cross-fitted.
+        calibrate: Make the weighted totals of x equal the reference's.
+        trim: The quantile at which the weights are capped. Their total is kept.
+        population_size: The number of units in the population, if the reference's weights do not
+            sum to it. Where neither gives it, the weights are those of a very large population.
+
+    Examples:
+        >>> census = sv.datasets.load("apipop")
+        >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
+        >>> reference = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> weighted = sv.pseudo_weights(volunteers, reference, ["meals", "stype"], calibrate=True)
+        >>> round(weighted.weights.sum())
+        6194
+    """
+    chosen, plan = resolve_propensity(learner, "learner"), Plan(seed, progress, executor)
+    if not isinstance(calibrate, bool | np.bool_):
+        raise SurveyError(f"calibrate must be True or False; got {calibrate!r}.")
+    if trim is not None:
+        trim = check_number("trim, a quantile,", trim, 0, 1, ends="(]")
+    with using_threads(threads):
+        sources = Sources.read(
+            as_design(sample), reference, x, categorical, unseen, population_size
+        )
+        samples = sources.pair(ordinal=chosen.ordinal if chosen else ())
+        fit = fit_propensity(samples, chosen, plan, calibrate)
+        final = fit if trim in (None, 1) else Trimmed(fit, trim)
+        if isinstance(chosen, Glm) or (chosen is None and not calibrate):
+            result = PseudoWeights(final, final, None if final is fit else fit, threads)
+        else:
+            # No formula follows a learner's fit, but the splines estimate the same propensity.
+            result = PseudoWeights(final, splines_of(samples), splines_of(samples), threads)
+    if isinstance(chosen, Glm) and samples.population_size is None:
+        warn(
+            "The reference weights do not give the population's size, so the pseudo-weights are "
+            "those of a very large population, and totals are refused. Pass population_size=."
+        )
+    return result
+
+
+def _warn_of_absent_groups(domains: Domains, reference: Design) -> None:
+    names = domains.keys.columns
+    if names and set(names) <= set(reference.data.columns):
+        wanted = Domains.read(reference.data, names)
+        if (absent := place(wanted, domains) == _core.NO_GROUP).any():
+            warn(f"There are no volunteers for {wanted.describe(absent)}, so no estimate either.")

@@ -1,0 +1,224 @@
+"""The volunteers and the reference sample, read into one encoding."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, check_choice, check_number, counted
+from survey_rs._frames import (
+    Bools,
+    Columns,
+    Floats,
+    FrameLike,
+    Indices,
+    Predictors,
+    Unseen,
+    column,
+    column_names,
+    is_text,
+)
+from survey_rs._models import as_design
+from survey_rs._models.training import predictor_names
+from survey_rs.design import Design
+from survey_rs.design.scheme import Scheme
+from survey_rs.learners.bins import Positions, distinct_rows
+from survey_rs.nonprob.overlap import check_overlap, overlap_table
+
+#: Reference weights with a mean below this are taken to be relative, not counts of people.
+LEAST_MEAN_WEIGHT = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """The two samples as given, and how to read their predictors."""
+
+    sample: Design
+    reference: Design
+    names: list[str]
+    declared: list[str]
+    unseen: Unseen
+    population_size: float | None
+
+    @classmethod
+    def read(
+        cls,
+        sample: Design,
+        reference: Design | FrameLike,
+        x: Columns,
+        categorical: Columns,
+        unseen: Unseen,
+        population_size: float | None,
+        outcome_inputs: Collection[str] = (),
+    ) -> Self:
+        check_choice("unseen", unseen, ("raise", "average"))
+        if population_size is not None:
+            population_size = check_number("population_size", population_size, 0, 1e70)
+        target = as_design(reference)
+        own, other = sample.data, target.data
+        reserved = {*outcome_inputs, *sample.design_columns, *target.design_columns}
+        names = predictor_names(own, x, None, reserved)
+        try:
+            column_names(other, names, "x")
+        except SurveyError as error:
+            raise SurveyError(f"The reference must have every predictor. {error}") from None
+        declared = column_names(own, categorical, "categorical")
+        text = [name for name in names if is_text(other.schema[name])]
+        Predictors.learn(other, text, declared)
+        # Codes that one file stores as numbers and the other as text are the same categories.
+        declared += [name for name in text if not is_text(own.schema[name])]
+        return cls(sample, target, names, declared, unseen, population_size)
+
+    def pair(self, known: Bools | None = None, ordinal: Collection[str] = ()) -> "Samples":
+        """The volunteers of positive weight that are `known`, beside the whole reference."""
+        used = self.sample.scheme.weights > 0
+        rows = np.flatnonzero(used if known is None else used & known).astype(np.uint32)
+        scheme = self.sample.scheme.take(rows)
+        if np.count_nonzero(np.bincount(scheme.clusters)) < 2:
+            raise SurveyError(
+                f"The sample has {counted(len(rows), 'row')} with a positive weight and a known "
+                "outcome, in at most one cluster. It takes two clusters to estimate a variance."
+            )
+        if not self.reference.scheme.weights.any():
+            raise SurveyError("The reference has no row of positive weight.")
+        if self.population_size is not None and self.population_size <= len(rows):
+            raise SurveyError(
+                f"population_size is {self.population_size:g}, but the sample alone has "
+                f"{counted(len(rows), 'row')}. Give the number of units in the population."
+            )
+        data = self.sample.data
+        frame = pl.DataFrame([column(data, name).gather(rows) for name in self.names])
+        own = in_label_order(Predictors.learn(frame, self.names, self.declared), ordinal)
+        other = Predictors.read(self.reference.data, own.variables, "average")
+        overlap = overlap_table(own, other, self.reference)
+        check_overlap(overlap, own, other, self.reference, self.unseen)
+        return Samples(self, rows, scheme, own, other, overlap)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The volunteers in use, who are `rows` of the sample as given, and the reference."""
+
+    sources: Sources
+    rows: Indices
+    scheme: Scheme
+    predictors: Predictors
+    reference_predictors: Predictors
+    overlap: pl.DataFrame
+    #: Fits that depend on these samples alone, kept by whoever first needs them.
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def height(self) -> int:
+        return len(self.rows)
+
+    @property
+    def reference_scheme(self) -> Scheme:
+        return self.sources.reference.scheme
+
+    @cached_property
+    def population_size(self) -> float | None:
+        """As given, else the sum of the reference weights, unless those are only relative."""
+        if self.sources.population_size is not None:
+            return self.sources.population_size
+        whole, total = self.reference_scheme.sample_weights, self.reference_scheme.weights.sum()
+        counts_people = whole[whole > 0].mean() >= LEAST_MEAN_WEIGHT and total > self.height
+        return float(total) if counts_people else None
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The volunteers' own weights, scaled to mean 1."""
+        return self.scheme.weights / self.scheme.weights.mean()
+
+    @cached_property
+    def reference_weights(self) -> Floats:
+        """Scaled to the population's size or, where that is unknown, to the sample's."""
+        weights = self.reference_scheme.weights
+        return weights * ((self.population_size or self.height) / weights.sum())
+
+    @property
+    def size_is_fixed(self) -> bool:
+        """Whether `reference_weights` would have the same sum in any other reference sample."""
+        return self.sources.population_size is not None or self.population_size is None
+
+    @cached_property
+    def stacked(self) -> Predictors:
+        """The volunteers' rows, then the reference's."""
+        own, other = self.predictors, self.reference_predictors
+        return Predictors(
+            own.variables,
+            tuple(map(np.concatenate, zip(own.columns, other.columns, strict=True))),
+            tuple(a or b for a, b in zip(own.has_nulls, other.has_nulls, strict=True)),
+            own.height + other.height,
+        )
+
+    @cached_property
+    def patterns(self) -> "Patterns":
+        pairs = zip(self.stacked.variables, self.stacked.columns, strict=True)
+        examples, places = distinct_rows(
+            (values, 2**16) if variable.is_category else _ranks(values)
+            for variable, values in pairs
+        )
+        distinct = self.stacked.take(examples.astype(np.uint32))
+        return Patterns(distinct, places[: self.height], places[self.height :])
+
+    def replicates(self, count: int, seed: int) -> Scheme:
+        """The volunteers' design with its published replicates, or else a bootstrap."""
+        return self._process if self._process.replication else self._process.bootstrap(count, seed)
+
+    def sample_variances(self, scores: list[Floats], replicates: Scheme | None = None) -> Floats:
+        """The variance of each Σ `weights`·score, as the volunteers vary."""
+        centred = [_centred(values, self.weights) for values in scores]
+        return (replicates or self._process).variances(centred)[0] / self.scheme.weights.mean() ** 2
+
+    def reference_variances(self, scores: list[Floats]) -> Floats:
+        """The variance of each Σ `reference_weights`·score, under the reference's design."""
+        scheme, weights = self.reference_scheme, self.reference_weights
+        centred = [_centred(v, weights) for v in scores] if self.size_is_fixed else scores
+        return scheme.variances(centred)[0] * (weights.sum() / scheme.weights.sum()) ** 2
+
+    @cached_property
+    def _process(self) -> Scheme:
+        return self.scheme.superpopulation()
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """The distinct rows of both samples, sorted, and the place of each row among them."""
+
+    predictors: Predictors
+    sample: Positions
+    reference: Positions
+
+    def sample_sums(self, values: Floats) -> Floats:
+        return np.bincount(self.sample, values, self.predictors.height).astype(float, copy=False)
+
+    def reference_sums(self, values: Floats) -> Floats:
+        return np.bincount(self.reference, values, self.predictors.height).astype(float, copy=False)
+
+
+def in_label_order(predictors: Predictors, ordinal: Collection[str] = ()) -> Predictors:
+    """Renumbers levels by label, so that no result depends on how a column happens to be typed."""
+    variables, columns = list(predictors.variables), list(predictors.columns)
+    for position, variable in enumerate(variables):
+        levels = sorted(variable.levels)
+        if variable.name not in ordinal and tuple(levels) != variable.levels:
+            codes = {label: code for code, label in enumerate(levels)}
+            table = np.full(2**16, _core.NULL, np.uint16)
+            table[: len(levels)] = [codes[label] for label in variable.levels]
+            variables[position] = replace(variable, levels=tuple(levels))
+            columns[position] = table.take(columns[position])
+    return replace(predictors, variables=tuple(variables), columns=tuple(columns))
+
+
+def _ranks(values: Floats) -> tuple[Positions, int]:
+    distinct, ranks = np.unique(values, return_inverse=True)
+    return ranks, len(distinct)
+
+
+def _centred(values: Floats, weights: Floats) -> Floats:
+    return values - np.average(values, weights=weights)

@@ -1,0 +1,105 @@
+"""Diagnostics for estimates from volunteers. Every mark is a summary of many rows."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from survey_rs.plots.canvas import GREY, PALETTE, canvas, literal
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from survey_rs.nonprob.weighting import Weighting
+
+MAX_TERMS, MAX_OUTCOMES, MAX_BARS, BAR_ROWS = 16, 7, 20, 20
+
+
+def plot_diagnostics(
+    balance: pl.DataFrame,
+    weighting: "Weighting",
+    estimates: pl.DataFrame | None,
+    bands: pl.DataFrame | None,
+) -> "Figure":
+    rows = 1 if estimates is None else 2
+    with canvas(10, 3.8 * rows, rows, 2) as (figure, axes):
+        _balance(axes[0], balance)
+        _overlap(axes[1], weighting)
+        if estimates is not None and bands is not None:
+            _adjustment(axes[2], estimates)
+            _fit(axes[3], bands)
+    return figure
+
+
+def _balance(axes: Any, balance: pl.DataFrame) -> None:
+    gap = pl.max_horizontal(pl.col("before", "after").abs())
+    worst = balance.drop_nulls("before").sort(gap).tail(MAX_TERMS)
+    places = np.arange(worst.height)
+    axes.axvspan(-0.1, 0.1, color=GREY, alpha=0.15, linewidth=0)
+    axes.scatter(worst["before"], places, color=PALETTE[1], marker="x", label="volunteers")
+    axes.scatter(worst["after"], places, color=PALETTE[0], label="weighted")
+    axes.set_yticks(places, _labels(worst))
+    axes.set(title="Balance", xlabel="gap to the reference, in standard deviations")
+    axes.legend()
+
+
+def _overlap(axes: Any, weighting: "Weighting") -> None:
+    own, other = weighting.log_odds
+    own, other = own - np.median(other), other - np.median(other)
+    samples, both = weighting.samples, np.concatenate([own, other])
+    # The end bars take in the tails, so that no bar marks out an extreme respondent.
+    tail = min(0.25, max(0.01, BAR_ROWS / len(both)))
+    low, high = np.quantile(both, [tail, 1 - tail])
+    bars = int(np.clip(len(both) // BAR_ROWS, 1, MAX_BARS))
+    edges = np.linspace(low - 0.01, high + 0.01, bars + 1)
+    sets = (
+        (
+            "reference",
+            other,
+            samples.reference_weights,
+            {"color": GREY, "fill": True, "alpha": 0.4},
+        ),
+        ("volunteers", own, samples.weights, {"color": PALETTE[1], "linestyle": "--"}),
+        ("weighted", own, weighting.weights, {"color": PALETTE[0], "linewidth": 1.5}),
+    )
+    for label, values, weights, style in sets:
+        shares = np.histogram(values.clip(low, high), edges, weights=weights / weights.sum())[0]
+        axes.stairs(shares, edges, label=label, **style)
+    axes.set(
+        title="Overlap", xlabel="relative log odds of volunteering", ylabel="share of the weight"
+    )
+    axes.legend()
+
+
+def _adjustment(axes: Any, estimates: pl.DataFrame) -> None:
+    """Outcomes have different units, so each is drawn in its own standard errors."""
+    shown = estimates.filter(pl.col("se") > 0).head(MAX_OUTCOMES).reverse()
+    places = np.arange(shown.height)
+    naive, lower, upper = (
+        (shown[c] - shown["estimate"]) / shown["se"] for c in ("naive", "lower", "upper")
+    )
+    axes.hlines(places, lower, upper, color=PALETTE[0])
+    axes.scatter(0 * places, places, color=PALETTE[0], label="adjusted, with its interval")
+    axes.scatter(naive, places, color=PALETTE[1], marker="x", label="naive")
+    changes = (f"{a:.4g} → {b:.4g}" for a, b in shown.select("naive", "estimate").rows())
+    axes.set_yticks(places, ["\n".join(pair) for pair in zip(_labels(shown), changes, strict=True)])
+    axes.set(title="Adjustment", xlabel="standard errors from the adjusted mean")
+    axes.set_ylim(-0.5, 1.3 * shown.height + 0.3)
+    axes.legend(loc="upper center", ncols=2)
+
+
+def _fit(axes: Any, bands: pl.DataFrame) -> None:
+    axes.axline((0, 0), slope=1, color=GREY, linewidth=1)
+    parts = bands.partition_by("variable", "level")[:MAX_OUTCOMES]
+    lines = [axes.plot(p["predicted"], p["observed"], marker="o", markersize=3)[0] for p in parts]
+    axes.set(
+        title="Cross-validated fit",
+        xlabel="mean prediction, in standard deviations",
+        ylabel="mean outcome",
+    )
+    axes.legend(lines, [_labels(part)[0] for part in parts])
+
+
+def _labels(table: pl.DataFrame) -> list[str]:
+    rows = table.select("variable", "level").rows()
+    return [literal((name if level is None else f"{name}={level}")[:40]) for name, level in rows]
