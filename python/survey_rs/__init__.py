@@ -4,19 +4,52 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from survey_rs import datasets, sampling
+    from survey_rs import datasets, learners, sampling
     from survey_rs._core import __version__
     from survey_rs._errors import SurveyError, SurveyWarning
+    from survey_rs._load import load
     from survey_rs.design import Design, Replicates
+    from survey_rs.learners import ModelAssisted, cross_validate, model_assisted, partial_dependence
+    from survey_rs.nonprob import (
+        DoublyRobust,
+        MassImputation,
+        PseudoWeights,
+        doubly_robust,
+        mass_impute,
+        pseudo_weights,
+    )
+    from survey_rs.regression import Glm, Penalized, Stability, fit_glm, fit_penalized
     from survey_rs.simulation import simulate
+    from survey_rs.trees import Forest, Tree, fit_forest, fit_tree
 
 __all__ = [
     "Design",
+    "DoublyRobust",
+    "Forest",
+    "Glm",
+    "MassImputation",
+    "ModelAssisted",
+    "Penalized",
+    "PseudoWeights",
     "Replicates",
+    "Stability",
     "SurveyError",
     "SurveyWarning",
+    "Tree",
     "__version__",
+    "cross_validate",
     "datasets",
+    "doubly_robust",
+    "fit_forest",
+    "fit_glm",
+    "fit_penalized",
+    "fit_tree",
+    "learners",
+    "load",
+    "mass_impute",
+    "model_assisted",
+    "partial_dependence",
+    "pseudo_weights",
     "sampling",
     "simulate",
 ]
@@ -31,8 +64,15 @@ _HOMES = {
     "simulation": ("simulate",),
     "trees": ("Forest", "Tree", "fit_forest", "fit_tree"),
     "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),
-    "learners": ("cross_validate", "model_assisted", "partial_dependence"),
-    "nonprob": ("doubly_robust", "mass_impute", "pseudo_weights"),
+    "learners": ("ModelAssisted", "cross_validate", "model_assisted", "partial_dependence"),
+    "nonprob": (
+        "DoublyRobust",
+        "MassImputation",
+        "PseudoWeights",
+        "doubly_robust",
+        "mass_impute",
+        "pseudo_weights",
+    ),
 }
 
 if not TYPE_CHECKING:

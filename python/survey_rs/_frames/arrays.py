@@ -1,5 +1,6 @@
 """The array types that cross into the core."""
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -15,3 +16,8 @@ Codes: TypeAlias = NDArray[np.uint16]
 def to_series(name: str, values: Floats) -> pl.Series:
     """Floats as a Series, with null where the arrays use NaN."""
     return pl.Series(name, values, dtype=pl.Float64, nan_to_null=True)
+
+
+def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """These columns as a frame. Given a list, Polars would rename one whose name is empty."""
+    return pl.DataFrame({series.name: series for series in columns})

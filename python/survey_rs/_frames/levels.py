@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError
-from survey_rs._frames.arrays import Indices
+from survey_rs._frames.arrays import Indices, frame_of
 from survey_rs._frames.text import check_spelling
 
 
@@ -66,7 +66,7 @@ def cross(columns: Sequence[pl.Series]) -> tuple[Indices, pl.DataFrame]:
         else:
             codes, keys = own, [labels]
         count = len(keys[0])
-    return codes, pl.DataFrame(keys)
+    return codes, frame_of(keys)
 
 
 def label_strings(labels: pl.Series) -> list[str]:

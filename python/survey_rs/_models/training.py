@@ -22,6 +22,7 @@ from survey_rs._frames import (
     column,
     column_names,
     evaluate,
+    frame_of,
     inputs_of,
     read_numbers,
 )
@@ -120,7 +121,7 @@ def prepare(
         if not used.any():
             raise SurveyError(f"No row has both a positive weight and a known {response.name!r}.")
         kept = [column(frame, name) for name in dict.fromkeys(needed)]
-        frame, response = pl.DataFrame(kept).filter(used), response.filter(used)
+        frame, response = frame_of(kept).filter(used), response.filter(used)
         scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
 
     outcome, values = _read_outcome(response, response.name in declared, multilevel)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import check_number, warn
-from survey_rs._frames import Bools, Floats, column, cross, to_series
+from survey_rs._frames import Bools, Floats, column, cross, frame_of, to_series
 from survey_rs.design.scheme import Grouping
 from survey_rs.design.stages import describe_key
 
@@ -111,7 +111,7 @@ def _table(domains: Domains, result: Estimates) -> pl.DataFrame:
         key.gather(group).alias(_free_name(key.name, reserved, domains.keys.columns))
         for key in domains.keys
     ]
-    return pl.DataFrame(keys + columns)
+    return frame_of(keys + columns)
 
 
 def _free_name(name: str, reserved: Collection[str], others: Collection[str]) -> str:

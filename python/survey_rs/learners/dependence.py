@@ -8,7 +8,7 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, listing
-from survey_rs._frames import Floats, FrameLike, Unseen, Variable, column, read_numbers
+from survey_rs._frames import Floats, FrameLike, Unseen, Variable, column, frame_of, read_numbers
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import FittedModel, as_design
 from survey_rs.design import Design
@@ -50,7 +50,7 @@ def partial_dependence(
         names = list(dict.fromkeys([variable, *model._inputs]))
         design = as_design(data, weights, names)
         used = design.scheme.weights > 0
-        frame = pl.DataFrame([column(design.data, name) for name in names]).filter(pl.Series(used))
+        frame = frame_of(column(design.data, name) for name in names).filter(pl.Series(used))
         mass = design.scheme.weights[used]
         values = _grid(known[variable], frame[variable], mass, at)
         estimates = []

@@ -56,9 +56,12 @@ def cross_validate(
         fitted = cross_fit(resolve(learner), training, assignment, Plan(seed, progress, executor))
         metrics = _metrics(training, fitted.predictions)
         scheme = training.scheme.superpopulation()
-        variances = scheme.variances([values for _, values in metrics.values()])[0]
+        # Squared errors are scaled down before they are squared again, which could overflow.
+        sizes = np.array([np.abs(values).max() or 1.0 for _, values in metrics.values()])
+        scaled = [values / size for (_, values), size in zip(metrics.values(), sizes, strict=True)]
+        variances = scheme.variances(scaled)[0]
     estimate = np.array([value for value, _ in metrics.values()])
-    se, df = np.sqrt(variances) / training.weights.sum(), scheme.degrees_of_freedom
+    se, df = sizes * np.sqrt(variances) / training.weights.sum(), scheme.degrees_of_freedom
     lower, upper = interval(estimate, se, df, confidence)
     least = np.array([-np.inf if name == "r2" else 0 for name in metrics])
     most = np.array([1 if name in ("r2", "auc") else np.inf for name in metrics])

@@ -1,0 +1,220 @@
+"""scikit-learn estimators over our models, for pipelines and searches.
+
+`fit` takes the design as arrays: `sample_weight`, `strata` and `clusters`. The fitted `model_`
+keeps none of the respondents' rows. A Polars or pandas `X` may hold categories and nulls.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, import_extra
+from survey_rs._frames import Columns, Floats, Unseen, collect
+from survey_rs._jobs import using_threads
+from survey_rs._models import FittedModel, prepare
+from survey_rs.design import Design
+from survey_rs.regression import solve_penalized
+from survey_rs.trees import fit_forest, fit_tree
+
+if not TYPE_CHECKING:
+    import_extra("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+__all__ = ["ForestRegressor", "PenalizedClassifier", "PenalizedRegressor", "TreeRegressor"]
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """Passes its parameters, all but `unseen`, to `_function`."""
+
+    _function: ClassVar[Callable[..., FittedModel]]
+    unseen: Unseen
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, strata: Any = None, clusters: Any = None
+    ) -> Self:
+        frame = self._frame(X, reset=True)
+        if y is None:
+            raise SurveyError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = self._target(check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None))
+        given = {"weights": sample_weight, "strata": strata, "clusters": clusters}
+        plan = {role: column_or_1d(values) for role, values in given.items() if values is not None}
+        check_consistent_length(np.empty(frame.height), y, *plan.values())
+        roles: dict[str, Any] = {role: role for role in plan}
+        scheme = Design(pl.DataFrame({"y": y, **plan}), **roles).scheme
+        target = "y"
+        while target in frame.columns:
+            target += "_"
+        design = Design._assemble(frame.with_columns(pl.Series(target, y)), scheme)
+        options = {k: v for k, v in self.get_params().items() if k != "unseen"}
+        model = type(self)._function(design, target, frame.columns, **options | self._fixed())
+        self.model_ = model._without_rows()
+        return self
+
+    def _predict(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        frame = self._frame(X, reset=False)
+        frame.columns = [variable.name for variable in self.model_.variables]
+        return self.model_._predict_frame(frame, self.unseen)
+
+    def _frame(self, X: Any, *, reset: bool) -> pl.DataFrame:
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return collect(X).clone()
+        values = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
+        return pl.DataFrame({f"x{j}": column for j, column in enumerate(values.T)})
+
+    def _target(self, y: np.ndarray) -> Floats:
+        return y.astype(np.float64)
+
+    def _fixed(self) -> dict[str, Any]:
+        return {}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        return self._predict(X)
+
+
+class TreeRegressor(_Regressor):
+    """`fit_tree` as an estimator. A 0/1 outcome gives shares."""
+
+    _function = fit_tree
+
+    def __init__(
+        self,
+        *,
+        min_leaf: int | None = None,
+        min_gain: float = 0.01,
+        fallback: str = "median",
+        max_depth: int | None = None,
+        categorical: tuple[str, ...] = (),
+        unseen: Unseen = "average",
+        threads: int | None = None,
+    ) -> None:
+        self.min_leaf = min_leaf
+        self.min_gain = min_gain
+        self.fallback = fallback
+        self.max_depth = max_depth
+        self.categorical = categorical
+        self.unseen = unseen
+        self.threads = threads
+
+
+class ForestRegressor(_Regressor):
+    """`fit_forest` as an estimator. A 0/1 outcome gives shares."""
+
+    _function = fit_forest
+
+    def __init__(
+        self,
+        *,
+        trees: int = 500,
+        min_leaf: int | None = None,
+        max_features: int | float | None = None,
+        max_depth: int | None = None,
+        seed: int = 0,
+        categorical: tuple[str, ...] = (),
+        unseen: Unseen = "average",
+        threads: int | None = None,
+    ) -> None:
+        self.trees = trees
+        self.min_leaf = min_leaf
+        self.max_features = max_features
+        self.max_depth = max_depth
+        self.seed = seed
+        self.categorical = categorical
+        self.unseen = unseen
+        self.threads = threads
+
+
+def _penalized(
+    design: Design,
+    y: str,
+    x: list[str],
+    *,
+    categorical: Columns,
+    threads: int | None,
+    **options: Any,
+) -> FittedModel:
+    """As a learner fits it: where the classes separate, the last finite model still predicts."""
+    with using_threads(threads):
+        training = prepare(design, y, x, categorical=categorical)
+        return solve_penalized(training, missing="indicator", strict=False, **options)
+
+
+class _Penalized(_Estimator):
+    _function = _penalized
+
+    def __init__(
+        self,
+        *,
+        penalty: str = "scad",
+        lambdas: tuple[float, ...] | None = None,
+        tune: str = "design_bic",
+        keep: tuple[str, ...] = (),
+        seed: int = 0,
+        categorical: tuple[str, ...] = (),
+        unseen: Unseen = "average",
+        threads: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.lambdas = lambdas
+        self.tune = tune
+        self.keep = keep
+        self.seed = seed
+        self.categorical = categorical
+        self.unseen = unseen
+        self.threads = threads
+
+
+class PenalizedRegressor(_Regressor, _Penalized):
+    """Gaussian `fit_penalized` as an estimator. Nulls get indicators, so every row is predicted."""
+
+    def _fixed(self) -> dict[str, Any]:
+        return {"family": "gaussian"}
+
+
+class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
+    """Logistic `fit_penalized` as an estimator of two classes. Nulls get indicators."""
+
+    def predict_proba(self, X: Any) -> Floats:
+        chances = self._predict(X)
+        return np.column_stack([1 - chances, chances])
+
+    def predict(self, X: Any) -> np.ndarray:
+        likelier = self.predict_proba(X).argmax(1)
+        return self.classes_[likelier]
+
+    def _target(self, y: np.ndarray) -> Floats:
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if (count := len(self.classes_)) != 2:
+            found = "one class" if count == 1 else f"{count} classes"
+            raise SurveyError(f"Only binary classification is supported. y has {found}.")
+        return codes.astype(np.float64)
+
+    def _fixed(self) -> dict[str, Any]:
+        return {"family": "binomial"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
