@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(CURDIR)/$(VENV)
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint format
+.PHONY: build demo test lint format dist check-install docs bench
 
 $(VENV)/.ready: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -38,3 +38,17 @@ format: $(VENV)/.group-lint
 	cargo fmt
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
+
+dist: $(VENV)/.group-dist
+	rm -rf dist
+	$(BIN)/maturin build --release --locked --zig --compatibility manylinux2014 --out dist --quiet
+	$(BIN)/maturin sdist --out dist
+
+check-install: dist
+	for way in wheel oldest sdist git; do scripts/check_install.sh $$way || exit; done
+
+docs: build $(VENV)/.group-docs
+	$(BIN)/mkdocs build --strict
+
+bench: build $(VENV)/.group-bench
+	$(BIN)/python benches/speed.py $(AREAS) $(if $(DATA),--data $(DATA))
