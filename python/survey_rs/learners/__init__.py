@@ -3,7 +3,7 @@
 from survey_rs.learners.assisted import ModelAssisted, model_assisted
 from survey_rs.learners.boosting import XGBoost
 from survey_rs.learners.dependence import partial_dependence
-from survey_rs.learners.own import Forest, Glm, Tree
+from survey_rs.learners.own import Forest, Glm, Penalized, Tree
 from survey_rs.learners.protocol import Learner
 from survey_rs.learners.validation import cross_validate
 
