@@ -5,7 +5,7 @@ from functools import partial
 import polars as pl
 import survey_rs as sv
 
-RUNS = 1000
+RUNS = 3000
 X = ["meals", "ell", "avg.ed", "full", "stype"]
 CENSUS = sv.datasets.load("apipop").select("api00", "enroll", "dnum", *X).drop_nulls("enroll")
 ORDINARY = CENSUS.filter(pl.len().over("dnum") <= 40)

@@ -33,15 +33,18 @@ pub fn scan(values: &[f64]) -> (f64, f64) {
     let (whole, rest) = values.as_chunks::<LANES>();
     let mut padded = [0.0; LANES];
     padded[..rest.len()].copy_from_slice(rest);
-    pulp::Arch::new().dispatch(|| {
-        for chunk in whole.iter().chain([&padded]) {
-            for lane in 0..LANES {
-                let size = chunk[lane].abs();
-                largest[lane] = if size > largest[lane] { size } else { largest[lane] };
-                sums[lane] += chunk[lane];
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || {
+            for chunk in whole.iter().chain([&padded]) {
+                for lane in 0..LANES {
+                    let size = chunk[lane].abs();
+                    largest[lane] = if size > largest[lane] { size } else { largest[lane] };
+                    sums[lane] += chunk[lane];
+                }
             }
-        }
-    });
+        },
+    );
     (largest.into_iter().fold(0.0, f64::max), sums.iter().sum())
 }
 

@@ -13,6 +13,8 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from threading import Lock
 from typing import Any, TypeVar
 
+from survey_rs._jobs.threads import POLL_SECONDS
+
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
@@ -45,7 +47,7 @@ def distribute(
             while release and waiting:
                 submit(waiting.pop(0), None)
             release = False
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                 (positions, recipient), answer = running.pop(future), future.result()
                 if isinstance(answer, list):
                     release |= recipient is not None

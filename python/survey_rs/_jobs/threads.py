@@ -10,6 +10,7 @@ from threading import Event
 from survey_rs._errors import check_count
 
 MAX_THREADS = 1024
+POLL_SECONDS = 0.05
 _default_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 #: Inside a repeated task, the event that its caller sets on giving up.
 stop_signal: ContextVar[Event | None] = ContextVar("stop_signal", default=None)

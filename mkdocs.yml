@@ -1,0 +1,47 @@
+site_name: survey_rs
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - tables
+  - toc:
+      permalink: true
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            docstring_options:
+              warnings: false
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/design.md
+      - tutorials/trees.md
+      - tutorials/selection.md
+      - tutorials/matching.md
+      - tutorials/assisted.md
+  - Methods:
+      - methods/design.md
+      - methods/trees.md
+      - methods/regression.md
+      - methods/matching.md
+      - methods/assisted.md
+  - Reference:
+      - inputs.md
+      - recipes.md
+      - from-r.md
+      - production.md
+      - api.md
+      - benchmarks.md
