@@ -26,6 +26,8 @@ CANDIDATES: dict[str, tuple[float, ...]] = {
 PATIENCE = 2
 #: The search uses as many of the five folds as it takes to hold out this many rows.
 HELD_OUT_ROWS = 1000
+#: For low bias, boosting runs this many times as long as is best for single predictions.
+LOW_BIAS_STRETCH = 3
 
 _OURS = {
     *CANDIDATES,
@@ -80,7 +82,7 @@ class XGBoost(Learner):
                 "threads= and seed= of the function that it is passed to."
             )
 
-    def tuned(self, training: Training, plan: Plan) -> "XGBoost":
+    def tuned(self, training: Training, plan: Plan, *, low_bias: bool = False) -> "XGBoost":
         """Searches one setting at a time, keeping the best so far for the others."""
         if not self._is_open:
             return self
@@ -97,7 +99,8 @@ class XGBoost(Learner):
             found = iter(plan.repeat(_Search.curve, search, items, f"Tuning {name}"))
             curves |= {c: np.sum([next(found) for _ in used], 0) for c in fresh}
             best = min(curves, key=lambda candidate: curves[candidate].min())
-        chosen = replace(best, rounds=stops[curves[best].argmin()])
+        stretch = LOW_BIAS_STRETCH if low_bias and self.rounds is None else 1
+        chosen = replace(best, rounds=stretch * stops[curves[best].argmin()])
         held = training.weights[folds < len(used)].sum() / search.table.unit
         object.__setattr__(chosen, "trials", _trials(curves, stops, held))
         return chosen

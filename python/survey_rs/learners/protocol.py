@@ -82,8 +82,11 @@ class Learner(ABC):
             return Constant(float(training.y[0]))
         return self._fit(training, seed)
 
-    def tuned(self, training: Training, plan: Plan) -> "Learner":
-        """This learner with its open settings chosen on these rows, for fits that are to repeat."""
+    def tuned(self, training: Training, plan: Plan, *, low_bias: bool = False) -> "Learner":
+        """This learner with its open settings chosen on these rows, for fits that are to repeat.
+
+        Averaging predictions cancels their noise but not their bias: for that, ask for `low_bias`.
+        """
         return self
 
     def refitter(self, training: Training, seed: int = 0) -> Refit:

@@ -67,7 +67,11 @@ class Matched(Adjusted):
 
     @property
     def tuning(self) -> pl.DataFrame:
-        """Each setting that XGBoost tried, and its held-out loss above that of the one `chosen`."""
+        """Each setting that XGBoost tried, and its held-out loss above that of the one `chosen`.
+
+        `rounds` is the count that predicts best. Unless counts were given, the model is boosted
+        three times as long, which lowers the bias of a mean.
+        """
         tables = [
             learner.trials.select(
                 pl.lit(name).alias("variable"),

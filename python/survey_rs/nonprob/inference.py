@@ -153,14 +153,16 @@ def quantiles(
     columns = [estimator.shares_below(partition, at) for at in estimate.T]
     shares = summarize(estimator, partition, columns, confidence, True, points)
     result, bounds = shares.estimates, []
+    # At the largest value F is 1, and rounding must not carry its interval past that.
+    share_se = np.where(result.se < 1e-12, 0, result.se)
     for group, domain in enumerate(partition):
         own = function(estimator.masses(domain)[0])
-        cells = (part[group].reshape(-1, 1, 1) for part in (result.estimate, result.se, shares.df))
+        cells = (part[group].reshape(-1, 1, 1) for part in (result.estimate, share_se, shares.df))
         bounds.append(
             [woodruff(own, f, se, df[0], confidence) for f, se, df in zip(*cells, strict=True)]
         )
     se, lower, upper = np.array(bounds).reshape(*estimate.shape, 3).transpose(2, 0, 1)
-    scale = se / np.where(result.se == 0, 1, result.se)
+    scale = se / np.where(share_se == 0, 1, share_se)
     extras = result.extras | {"naive": naive, "residual": corrected - uncorrected}
     extras |= {name: extras[name] * scale for name in ("se_reference", "se_sample")}
     parts = estimate, se, lower, upper, result.df, result.n

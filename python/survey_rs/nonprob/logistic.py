@@ -83,10 +83,11 @@ class Logistic(Weighting):
         )
         fitted = matrix.times(self._inverse_hessian @ gradient)
         own, other = self._slopes
-        return (
-            self.factors * z - own * fitted[patterns.sample],
-            other * fitted[patterns.reference],
-        )
+        other = other * fitted[patterns.reference]
+        if not form.floor:
+            # These forms see the reference's weights only as shares.
+            other -= np.average(other, weights=self.samples.reference_weights)
+        return self.factors * z - own * fitted[patterns.sample], other
 
     def total_influence(self, z: Floats) -> Influence:
         return self.influence(z) if self.problem.form.floor else super().total_influence(z)

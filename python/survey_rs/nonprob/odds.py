@@ -37,7 +37,8 @@ class Odds(Weighting):
     @classmethod
     def fit(cls, samples: Samples, learner: Learner, plan: Plan) -> Self:
         training = _stacked(samples)
-        learner, folds = learner.tuned(training, plan), default_folds(training, plan.seed)
+        learner = learner.tuned(training, plan, low_bias=True)
+        folds = default_folds(training, plan.seed)
         logits = _logits(learner, training, folds, training.weights, plan)
         return cls(samples, learner, training, folds, plan.seed, logits)
 

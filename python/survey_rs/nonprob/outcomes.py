@@ -83,7 +83,7 @@ class Model:
     def fit(cls, samples: Samples, outcome: Outcome, learner: Learner, plan: Plan) -> Self:
         order, trainings = _trainings(samples, outcome)
         folds = default_folds(trainings[0], plan.seed)
-        learners = tuple(learner.tuned(training, plan) for training in trainings)
+        learners = tuple(learner.tuned(training, plan, low_bias=True) for training in trainings)
         crossed = [
             cross_fit(tuned, training, folds, plan, whole=True)
             for tuned, training in zip(learners, trainings, strict=True)

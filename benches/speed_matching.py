@@ -1,0 +1,90 @@
+"""Matching with its interval, beside inps and beside a plain loop of XGBoost refits."""
+
+import importlib.util
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import survey_rs as sv
+import xgboost
+from harness import Row, timed
+from survey_rs._jobs import thread_count
+from volunteers import inps_values, synthetic, to_pandas
+
+REPLICATES = 100
+
+
+def rows(data: Path | None) -> Iterator[Row]:
+    world = synthetic(1_000_000)
+    if importlib.util.find_spec("inps"):
+        for sizes in (2000, 4000), (50_000, 2000):
+            yield from default_interval(world, *sizes)
+    yield from replicate_refits(world)
+
+
+def default_interval(world, volunteers, size):
+    import inps
+
+    sample, reference = world.draw(0, volunteers, size)
+    truth = world.census["amount"].mean()
+    seconds, table = timed(lambda: sv.mass_impute(sample, reference, "amount", world.x).mean(), 3)
+    frames = to_pandas(sample, reference, "amount", world.x)
+
+    # Its default linear model is the harder peer for speed: its boosting takes ten times as long.
+    def estimator(own, other):
+        return inps.estimation(
+            inps_values("amount", world.x, "linear", own, other), other["weight"]
+        )
+
+    theirs, found = timed(lambda: inps.advanced_confidence_interval(*frames, estimator))
+    ours = table.select("estimate", "lower", "upper").row(0)
+    yield Row(
+        "Matching with its default interval",
+        f"{volunteers:,} + {size:,} rows",
+        "inps, default linear model, 100 refits",
+        seconds,
+        theirs,
+        2,
+        f"truth {truth:.1f}; ours {interval(*ours)}; theirs {interval(*found)}",
+    )
+
+
+def replicate_refits(world):
+    sample, reference = world.draw(0, 50_000, 2000)
+    codes = (pl.col("age") // 10).cast(pl.String), (pl.col("hours") // 3).clip(0, 3).cast(pl.String)
+    sample, reference = sample.with_columns(codes), reference.with_columns(*codes)
+    x = ["age", "education", "domain", "urban", "hours"]
+    learner = sv.learners.XGBoost(gamma=0, reg_lambda=10, max_depth=4, rounds=100)
+    options = {"learner": learner, "variance": "bootstrap", "replicates": REPLICATES}
+    seconds, table = timed(lambda: sv.mass_impute(sample, reference, "amount", x, **options).mean())
+
+    both = pl.concat([sample[x], reference.data[x]]).select(pl.all().rank("dense") - 1)
+    own, other = np.split(both.to_numpy().astype(np.float32), [sample.height])
+    y, weights = sample["amount"].to_numpy(), reference.weights.to_numpy()
+    params = {"lambda": 10, "max_depth": 4, "eta": learner.learning_rate, "nthread": 1}
+    kinds = {"feature_types": ["c", "c", "c", "q", "c"], "enable_categorical": True, "nthread": 1}
+
+    def refit(seed):
+        drawn = np.random.default_rng(seed).integers(len(y), size=len(y))
+        booster = xgboost.train(params, xgboost.QuantileDMatrix(own[drawn], y[drawn], **kinds), 100)
+        return np.average(booster.inplace_predict(other), weights=weights)
+
+    # One replicate per core is faster than the library's own threads on a fit of this size.
+    with ThreadPoolExecutor(thread_count()) as pool:
+        theirs, estimates = timed(lambda: list(pool.map(refit, range(REPLICATES))))
+    yield Row(
+        f"Matching by {REPLICATES} replicate refits",
+        f"50,000 rows of 5 coded predictors ({sample.n_unique(x):,} patterns)",
+        "a resample-and-refit XGBoost loop",
+        seconds,
+        theirs,
+        5,
+        f"mean {table['estimate'][0]:.2f} against {np.mean(estimates):.2f}; "
+        f"se {table['se_sample'][0]:.2f} against {np.std(estimates, ddof=1):.2f}",
+    )
+
+
+def interval(estimate, lower, upper):
+    return f"{estimate:.1f} ({lower:.1f} to {upper:.1f})"

@@ -1,0 +1,138 @@
+"""Pseudo-weights, and the diagnostics that describe them."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import polars as pl
+import pytest
+import survey_rs as sv
+from nonprob.pairs import FRAME, METHODS, QUICK, REFERENCE, SAMPLE, X, mass, pseudo
+from sklearn.tree import DecisionTreeClassifier
+from survey_rs.nonprob.weighting import cap
+
+
+@pytest.mark.parametrize("learner", ["glm", "splines", QUICK, "tree"])
+def test_calibrated_weights_meet_the_references_totals(learner):
+    result = pseudo(learner=learner, calibrate=True)
+    assert np.allclose(result.total(X)["estimate"], REFERENCE.total(X)["estimate"], rtol=1e-7)
+    assert result.balance["after"].abs().max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        sv.learners.XGBoost(gamma=0, reg_lambda=0, max_depth=12, rounds=100, learning_rate=1),
+        DecisionTreeClassifier(),
+    ],
+)
+def test_an_overfitted_propensity_does_not_blow_up_the_weights(learner):
+    random = np.random.default_rng(0)
+    noisy = [f.with_columns(noise=random.normal(size=f.height)) for f in (SAMPLE, FRAME)]
+    result = pseudo(noisy[0], sv.Design(noisy[1], weights="w"), x=[*X, "noise"], learner=learner)
+    assert result.weights.max() < 4 * result.weights.mean()
+    assert result.effective_size > 0.8 * SAMPLE.height
+
+
+def test_splines_balance_an_interaction_that_main_effects_miss():
+    random = np.random.default_rng(1)
+    census = pl.DataFrame({"a": random.normal(size=60_000), "b": random.choice(["u", "v"], 60_000)})
+    census = census.with_columns(y=pl.col("a").tanh() * pl.when(b="u").then(1).otherwise(-1))
+    sample = census.filter(random.random(60_000) < 0.03 * np.exp(census["y"].to_numpy()))
+    reference = sv.Design(census[:3000].with_columns(w=20), weights="w")
+    plain, curved = (
+        sv.pseudo_weights(sample, reference, ["a", "b"], learner=learner)
+        .mean("y")
+        .row(0, named=True)
+        for learner in ("glm", "splines")
+    )
+    assert abs(curved["estimate"]) < 0.05 < 0.3 < plain["estimate"]
+    assert plain["residual"] == pytest.approx(curved["estimate"] - plain["estimate"])
+
+
+def test_trimming_caps_the_weights_and_keeps_their_total():
+    whole, trimmed = pseudo(), pseudo(trim=0.9)
+    limit = np.quantile(whole.weights, 0.9, method="inverted_cdf")
+    assert trimmed.weights.max() == pytest.approx(limit)
+    assert trimmed.weights.sum() == pytest.approx(whole.weights.sum())
+    below = trimmed.weights < limit
+    assert (trimmed.weights / whole.weights).filter(below).std() < 1e-12
+    before, after = (result.mean("spend").row(0, named=True) for result in (whole, trimmed))
+    assert after["residual"] == pytest.approx(before["estimate"] - after["estimate"])
+    assert pseudo(trim=0.05).weights.std() < 1e-9
+
+
+def test_copies_of_a_row_are_capped_as_separate_rows():
+    random = np.random.default_rng(0)
+    weights, copies = random.lognormal(size=50), random.integers(1, 4, 50)
+    apart = cap(weights.repeat(copies), np.ones(copies.sum()), 0.9)
+    assert np.allclose(cap(weights, copies * 1.0, 0.9).repeat(copies), apart)
+
+
+def test_volunteers_from_outside_the_references_population_get_no_weight():
+    reference = REFERENCE.subset(pl.col("group") != "a")
+    with pytest.warns(sv.SurveyWarning, match="'group' that the reference lacks"):
+        result = pseudo(reference=reference, calibrate=True)
+    assert ((result.weights == 0) == (SAMPLE["group"] == "a")).all()
+    alone = pseudo(SAMPLE.filter(pl.col("group") != "a"), reference, calibrate=True)
+    assert np.allclose(result.weights.filter(result.weights > 0), alone.weights)
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_samples_that_do_not_overlap_are_refused(calibrate):
+    young = REFERENCE.subset(pl.col("age") < 30)
+    with pytest.raises(sv.SurveyError, match="barely overlap"), pytest.warns(sv.SurveyWarning):
+        pseudo(SAMPLE.filter(pl.col("age") > 50), young, calibrate=calibrate)
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_replicates_survive_a_level_with_one_row_in_each_sample(calibrate):
+    rare = pl.when(pl.int_range(pl.len()) == 0).then(pl.lit("A1")).otherwise("group").alias("group")
+    reference = sv.Design(FRAME.with_columns(rare), weights="w")
+    result = pseudo(SAMPLE.with_columns(rare), reference, calibrate=calibrate)
+    replicated, linear = (r.mean("spend")["se"][0] for r in (result.design(100), result))
+    assert replicated == pytest.approx(linear, rel=0.25)
+
+
+def test_balance_and_effective_size_are_what_they_say():
+    result = pseudo()
+    weights, row = result.weights.to_numpy(), result.balance.row(0, named=True)
+    target = np.average(FRAME["age"], weights=FRAME["w"])
+    spread = np.sqrt(np.average((FRAME["age"] - target) ** 2, weights=FRAME["w"]))
+    assert row["before"] == pytest.approx((SAMPLE["age"].mean() - target) / spread)
+    assert row["weighted"] == pytest.approx(np.average(SAMPLE["age"], weights=weights))
+    assert result.effective_size == pytest.approx(weights.sum() ** 2 / (weights @ weights))
+
+
+def test_the_fit_is_judged_on_rows_that_the_model_did_not_see():
+    noise = SAMPLE.with_columns(noise=np.random.default_rng(0).normal(size=SAMPLE.height))
+    deep = sv.learners.XGBoost(gamma=0, reg_lambda=0, max_depth=8, rounds=30)
+    assert mass(noise, y="noise", learner=deep).fit["r2"][0] < 0
+    assert 0.2 < mass().fit["r2"][0] < 0.5
+
+
+def test_the_tuned_settings_are_shown_and_can_be_reused():
+    result = mass(learner="xgboost")
+    chosen, learner = result.tuning.filter("chosen").row(0, named=True), result.learners["spend"]
+    assert (chosen["max_depth"], chosen["rounds"]) == (learner.max_depth, learner.rounds / 3)
+    assert f"rounds={learner.rounds}" in repr(result)
+    assert mass(learner=learner).mean().equals(result.mean())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_labels_stay_text_and_no_respondent_shows(method):
+    name = "<b>$x^$</b>"
+    marked = pl.when(pl.int_range(pl.len()) == 0).then(987_654.0).otherwise("spend")
+    sample = SAMPLE.with_columns(marked.alias(f"_{name}"), id=pl.lit("secret")).rename(
+        {"age": name}
+    )
+    reference = sv.Design(FRAME.rename({"age": name}), weights="w")
+    result = method(sample, reference, f"_{name}", [name, "group"])
+    html = result._repr_html_()
+    assert "&lt;b&gt;" in html
+    assert not any(text in html + repr(result) for text in ("secret", "987,654"))
+    assert "<b>" not in html
+    figure = result.plot()
+    figure.canvas.draw()
+    marks = [len(line.get_xdata()) for axes in figure.axes for line in axes.lines]
+    marks += [len(c.get_offsets()) for axes in figure.axes for c in axes.collections]
+    assert 0 < max(marks) <= 20
+    plt.close(figure)
