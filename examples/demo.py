@@ -1,4 +1,4 @@
-"""Each method on the California schools, beside the truth and the answer that ignores the design."""
+"""Each method on the California schools, beside the truth and a fit that ignores the design."""
 
 import numpy as np
 import polars as pl

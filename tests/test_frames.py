@@ -95,6 +95,13 @@ def test_zero_has_one_level_whatever_its_sign():
         (["1", "2", "."], "looks like numbers.*'.'"),
         (["NA"] * 900 + [str(n) for n in range(1, 90)], "looks like numbers.*'NA'"),
         ([str(n) for n in range(61)] * 2, "all of its 61 distinct values are numbers"),
+        *(
+            (
+                [f"{dt.date(2020, 1, 1) + dt.timedelta(n):{form}}" for n in range(70)] * 2,
+                "like dates",
+            )
+            for form in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%B %d, %Y")
+        ),
         (["Male", "male ", "Female"], r"differ only by case.*\('Male', 'male '\)"),
         ([f"id{n}" for n in range(100)], "looks like an identifier"),
     ],

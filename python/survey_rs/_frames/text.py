@@ -6,7 +6,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, counted, listing
 
-#: More distinct numerals than this are measurements, not codes.
+#: More distinct numerals or dates than this are measurements, not codes.
 MAX_NUMERAL_LEVELS = 60
 #: The share of rows with a label of their own at which a column is an identifier.
 IDENTIFIER_SHARE = 0.9
@@ -15,6 +15,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _FORMATTED_NUMBER = r"^[(+−-]?[$€£]?\s?\d[\d.,'’\s]*[%$€£]?\)?$"
 _LEADING_ZERO = r"^0\d"
 _CODE = r"^\d[\w.-]*$"
+_DATE = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]|[A-Za-z]{3,9} \d{1,2},? )\d{2,4}([T ]\d\d?:.*)?$"
 _IF_MEANT = "If these are the categories you mean, cast the column to Categorical or Enum"
 
 
@@ -25,10 +26,15 @@ def stray_values(series: pl.Series) -> list[str]:
 
 
 def check_categories(name: str, labels: pl.Series, counts: pl.Series) -> None:
-    """Refuses a String variable that is really numbers, an identifier, or unevenly spelled."""
+    """Refuses a String variable that is really numbers or dates, an identifier, or unevenly spelled."""
     rows = int(counts.sum())
     remedy = f"{_IF_MEANT}, or name it in categorical=."
     trimmed = labels.str.strip_chars()
+    if len(labels) > MAX_NUMERAL_LEVELS and trimmed.str.contains(_DATE).all():
+        raise SurveyError(
+            f"Column {name!r} is text, but its {len(labels):,} distinct values look like dates: "
+            f"{listing(labels, 3)}. Parse it with str.to_date and its format. {remedy}"
+        )
     if trimmed.str.contains(r"\d").any():
         parses = trimmed.str.contains(_NUMBER)
         numeric = parses | trimmed.str.contains(_FORMATTED_NUMBER)
