@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Self
 
@@ -22,10 +23,10 @@ BATCHES = 8
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """A⁻¹ and A⁻¹·V·A⁻¹ at a fit, in the core's orthonormal coordinates, for weights of sum one."""
+    """A⁻¹ and V at a fit, in the core's orthonormal coordinates, for weights of sum one."""
 
-    naive: Floats
-    robust: Floats
+    bread: Floats
+    meat: Floats
     #: From coordinates to coefficients.
     to_coefficients: Floats
     #: The number of coordinates of the intercept, then of each variable.
@@ -42,7 +43,11 @@ class Sandwich:
             )
         if meat is None:
             meat = (_replicated if scheme.replication else _calibrated)(fitted, scheme)
-        return cls(bread, bread @ meat @ bread, to_coefficients, sizes, pearson)
+        return cls(bread, meat, to_coefficients, sizes, pearson)
+
+    @cached_property
+    def robust(self) -> Floats:
+        return self.bread @ self.meat @ self.bread
 
 
 def _calibrated(fitted: Problem, scheme: Scheme) -> Floats:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survey_rs._frames import Floats
+from survey_rs.design.scheme import Scheme
 from survey_rs.regression.covariance import Sandwich
 from survey_rs.regression.layout import Layout
 from survey_rs.regression.problem import Problem
 
 #: A binary outcome supports a coefficient for this many rows of its rarer class.
 EVENTS_PER_COEFFICIENT = 5
+#: Coefficients cannot use up the degrees of freedom when they are fewer than this share of them.
+NEGLIGIBLE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +58,7 @@ def design_bic(
 ) -> tuple[Criterion, Floats]:
     """The criterion under the design, and each variable's design effect, from the `pilot` fit."""
     rows, used = problem.training.height, layout.touched(pilot != 0)
-    scheme = replace(problem.training.scheme.superpopulation(), calibrations=())
-    if problem.training.scheme.calibrations and scheme.replication:
-        scheme = replace(scheme, calibrations=problem.training.scheme.calibrations)
+    scheme = _process_scheme(problem.training.scheme)
     fitted = problem.select(used).at(layout.select(used), pilot[layout.columns_of(used)])
     parts = Sandwich.of(fitted, scheme)
     fixed = problem.family == "binomial" and problem.training.is_binary
@@ -66,7 +67,9 @@ def design_bic(
     own = np.maximum(_variance_ratios(parts) * rows / dispersion, 1)
     effects = np.full(len(layout.variables), own.mean() if used else 1.0)
     effects[used] = own
-    threshold = _threshold(rows / effects.mean(), len(effects), scheme.degrees_of_freedom)
+    df = scheme.degrees_of_freedom
+    effects *= df / max(df - _cluster_leverage(fitted, scheme, sum(parts.sizes)), df / 3)
+    threshold = _threshold(rows / effects.mean(), int((problem.counts > 0).sum()), df)
     spare = 1 if fixed else max(1 - sum(parts.sizes) / rows, 0.5)
     scale = rows if plain.logarithmic else rows * spare / dispersion
     return replace(plain, scale=float(scale), prices=threshold * effects), effects
@@ -75,15 +78,43 @@ def design_bic(
 def _variance_ratios(parts: Sandwich) -> Floats:
     """Per variable, the mean eigenvalue of its robust covariance over its naive one."""
     ends = np.cumsum(parts.sizes)
-    naive, robust = parts.naive.diagonal(), parts.robust.diagonal()
+    naive, robust = parts.bread.diagonal(), parts.robust.diagonal()
     ratios = np.divide(robust, naive, out=np.zeros_like(naive), where=naive > 0)[ends[1:] - 1]
     for position in np.flatnonzero(np.array(parts.sizes[1:]) > 1):
         own = slice(ends[position], ends[position + 1])
-        inverse = np.linalg.pinv(parts.naive[own, own], hermitian=True)
+        inverse = np.linalg.pinv(parts.bread[own, own], hermitian=True)
         ratios[position] = (inverse * parts.robust[own, own]).sum() / len(inverse)
     return ratios
 
 
+def _process_scheme(scheme: Scheme) -> Scheme:
+    """The design without f_h. Calibration barely moves a slope, and is kept only in replicates."""
+    scheme = scheme.superpopulation()
+    return scheme if scheme.replication else replace(scheme, calibrations=())
+
+
+def _cluster_leverage(fitted: Problem, scheme: Scheme, width: int) -> float:
+    """The degrees of freedom that the pilot takes from the clusters' residuals.
+
+    A column that is constant within clusters takes a whole one, and one whose cluster means are
+    all alike takes none. The count is the trace of the hat matrix on the clusters' means.
+    """
+    clustered = scheme.stages[0].units is not None and scheme.replication is None
+    if not clustered or width < NEGLIGIBLE * scheme.degrees_of_freedom:
+        return 0.0
+    shares = np.bincount(scheme.clusters, fitted.weights / fitted.weights.sum())
+    roots = shares.take(scheme.clusters) ** -0.5
+    parts = Sandwich.of(replace(fitted, family="gaussian", y=roots, offset=None), scheme)
+    return float(np.vdot(parts.bread, parts.meat))
+
+
 def _threshold(effective_rows: float, candidates: int, df: float) -> float:
-    """What a coefficient's squared t statistic must exceed."""
-    return max(np.log(effective_rows), 2)
+    """What a coefficient's squared t statistic must exceed.
+
+    BIC asks for log n, and the best of p noise columns reaches about 2·log p. The larger is a bar
+    for a normal statistic, and is moved to the same tail of Student's t.
+    """
+    from scipy.special import ndtr, stdtrit
+
+    bar = max(np.log(effective_rows), 2 * np.log(max(candidates, 1)) + 2)
+    return stdtrit(df, ndtr(-np.sqrt(bar))) ** 2
