@@ -1,21 +1,35 @@
 //! Cross-products of a tall matrix that is produced block by block and never stored.
 
+use std::array::from_fn;
 use std::ops::Range;
 
-use faer::linalg::matmul::triangular::{BlockStructure, matmul};
-use faer::{Accum, Mat, Par};
+use faer::Mat;
 use rayon::prelude::*;
 
+use crate::glm::simd::products;
 use crate::{Job, Result};
 
 /// Rows per block: a block of a few hundred columns stays in the second-level cache.
 pub const BLOCK_ROWS: usize = 512;
+/// Products are summed for a square of this many columns at once, in registers.
+pub const TILE: usize = 4;
 const MAX_PIECES: usize = 16;
 const MAX_PARTIAL_CELLS: usize = 1 << 23;
 
 /// `fill(column, rows, out)` writes those rows of that column to `out`.
 pub trait Fill: Fn(usize, Range<usize>, &mut [f64]) + Sync {}
 impl<F: Fn(usize, Range<usize>, &mut [f64]) + Sync> Fill for F {}
+
+/// Room for one block of one column, aligned so that no vector load straddles two cache lines.
+#[derive(Clone)]
+#[repr(align(64))]
+pub struct Buffer(pub [f64; BLOCK_ROWS + 8]);
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self([0.0; _])
+    }
+}
 
 /// `rows` cut into blocks of at most [`BLOCK_ROWS`].
 pub fn blocks(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -41,16 +55,23 @@ pub fn gram(height: usize, width: usize, fill: impl Fill, job: &Job) -> Result<M
 
 fn lower_gram(rows: Range<usize>, width: usize, fill: &impl Fill, job: &Job) -> Result<Mat<f64>> {
     let mut sum = Mat::zeros(width, width);
-    // The spare rows keep the column stride off a power of two, where cache sets collide.
-    let mut buffer = Mat::zeros(BLOCK_ROWS + 8, width);
+    let mut buffers = vec![Buffer::default(); width];
     for rows in blocks(rows) {
-        job.check()?;
-        for column in 0..width {
-            fill(column, rows.clone(), &mut buffer.col_as_slice_mut(column)[..rows.len()]);
+        let count = rows.len();
+        for (column, buffer) in buffers.iter_mut().enumerate() {
+            fill(column, rows.clone(), &mut buffer.0[..count]);
         }
-        let block = buffer.subrows(0, rows.len());
-        let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-        matmul(&mut sum, lower, Accum::Add, block.transpose(), full, block, full, 1.0, Par::Seq);
+        let tile = |first: usize| from_fn(|c| &buffers[(first + c).min(width - 1)].0[..count]);
+        for j in (0..width).step_by(TILE) {
+            job.check()?;
+            for i in (j..width).step_by(TILE) {
+                let totals = products::<TILE, TILE>(tile(j).map(|column| (column, 0.0)), tile(i));
+                for (column, totals) in (j..width).zip(totals) {
+                    let cells = sum.col_as_slice_mut(column)[i..].iter_mut();
+                    cells.zip(totals).for_each(|(cell, total)| *cell += total);
+                }
+            }
+        }
     }
     Ok(sum)
 }

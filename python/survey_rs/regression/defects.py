@@ -5,14 +5,18 @@ from typing import Self
 
 import numpy as np
 
+from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import Bools, Floats
+from survey_rs._jobs import thread_count
 from survey_rs._models import Training
 from survey_rs.regression.layout import MISSING, Layout
+from survey_rs.regression.problem import Problem
 
 #: A column takes part in a direction if it has this share of the largest standardized entry.
 ALIASED_SHARE = 1e-4
 SEPARATED_SHARE = 1e-2
+MAX_CULPRITS = 6
 
 
 def sizes_along(layout: Layout, direction: Floats) -> Floats:
@@ -77,16 +81,24 @@ def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
         )
 
 
-def describe_separation(training: Training, layout: Layout, direction: Floats) -> str:
+def describe_separation(problem: Problem, layout: Layout, direction: Floats) -> str:
     """Names the levels in which the outcome never leaves a bound, or else the variables."""
+    training, name = problem.training, problem.training.outcome.name
     positions = layout.touched(involved(layout, direction, SEPARATED_SHARE))
-    name = training.outcome.name
     if pure := [text for position in positions for text in _pure_levels(training, position)]:
         more = f" and {len(pure) - 5:,} more" if len(pure) > 5 else ""
         return f"Separation: {name!r} never varies where {', '.join(pure[:5])}{more}"
+    # Once the outcome is separated any variable can drift along, so find the few that suffice.
+    sizes = layout.sizes(direction)
+    strongest = sorted(positions, key=lambda position: -sizes[position])
+    for count in range(1, min(len(positions), MAX_CULPRITS)):
+        (_, _, separated), _ = _core.fit_glm(problem.select(strongest[:count]), thread_count())
+        if separated:
+            positions = sorted(strongest[:count])
+            break
     return (
-        f"Separation: {listing(layout.names(positions), 8)} can predict {name!r} perfectly in "
-        "some or all of the rows"
+        f"Separation: {listing(layout.names(positions), MAX_CULPRITS)} can predict {name!r} "
+        "perfectly in some or all of the rows"
     )
 
 

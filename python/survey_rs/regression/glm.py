@@ -282,7 +282,7 @@ def solve_glm(
         refuse_aliasing(layout, aliasing)
     if strict and separated:
         raise SurveyError(
-            f"{describe_separation(rows, layout, np.array(separated))}, so a coefficient has no "
+            f"{describe_separation(problem, layout, np.array(separated))}, so a coefficient has no "
             "finite estimate. Merge rare levels, null any extreme code, or leave the variable out."
         )
     estimates = aliasing.resolve(np.array(beta))

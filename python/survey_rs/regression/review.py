@@ -54,7 +54,7 @@ def _refuse_separation(model: "Penalized", problem: Problem, traced: Traced) -> 
         direction = np.zeros(model.layout.width)
         direction[columns] = values
         raise SurveyError(
-            f"{describe_separation(problem.training, model.layout, direction)}, so the best model "
+            f"{describe_separation(problem, model.layout, direction)}, so the best model "
             'has no finite coefficients. Leave those variables out, or use penalty="lasso".'
         )
 
@@ -76,15 +76,13 @@ def _capped(model: "Penalized", traced: Traced) -> str | None:
     criterion = model.tuning.criterion
     if criterion is None or (count := traced.count_within(criterion.cap)) == len(traced.lambdas):
         return None
-    scores = traced.core.scores(criterion)
-    if (
-        traced.widths[model.chosen] < traced.widths[count - 1]
-        or scores[count] >= scores[model.chosen]
-    ):
+    scores, widths = np.array(traced.core.scores(criterion)), traced.widths
+    better = widths[count:][scores[count:] < scores[model.chosen]]
+    if widths[model.chosen] < widths[count - 1] or not (better <= 2 * widths[count]).any():
         return None
     return (
         f"These rows support about {counted(criterion.cap, 'coefficient')}, and the choice stopped "
-        f"there although a model with {traced.widths[count]:,.0f} scores better. See path, or "
+        f"there although a model with {better.min():,.0f} scores better. See path, or "
         'pass tune="cv".'
     )
 
@@ -107,7 +105,7 @@ def diverging(model: "Penalized", problem: Problem) -> str | None:
     (solution,) = _core.refit_glm(fitted, [fitted.weights], thread_count())
     if solution is None or solution[2] is None:
         return None
-    cause = describe_separation(fitted.training, layout.select(free), np.array(solution[2]))
+    cause = describe_separation(problem.select(free), layout.select(free), np.array(solution[2]))
     return (
         f"{cause}. The predictions stand, but the size of those coefficients means nothing. "
         "Merge rare levels."

@@ -6,12 +6,11 @@ use std::ops::Range;
 use faer::Mat;
 use rayon::prelude::*;
 
-use super::matrix::{Buffer, Factor, Matrix, Placed, Scalar, add_by_level};
-use super::simd::tile;
-use crate::gram::blocks;
+use super::matrix::{Factor, Matrix, Placed, Scalar, add_by_level};
+use super::simd::products;
+use crate::gram::{Buffer, TILE, blocks};
 use crate::{Job, Result};
 
-const TILE: usize = 4;
 /// Columns whose blocks stay in the second-level cache together.
 const PANEL: usize = 128;
 /// Enough tasks to keep a large machine busy, and few enough that their sums cost little.
@@ -166,16 +165,20 @@ impl Cross<'_> {
             scalar.fill(rows.clone(), Some(&self.weights[rows.clone()]), &mut buffer.0[..count]);
         }
         for (right, sums) in right.chunks(TILE).zip(sums.chunks_mut(TILE * left.len())) {
-            for ((_, scalar), buffer) in right.iter().zip(passing.iter_mut()) {
-                scalar.fill(rows.clone(), None, &mut buffer.0[..count]);
+            let mut columns = [(&held[0].0[..count], 0.0); TILE];
+            for (((_, scalar), buffer), column) in right.iter().zip(&mut *passing).zip(&mut columns)
+            {
+                *column = scalar.read(rows.clone(), buffer);
             }
-            let columns = from_fn::<_, TILE, _>(|c| &passing[c].0[..count]);
             let above = if self.lower { left.partition_point(|l| l.0 < right[0].0) } else { 0 };
             for (start, held) in (above..).step_by(TILE).zip(held[above..].chunks(TILE)) {
                 let rows = from_fn::<_, TILE, _>(|r| &held[r.min(held.len() - 1)].0[..count]);
-                for (sums, totals) in sums.chunks_mut(left.len()).zip(tile(columns, rows)) {
+                let totals = products(columns, rows).into_iter().zip(right);
+                for (sums, (totals, (_, scalar))) in sums.chunks_mut(left.len()).zip(totals) {
                     let sums = &mut sums[start..start + held.len()];
-                    sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
+                    sums.iter_mut()
+                        .zip(totals)
+                        .for_each(|(sum, total)| *sum += total * scalar.scale);
                 }
             }
         }

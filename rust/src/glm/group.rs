@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::matrix::{Buffer, Scalar, Source, Term, add_by_level, add_looked_up};
-use super::simd::dot;
-use crate::gram::blocks;
+use super::matrix::{Scalar, Source, Term, add_by_level, add_looked_up};
+use super::simd;
+use crate::gram::{Buffer, blocks};
 use crate::{Column, column};
 
 /// A spread below this share of the mean is rounding error.
@@ -44,6 +44,14 @@ pub enum Direction<'a> {
 }
 
 impl Direction<'_> {
+    #[inline]
+    pub fn at(&self, row: usize) -> f64 {
+        match self {
+            Self::Scalar(Scalar { source, centre, scale }) => (source.at(row) - centre) * scale,
+            Self::Table(codes, table) => table[usize::from(codes[row]).min(table.len() - 1)],
+        }
+    }
+
     /// Writes these rows of the column to `out`, times `weights` for the same rows.
     pub fn fill(&self, rows: Range<usize>, weights: &[f64], out: &mut [f64]) {
         match self {
@@ -124,6 +132,14 @@ impl<'a> Group<'a> {
         scalars.iter().map(|&(_, scalar)| Term::Scalar(scalar)).chain(factor)
     }
 
+    /// The group's column, if it has just one.
+    pub fn scalar(&self) -> Option<Scalar<'a>> {
+        match &self.coding {
+            Coding::Scalars(scalars) if scalars.len() == 1 => Some(scalars[0].1),
+            _ => None,
+        }
+    }
+
     pub fn direction(&self, coordinate: usize) -> Direction<'a> {
         match &self.coding {
             Coding::Scalars(scalars) => Direction::Scalar(scalars[coordinate].1),
@@ -197,26 +213,22 @@ impl<'a> Group<'a> {
 /// The weighted mean and standard deviation, and a bound on any value's distance from the mean.
 /// Sums are taken about the heaviest row's value, so a constant has a spread of exactly zero.
 fn moments(source: Source, weights: &[f64], heaviest: usize) -> (f64, f64, f64) {
-    let mut origin = [0.0];
-    Scalar::plain(source).fill(heaviest..heaviest + 1, None, &mut origin);
+    let origin = source.at(heaviest);
     let (first, second, range) =
-        power_sums(&Scalar { source, centre: origin[0], scale: 1.0 }, weights);
-    (origin[0] + first, (second - first * first).max(0.0).sqrt(), range + first.abs())
+        power_sums(&Scalar { source, centre: origin, scale: 1.0 }, weights);
+    (origin + first, (second - first * first).max(0.0).sqrt(), range + first.abs())
 }
 
 /// Σ w·x, Σ w·x² and the largest |x|.
 fn power_sums(scalar: &Scalar, weights: &[f64]) -> (f64, f64, f64) {
-    let [Buffer(plain), Buffer(weighted)] = &mut <[Buffer; 2]>::default();
     let (mut first, mut second, mut largest) = (0.0, 0.0, 0.0_f64);
+    let mut buffer = Buffer::default();
     for rows in blocks(0..weights.len()) {
-        let (plain, weighted) = (&mut plain[..rows.len()], &mut weighted[..rows.len()]);
-        scalar.fill(rows.clone(), None, plain);
-        scalar.fill(rows.clone(), Some(&weights[rows.clone()]), weighted);
-        first += dot(plain, &weights[rows]);
-        second += dot(plain, weighted);
-        largest = largest.max(column::scan(plain).0);
+        let (values, centre) = scalar.read(rows.clone(), &mut buffer);
+        let sums = simd::power_sums(values, centre, &weights[rows]);
+        (first, second, largest) = (first + sums[0], second + sums[1], largest.max(sums[2]));
     }
-    (first, second, largest)
+    (first * scalar.scale, second * scalar.scale * scalar.scale, largest * scalar.scale)
 }
 
 /// The mean of the values that are not null, taken about one of them as in [`moments`].

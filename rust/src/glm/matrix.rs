@@ -6,7 +6,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::simd::{add_columns, dot, products, vectorized};
-use crate::gram::{BLOCK_ROWS, blocks};
+use crate::gram::{BLOCK_ROWS, Buffer, blocks};
 use crate::{Job, Result};
 
 /// Below this many cells, a piece of a pass costs less than handing it to another thread.
@@ -27,6 +27,19 @@ pub enum Source<'a> {
     Binary(&'a [u16]),
 }
 
+impl Source<'_> {
+    #[inline]
+    pub fn at(&self, row: usize) -> f64 {
+        match *self {
+            Self::One => 1.0,
+            Self::Filled(x, fill) if x[row].is_nan() => fill,
+            Self::Number(x) | Self::Filled(x, _) => x[row],
+            Self::Missing(x) => x[row].is_nan().into(),
+            Self::Binary(codes) => (codes[row] > 0).into(),
+        }
+    }
+}
+
 /// The column (source − centre)·scale.
 #[derive(Debug, Clone, Copy)]
 pub struct Scalar<'a> {
@@ -43,17 +56,6 @@ pub enum Term<'a> {
         codes: &'a [u16],
         width: usize,
     },
-}
-
-/// Room for one block of one column, aligned so that no vector load straddles two cache lines.
-#[derive(Clone)]
-#[repr(align(64))]
-pub struct Buffer(pub [f64; BLOCK_ROWS + 8]);
-
-impl Default for Buffer {
-    fn default() -> Self {
-        Self([0.0; _])
-    }
 }
 
 impl<'a> Scalar<'a> {
@@ -74,6 +76,16 @@ impl<'a> Scalar<'a> {
             Source::Missing(x) => self.write(&x[rows], |x| x.is_nan().into(), weights, out),
             Source::Binary(codes) => self.write(&codes[rows], |c| (c > 0).into(), weights, out),
         }
+    }
+
+    /// These rows before scaling, as values and their centre: in place if possible.
+    pub fn read<'b>(&'b self, rows: Range<usize>, buffer: &'b mut Buffer) -> (&'b [f64], f64) {
+        if let Source::Number(values) = self.source {
+            return (&values[rows], self.centre);
+        }
+        let values = &mut buffer.0[..rows.len()];
+        Self::plain(self.source).fill(rows, None, values);
+        (values, self.centre)
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ mod model;
 mod newton;
 pub mod penalized;
 mod sandwich;
-mod simd;
+pub(crate) mod simd;
 
 pub use basis::{Basis, Span};
 pub use family::{Family, family};

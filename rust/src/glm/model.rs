@@ -4,11 +4,11 @@ use rayon::prelude::*;
 
 use super::basis::Span;
 use super::family::{Block, Family};
-use super::matrix::{Buffer, sum_in_order};
+use super::matrix::sum_in_order;
 use super::simd::dot;
 use super::{Basis, Input};
 use crate::error::ensure;
-use crate::gram::{BLOCK_ROWS, blocks};
+use crate::gram::{BLOCK_ROWS, Buffer, blocks};
 use crate::{Job, Result};
 
 /// Everything about a regression but its weights.

@@ -10,9 +10,14 @@ use super::cholesky::Cholesky;
 use super::group::Direction;
 use super::model::{Evaluation, Model};
 use super::newton::ALIASED;
-use crate::design::Linearization;
+use crate::design::{Linearization, Sample, Stage};
+use crate::error::ensure;
 use crate::gram::{BLOCK_ROWS, blocks};
+use crate::groups::Groups;
 use crate::{Job, Result};
+
+/// Households by hundreds of columns would take gigabytes, so past this they are not stored.
+const MAX_STORED_TOTALS: usize = 1 << 22;
 
 /// The information and the scores of a model whose offset is its fitted linear predictor.
 pub struct Sandwich<'a> {
@@ -36,12 +41,35 @@ impl<'a> Sandwich<'a> {
         Cholesky::new(information, floor, job)?.inverse(job)
     }
 
-    /// V, by linearization.
-    pub fn meat(&self, design: &Linearization, job: &Job) -> Result<Mat<f64>> {
+    /// V by linearization, for the domain made of the sample's `rows`.
+    pub fn meat(&self, sample: &Sample, rows: &[u32], job: &Job) -> Result<Mat<f64>> {
+        ensure(rows.len() == self.at.residual.len(), "one row of the design per row")?;
+        if let [stage @ Stage { units: Some(units), strata, .. }] = sample.stages[..]
+            && strata.len().min(rows.len()) * self.span.size > MAX_STORED_TOTALS
+        {
+            let clusters: Vec<_> = rows.iter().map(|&row| units[row as usize]).collect();
+            let of_clusters = Sample { stages: vec![Stage { units: None, ..stage }], ..*sample };
+            return self.meat_of_totals(&of_clusters, &Groups::new(&clusters, strata.len())?, job);
+        }
         let scores = |column: usize, rows: Range<usize>, out: &mut [f64]| {
             self.directions[column].fill(rows.clone(), &self.at.residual[rows], out);
         };
-        design.covariance(self.span.size, scores, job)
+        Linearization::new(sample, rows)?.covariance(self.span.size, scores, job)
+    }
+
+    /// The same for a `sample` whose rows are the clusters, totalled each time they are read.
+    fn meat_of_totals(&self, sample: &Sample, members: &Groups, job: &Job) -> Result<Mat<f64>> {
+        let reached = |&cluster: &u32| !members.members(cluster as usize).is_empty();
+        let clusters: Vec<_> = (0..members.count() as u32).filter(reached).collect();
+        let totals = |column: usize, range: Range<usize>, out: &mut [f64]| {
+            let score = |&row: &u32| {
+                self.directions[column].at(row as usize) * self.at.residual[row as usize]
+            };
+            for (out, &cluster) in out.iter_mut().zip(&clusters[range]) {
+                *out = members.members(cluster as usize).iter().map(score).sum();
+            }
+        };
+        Linearization::new(sample, &clusters)?.covariance(self.span.size, totals, job)
     }
 
     /// Each coordinate's score in each row, for a design that must transform them.

@@ -4,6 +4,9 @@ use std::array::from_fn;
 
 use pulp::{Arch, Simd, WithSimd};
 
+/// Adding this leaves the nearest whole number in the low bits.
+const ROUND: f64 = 1.5 * (1_u64 << 52) as f64;
+
 /// Runs `work`, which must be `#[inline(always)]`, compiled for this machine's widest vectors.
 #[inline(always)]
 pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
@@ -16,16 +19,12 @@ pub fn products<const L: usize, const R: usize>(
     left: [(&[f64], f64); L],
     right: [&[f64]; R],
 ) -> [[f64; R]; L] {
-    Arch::new().dispatch(Products::<L, R, true> { left, right })
+    Arch::new().dispatch(Products { left, right })
 }
 
-/// [`products`] of columns that need no centring.
-#[inline]
-pub fn tile<const L: usize, const R: usize>(
-    left: [&[f64]; L],
-    right: [&[f64]; R],
-) -> [[f64; R]; L] {
-    Arch::new().dispatch(Products::<L, R, false> { left: left.map(|a| (a, 0.0)), right })
+/// Σ w·d and Σ w·d² for d = x − centre, and the largest |d|.
+pub fn power_sums(values: &[f64], centre: f64, weights: &[f64]) -> [f64; 3] {
+    Arch::new().dispatch(PowerSums { values, centre, weights })
 }
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -62,12 +61,12 @@ pub fn add_scaled(column: &[f64], factor: f64, out: &mut [f64]) {
     add_columns([(column, 0.0)], [factor], out);
 }
 
-struct Products<'a, const L: usize, const R: usize, const CENTRED: bool> {
+struct Products<'a, const L: usize, const R: usize> {
     left: [(&'a [f64], f64); L],
     right: [&'a [f64]; R],
 }
 
-impl<const L: usize, const R: usize, const CENTRED: bool> WithSimd for Products<'_, L, R, CENTRED> {
+impl<const L: usize, const R: usize> WithSimd for Products<'_, L, R> {
     type Output = [[f64; R]; L];
 
     #[inline(always)]
@@ -84,7 +83,7 @@ impl<const L: usize, const R: usize, const CENTRED: bool> WithSimd for Products<
         let mut sums = [[simd.splat_f64s(0.0); R]; L];
         for i in 0..lanes.len() {
             for l in 0..L {
-                let a = if CENTRED { simd.sub_f64s(left[l][i], centres[l]) } else { left[l][i] };
+                let a = simd.sub_f64s(left[l][i], centres[l]);
                 for r in 0..R {
                     sums[l][r] = simd.mul_add_e_f64s(a, right[r][i], sums[l][r]);
                 }
@@ -125,20 +124,77 @@ impl<const N: usize> WithSimd for AddColumns<'_, N> {
                 *out = simd.mul_add_e_f64s(centred, simd.splat_f64s(self.factors[c]), *out);
             }
         }
-        for (i, out) in (height - rest.len()..).zip(rest) {
-            for ((column, centre), factor) in self.columns.iter().zip(self.factors) {
-                *out += (column[i] - centre) * factor;
+        // The last rows round as the others do, so a prediction does not depend on its position.
+        if !rest.is_empty() {
+            let mut sum = simd.partial_load_f64s(rest);
+            for ((column, centre), factor) in self.columns.into_iter().zip(self.factors) {
+                let values = simd.partial_load_f64s(&column[height - rest.len()..height]);
+                let centred = simd.sub_f64s(values, simd.splat_f64s(centre));
+                sum = simd.mul_add_e_f64s(centred, simd.splat_f64s(factor), sum);
             }
+            simd.partial_store_f64s(rest, sum);
         }
     }
+}
+
+struct PowerSums<'a> {
+    values: &'a [f64],
+    centre: f64,
+    weights: &'a [f64],
+}
+
+impl WithSimd for PowerSums<'_> {
+    type Output = [f64; 3];
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+        let ((values, last), (weights, last_weights)) =
+            (S::as_simd_f64s(self.values), S::as_simd_f64s(self.weights));
+        let (centre, [mut first, mut second, mut largest]) =
+            (simd.splat_f64s(self.centre), [simd.splat_f64s(0.0); 3]);
+        for (&value, &weight) in values.iter().zip(weights) {
+            let distance = simd.sub_f64s(value, centre);
+            let weighted = simd.mul_f64s(distance, weight);
+            first = simd.add_f64s(first, weighted);
+            second = simd.mul_add_e_f64s(distance, weighted, second);
+            largest = simd.max_f64s(largest, simd.abs_f64s(distance));
+        }
+        let sums = [
+            simd.reduce_sum_f64s(first),
+            simd.reduce_sum_f64s(second),
+            simd.reduce_max_f64s(largest),
+        ];
+        last.iter().zip(last_weights).fold(sums, |[first, second, largest], (value, weight)| {
+            let d = value - self.centre;
+            [first + weight * d, second + weight * d * d, largest.max(d.abs())]
+        })
+    }
+}
+
+/// Σ a·b over at most 512 small integers, which cannot overflow.
+pub fn integer_dot(a: &[i8], b: &[i16]) -> i32 {
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut sum = 0_i32;
+            for (&a, &b) in a.iter().zip(b) {
+                sum = sum.wrapping_add(i32::from(a) * i32::from(b));
+            }
+            sum
+        },
+    )
+}
+
+/// The whole number nearest to x, for |x| < 2³¹. Unlike a cast, it vectorizes.
+#[inline(always)]
+pub fn nearest(x: f64) -> i32 {
+    (x + ROUND).to_bits() as i32
 }
 
 /// eˣ to about one unit in the last place, with x held to ±700. Free of branches and calls, so
 /// that loops over it vectorize.
 #[inline(always)]
 pub fn exp(x: f64) -> f64 {
-    // Adding this leaves the nearest whole number in the low bits.
-    const ROUND: f64 = 1.5 * (1_u64 << 52) as f64;
     const LN_2_REMAINDER: f64 = 2.319_046_813_846_299_6e-17;
     const TAYLOR: [f64; 14] = {
         let (mut terms, mut k) = ([1.0; 14], 1);

@@ -26,7 +26,7 @@ impl Solver<'_> {
         self.update_screen(0.0)?;
         let Self { quadratic, screen, .. } = &*self;
         let entering = screen.outsiders.par_iter().filter(|o| {
-            quadratic.penalty.entry(o.pull, self.curvature_of(o.group))
+            quadratic.penalty.entry(o.pull(), self.curvature_of(o.group))
                 > quadratic.lambda * o.weight
         });
         let entering: Vec<_> = entering.map(|outsider| outsider.group).collect();

@@ -11,6 +11,7 @@ mod path;
 mod penalty;
 mod quadratic;
 mod screen;
+mod sketch;
 mod solver;
 mod subset;
 mod tuning;

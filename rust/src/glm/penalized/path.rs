@@ -116,8 +116,8 @@ fn calibrate(solver: &mut Solver, tolerance: f64) -> Result<f64> {
     let (mut steepest, mut lambda_max) = (0.0_f64, 0.0_f64);
     for outsider in &solver.screen.outsiders {
         let h = if penalty.jumps() { solver.curvature_of(outsider.group) } else { 1.0 };
-        steepest = steepest.max(outsider.pull / outsider.weight);
-        lambda_max = lambda_max.max(penalty.entry(outsider.pull, h) / outsider.weight);
+        steepest = steepest.max(outsider.pull() / outsider.weight);
+        lambda_max = lambda_max.max(penalty.entry(outsider.pull(), h) / outsider.weight);
     }
     let size = data.y.iter().zip(weights).map(|(y, w)| w * y * y).sum::<f64>().sqrt();
     let noise = (NOISE * size).max(10.0 * norm(&solver.state.score));

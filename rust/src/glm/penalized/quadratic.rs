@@ -58,6 +58,24 @@ impl Quadratic<'_> {
         self.blocks.push(Block { group, range, weight, curvature: 0.0 });
     }
 
+    pub fn groups(&self) -> Vec<usize> {
+        self.blocks.iter().map(|block| block.group).collect()
+    }
+
+    /// Keeps these blocks alone. `kept` lists their coordinates.
+    pub fn shrink(&mut self, blocks: &[Block], kept: &[usize]) {
+        self.blocks.clear();
+        blocks
+            .iter()
+            .for_each(|block| self.add_block(block.group, block.range.len(), block.weight));
+        self.columns = kept.iter().map(|&j| std::mem::take(&mut self.columns[j])).collect();
+        for column in &mut self.columns {
+            kept.iter().enumerate().for_each(|(to, &from)| column[to] = column[from]);
+            column.truncate(kept.len());
+        }
+        self.bound_curvatures();
+    }
+
     /// Takes the Hessian's last columns, and keeps those before them.
     pub fn set_last_columns(&mut self, last: &Mat<f64>) {
         let kept = last.nrows() - last.ncols();

@@ -1,45 +1,60 @@
 //! Watches the gradients of the variables outside the working set.
 //!
 //! A variable's columns are orthonormal under the weights w, so when the weighted residuals move
-//! by d, its gradient moves by at most √(Σ d²/w). A gradient is computed afresh only when that
-//! bound no longer shows it to be small enough.
+//! by d, its gradient moves by at most √(Σ d²/w). A [`Sketch`] of the column accounts for all but
+//! about a hundredth of that. A gradient is computed afresh only when these bounds no longer show
+//! it to be small enough.
 
 use rayon::prelude::*;
 
 use super::norm;
+use super::sketch::{Change, Sketch};
 use crate::glm::Basis;
 use crate::{Job, Result};
 
 /// Cells that one task reads.
-const TASK_CELLS: usize = 1 << 16;
+const TASK_CELLS: usize = 1 << 17;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub struct Outsider {
     pub group: usize,
     /// √size, its multiple of λ.
     pub weight: f64,
-    /// The size of its gradient when last computed, and a bound on that size now.
-    pub pull: f64,
-    bound: f64,
+    /// Its score, or for several columns the score's size, to within `slack`.
+    score: f64,
+    slack: f64,
+    sketch: Option<Sketch>,
+}
+
+impl Outsider {
+    pub fn pull(&self) -> f64 {
+        self.score.abs()
+    }
+
+    fn follow(&mut self, change: &Change) {
+        let (shift, error) = self.sketch.as_ref().map_or((0.0, change.size), |s| s.product(change));
+        self.score += shift;
+        self.slack += error;
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Screen {
     pub outsiders: Vec<Outsider>,
-    /// The residuals at which the bounds hold.
+    /// The residuals that the scores belong to.
     residual: Vec<f64>,
+    roots: Vec<f64>,
 }
 
 impl Screen {
-    pub fn new(basis: &Basis, groups: &[usize]) -> Self {
-        let outsider = |&group: &usize| {
+    pub fn add(&mut self, basis: &Basis, groups: &[usize]) {
+        self.outsiders.extend(groups.iter().map(|&group| {
             let weight = (basis.groups[group].size as f64).sqrt();
-            Outsider { group, weight, pull: 0.0, bound: f64::INFINITY }
-        };
-        Self { outsiders: groups.iter().map(outsider).collect(), residual: Vec::new() }
+            Outsider { group, weight, score: 0.0, slack: f64::INFINITY, sketch: None }
+        }));
     }
 
-    /// Afterwards every `pull` is exact, unless it is known to be at most `level`·weight.
+    /// Afterwards every pull is exact, unless it is known to be at most `level`·weight.
     pub fn update(
         &mut self,
         basis: &Basis,
@@ -48,20 +63,27 @@ impl Screen {
         level: f64,
         job: &Job,
     ) -> Result<()> {
-        let moves = self.residual.iter().zip(residual).zip(weights).filter(|&(_, &w)| w > 0.0);
-        let drift =
-            moves.map(|((old, new), w)| (new - old) * ((new - old) / w)).sum::<f64>().sqrt();
+        let moved = !self.residual.is_empty() && self.residual != residual;
+        if moved && self.roots.is_empty() {
+            self.roots = weights.iter().map(|weight| weight.sqrt()).collect();
+        }
+        let change = moved.then(|| Change::new(&self.residual, residual, &self.roots));
         residual.clone_into(&mut self.residual);
-        self.outsiders.iter_mut().for_each(|outsider| outsider.bound += drift);
-        let unsure = |o: &&mut Outsider| o.bound > o.pull && o.bound > level * o.weight;
-        let mut unsure: Vec<_> = self.outsiders.iter_mut().filter(unsure).collect();
-        let count = (TASK_CELLS / residual.len()).next_multiple_of(4).max(8);
-        unsure.par_chunks_mut(count).try_for_each(|outsiders| {
-            let span = basis.span(&outsiders.iter().map(|o| o.group).collect::<Vec<_>>());
+        let (count, roots) = ((TASK_CELLS / residual.len()).max(4), &self.roots);
+        self.outsiders.par_chunks_mut(count).try_for_each(|outsiders| {
+            job.check()?;
+            change.iter().for_each(|change| outsiders.iter_mut().for_each(|o| o.follow(change)));
+            let unsure = |o: &&mut Outsider| o.slack > 0.0 && o.pull() + o.slack > level * o.weight;
+            let mut unsure: Vec<_> = outsiders.iter_mut().filter(unsure).collect();
+            let span = basis.span(&unsure.iter().map(|o| o.group).collect::<Vec<_>>());
             let score = span.transposed(residual, job)?;
-            for (outsider, (_, coordinates, _)) in outsiders.iter_mut().zip(span.layout()) {
-                outsider.pull = norm(&score[coordinates]);
-                outsider.bound = outsider.pull;
+            for (outsider, (group, coordinates, _)) in unsure.iter_mut().zip(span.layout()) {
+                let score = &score[coordinates];
+                outsider.score = if let [only] = score { *only } else { norm(score) };
+                outsider.slack = 0.0;
+                if moved && level > 0.0 && outsider.sketch.is_none() {
+                    outsider.sketch = group.scalar().map(|column| Sketch::new(&column, roots));
+                }
             }
             Ok(())
         })
@@ -69,8 +91,8 @@ impl Screen {
 
     /// Removes and gives the strongest `most` of those whose pull exceeds `level`·weight.
     pub fn take_above(&mut self, level: f64, most: usize) -> Vec<usize> {
-        let above = self.outsiders.iter().filter(|o| o.pull > level * o.weight);
-        let mut above: Vec<_> = above.map(|o| (o.pull / o.weight, o.group)).collect();
+        let above = self.outsiders.iter().filter(|o| o.pull() > level * o.weight);
+        let mut above: Vec<_> = above.map(|o| (o.pull() / o.weight, o.group)).collect();
         above.sort_by(|a, b| b.0.total_cmp(&a.0));
         let groups: Vec<_> = above.iter().take(most).map(|&(_, group)| group).collect();
         self.remove(&groups);

@@ -1,8 +1,9 @@
 //! The fit at one λ, from the fit at the one before.
 
-use super::quadratic::{Quadratic, State};
+use super::quadratic::{Block, Quadratic, State};
 use super::screen::Screen;
-use super::{Ending, Penalty};
+use super::subset::gather;
+use super::{Ending, Penalty, norm};
 use crate::glm::model::Evaluation;
 use crate::glm::{Basis, Model, Span};
 use crate::{Job, Result};
@@ -14,6 +15,8 @@ const MAX_STEPS: usize = 1000;
 const STIFFENING: f64 = 3.0;
 /// The fewest variables that may join the working set at once.
 const INTAKE: usize = 32;
+/// A variable at zero whose gradient is below this share of its threshold may leave the set.
+const IDLE: f64 = 0.85;
 
 pub struct Solver<'a> {
     pub model: &'a Model<'a>,
@@ -52,9 +55,11 @@ impl<'a> Solver<'a> {
         let mut quadratic = Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![] };
         kept.iter().for_each(|&group| quadratic.add_block(group, basis.groups[group].size, 0.0));
         quadratic.set_last_columns(&span.gram(&at.curvature, job)?);
+        let mut screen = Screen::default();
+        screen.add(basis, candidates);
         Ok(Self {
             state: State { theta, score: at.score.clone() },
-            screen: Screen::new(basis, candidates),
+            screen,
             curvature: at.curvature.clone(),
             model,
             basis,
@@ -75,6 +80,7 @@ impl<'a> Solver<'a> {
     pub fn solve(&mut self, lambda: f64) -> Result<Option<Ending>> {
         self.quadratic.lambda = lambda;
         let level = self.quadratic.penalty.slope(0.0, lambda);
+        self.evict(level);
         // Those that were close at the last λ join at once, which usually saves a round.
         let mut joining = self.screen.take_above(level, self.intake());
         for _ in 0..MAX_STEPS {
@@ -91,13 +97,32 @@ impl<'a> Solver<'a> {
                 continue;
             }
             self.update_screen(level)?;
-            let excess = self.screen.outsiders.iter().map(|o| o.pull - level * o.weight);
+            let excess = self.screen.outsiders.iter().map(|o| o.pull() - level * o.weight);
             if excess.fold(0.0, f64::max) <= self.tolerance {
                 return Ok(None);
             }
             joining = self.screen.take_above(level, self.intake());
         }
         Ok(Some(Ending::Stalled))
+    }
+
+    /// Sends variables that rest well inside zero back to the screen, once they are many.
+    fn evict(&mut self, level: f64) {
+        let State { theta, score } = &self.state;
+        let is_idle = |Block { range, weight, .. }: &Block| {
+            norm(&theta[range.clone()]) == 0.0
+                && norm(&score[range.clone()]) < IDLE * level * weight
+        };
+        let (idle, busy): (Vec<_>, Vec<_>) =
+            self.quadratic.blocks.iter().cloned().partition(is_idle);
+        if self.screen.outsiders.is_empty() || idle.len() < INTAKE.max(busy.len() / 8) {
+            return;
+        }
+        let kept: Vec<_> = busy.iter().flat_map(|block| block.range.clone()).collect();
+        self.state = State { theta: gather(theta, &kept), score: gather(score, &kept) };
+        self.quadratic.shrink(&busy, &kept);
+        self.screen.add(self.basis, &idle.iter().map(|block| block.group).collect::<Vec<_>>());
+        self.span = self.basis.span(&self.quadratic.groups());
     }
 
     fn intake(&self) -> usize {
@@ -129,8 +154,7 @@ impl<'a> Solver<'a> {
         for (&group, size) in groups.iter().zip(joining.groups.iter().map(|group| group.size)) {
             self.quadratic.add_block(group, size, (size as f64).sqrt());
         }
-        let members: Vec<_> = self.quadratic.blocks.iter().map(|block| block.group).collect();
-        self.span = self.basis.span(&members);
+        self.span = self.basis.span(&self.quadratic.groups());
         self.state.theta.resize(self.span.size, 0.0);
         self.state.score.extend(joining.transposed(&self.at.residual, self.job)?);
         if 2 * joining.size > self.span.size {

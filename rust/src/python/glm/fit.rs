@@ -9,7 +9,6 @@ use super::super::arrays::{Floats, Matrix, matrix, slices};
 use super::super::design::SchemeArrays;
 use super::super::run::run;
 use super::ProblemArrays;
-use crate::design::Linearization;
 use crate::error::ensure;
 use crate::glm::{self, Fit, Model, Sandwich, Span};
 use crate::{Job, Result};
@@ -89,14 +88,11 @@ fn glm_sandwich<'py>(
     let sample = scheme.as_ref().map(SchemeArrays::borrow).transpose()?;
     let (bread, meat, map, sizes, pearson) = problem.run(py, threads, |model, span, job| {
         let sandwich = Sandwich::new(model, span, job)?;
-        let meat = |(sample, rows): &(_, &[u32])| {
-            ensure(rows.len() == model.weights.len(), "one row of the design per row")?;
-            sandwich.meat(&Linearization::new(sample, rows)?, job)
-        };
         let unit = |j| (0..span.size).map(|i| f64::from(i == j)).collect::<Vec<_>>();
         let map: Vec<_> = (0..span.size).map(|j| span.to_coefficients(&unit(j))).collect();
         let sizes = span.basis.groups.iter().map(|group| group.size).collect();
-        let meat = sample.as_ref().map(meat).transpose()?;
+        let meat =
+            sample.as_ref().map(|(sample, rows)| sandwich.meat(sample, rows, job)).transpose()?;
         Ok((sandwich.bread(job)?, meat, map, sizes, sandwich.pearson()))
     })?;
     let map = Mat::from_fn(map[0].len(), map.len(), |i, j| map[j][i]);

@@ -1,0 +1,237 @@
+"""The choice of λ, and the cases that make it hard."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+import survey_rs as sv
+from design.designs import DESIGNS
+from numpy.testing import assert_allclose
+from regression.samples import MEANS, estimates, fit, sample
+from scipy import stats
+from scipy.special import xlogy
+from survey_rs._models import prepare
+from survey_rs.regression import solve_penalized
+
+TRUE = ["x0", "x1", "kind"]
+
+
+def unit_deviance(family, y, mean):
+    if family == "gaussian":
+        return (y - mean) ** 2
+    rest = xlogy(1 - y, (1 - y) / (1 - mean)) if family == "binomial" else mean - y
+    return 2 * (xlogy(y, y / mean) + rest)
+
+
+@pytest.mark.parametrize("family", MEANS)
+def test_bic_is_the_papers(family):
+    frame, x = sample(family)
+    model, y = fit(frame, x, family=family, tune="bic", n_lambdas=12), frame["y"].to_numpy()
+    for level, size, deviance, bic in model.path.rows():
+        point = model.at(level)
+        units = unit_deviance(family, y, point.predict(frame).to_numpy())
+        assert_allclose(deviance, 400 * np.average(units, weights=frame["w"]), rtol=1e-9)
+        misfit = 400 * np.log(deviance / 400) if family == "gaussian" else deviance
+        assert_allclose(bic, misfit + np.count_nonzero(estimates(point)[1:]) * np.log(400))
+        assert size == len(point.selected)
+    assert (
+        model.lambda_ == model.path.filter(pl.col("bic") < pl.col("bic").min() + 1e-6)["lambda"][0]
+    )
+
+
+def test_the_design_bic_follows_its_formula():
+    frame, x = sample("binomial", height=1000)
+    design, x = sv.Design(frame, weights="w", clusters="cluster"), x[:6]
+    model, full = sv.fit_penalized(design, "y", x, tol=1e-9), sv.fit_glm(design, "y", x)
+    matrix, w = (
+        np.column_stack([np.ones(1000), frame[x]]),
+        frame["w"].to_numpy() / frame["w"].mean(),
+    )
+    mean, member = full.predict(frame).to_numpy(), np.eye(50)[frame["cluster"]]
+    naive = np.linalg.inv((matrix.T * w * mean * (1 - mean)) @ matrix)
+    totals = (member.T * w) @ matrix / np.sqrt(w @ member)[:, None]
+    leverage = np.trace(np.linalg.solve((matrix.T * w) @ matrix, 50 * np.cov(totals.T)))
+    effects = (full.covariance.diagonal() / naive.diagonal())[1:].clip(1) * 49 / (49 - leverage)
+    bar = max(np.log(1000 / effects.mean()), 2 * np.log(6) + 2)
+    price = stats.t.isf(stats.norm.sf(bar**0.5), 49) ** 2
+    for level, deviance, score in model.path["lambda", "deviance", "design_bic"][::9].rows():
+        active = estimates(model.at(level))[1:] != 0
+        assert_allclose(score, deviance + price * effects[active].sum(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", MEANS)
+def test_cross_validation_is_the_held_out_deviance_on_design_folds(family):
+    frame, x = sample(family)
+    frame = frame.with_columns(pl.when(pl.col("x2") > 0).then("x0").name.keep())
+    design = sv.Design(frame, weights="w", clusters="cluster")
+    options = {
+        "family": family,
+        "lambdas": [0.2, 0.05, 0.01],
+        "offset": "exposure",
+        "missing": "indicator",
+    }
+    model = sv.fit_penalized(design, "y", x, tune="cv", folds=3, seed=4, **options)
+    total, folds = np.zeros(3), design.folds(3, seed=4)
+    for fold in folds.unique():
+        held, others = frame.filter(folds == fold), fit(frame.filter(folds != fold), x, **options)
+        means = [others.at(level).predict(held).to_numpy() for level in options["lambdas"]]
+        total += unit_deviance(family, held["y"].to_numpy(), np.array(means)) @ held["w"].to_numpy()
+    assert_allclose(model.path["cv"], total / frame["w"].sum(), rtol=1e-6)
+    assert model.lambda_ == options["lambdas"][total.argmin()]
+    with ThreadPoolExecutor(2) as pool:
+        spread = sv.fit_penalized(
+            design, "y", x, tune="cv", folds=3, seed=4, executor=pool, **options
+        )
+    assert spread.path.equals(model.path)
+
+
+def test_noise_that_is_constant_within_clusters_fools_only_the_plain_bic():
+    exact = {"bic": 0, "design_bic": 0}
+    for seed in range(10):
+        frame, x = sample(height=3000, seed=seed)
+        shared = np.random.default_rng(seed).normal(size=(5, 50))[:, frame["cluster"]]
+        frame = frame.with_columns(
+            pl.col("y") + shared[0] / 2, x2=shared[1], x3=shared[2], x4=shared[3], x5=shared[4]
+        )
+        design = sv.Design(frame, weights="w", clusters="cluster")
+        for tune in exact:
+            exact[tune] += sv.fit_penalized(design, "y", x, tune=tune).selected == TRUE
+    assert exact["bic"] <= 2 < 8 <= exact["design_bic"]
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_every_kind_of_design_can_tune(name):
+    model = sv.fit_penalized(DESIGNS[name], "api00", ["api99", "mobility", "snum"])
+    assert model.selected == ["api99"]
+
+
+@pytest.mark.parametrize("family", MEANS)
+@pytest.mark.parametrize(("height", "width"), [(400, 10), (150, 300)])
+def test_pure_noise_selects_nothing(family, height, width):
+    empty = 0
+    for seed in range(8):
+        frame, x = sample(family, height, width, seed)
+        frame = frame.with_columns(y=np.random.default_rng(seed).permutation(frame["y"].to_numpy()))
+        training = prepare(frame, "y", x, weights="w")
+        empty += not solve_penalized(training, family=family, n_lambdas=30, strict=False).selected
+    assert empty >= 7
+
+
+def test_an_empty_model_predicts_refits_and_resamples():
+    frame, _ = sample()
+    model, mean = fit(frame, ["side", "region"]), np.average(frame["y"], weights=frame["w"])
+    assert model.selected == []
+    assert_allclose(frame.select(model.expr())["prediction"], mean)
+    assert_allclose(
+        model.refit().coefficients["estimate", "se"],
+        sv.Design(frame, weights="w").mean("y")["estimate", "se"],
+    )
+    assert model.stability(20).mean_size < 0.5
+
+
+@pytest.mark.parametrize("penalty", ["scad", "lasso"])
+def test_constant_and_duplicated_columns_are_left_out_by_name(penalty):
+    frame, x = sample("binomial", height=1500)
+    extras = {
+        "same": 0.1,
+        "one": pl.lit("a"),
+        "twin": 3 - 1.8 * pl.col("x0"),
+        "alias": pl.col("kind").replace("a", "z"),
+    }
+    model = fit(frame.with_columns(**extras), [*x, *extras], penalty=penalty, tune="bic")
+    assert_allclose(estimates(model)[:13], estimates(fit(frame, x, penalty=penalty, tune="bic")))
+    assert "constant: same, one." in repr(model)
+    assert "twin repeats x0, alias repeats kind." in repr(model)
+
+
+def test_nothing_but_constants_gives_the_mean():
+    model = fit(sample()[0].with_columns(same=1), "same")
+    assert (model.selected, model.path.height) == ([], 1)
+
+
+def test_keep_forces_a_variable_in_without_shrinking_it():
+    frame, x = sample()
+    model = fit(frame, x, keep=["region", "x4"])
+    assert model.selected == ["x0", "x1", "x4", "kind", "region"]
+    start = model.at(model.path["lambda"][0])
+    assert_allclose(
+        start.predict(frame), sv.fit_glm(frame, "y", ["x4", "region"], weights="w").predict(frame)
+    )
+    with pytest.raises(sv.SurveyError, match="'twin' is determined by 'x4'"):
+        fit(frame.with_columns(twin="x4"), [*x, "twin"], keep=["x4", "twin"])
+
+
+def test_a_level_seen_once_is_named_and_does_not_end_the_path():
+    frame, x = sample("binomial", height=2000)
+    frame = frame.with_columns(kind=frame["kind"].scatter(0, "lone"))
+    with pytest.warns(sv.SurveyWarning, match=r"never varies where kind=lone \(1 row\)"):
+        model = fit(frame, x)
+    assert (model.selected, model.path.height) == (TRUE, 100)
+    assert fit(frame.with_columns(y=sample(height=2000)[0]["y"]), x).selected == TRUE
+
+
+def test_a_rare_outcome():
+    frame, x = sample(height=6000)
+    noise = np.random.default_rng(0).logistic(size=6000)
+    frame = frame.with_columns(y=1.5 * pl.col("x0") + noise > 6.5)
+    assert frame["y"].sum() < 40
+    assert fit(frame, x).selected == ["x0"]
+
+
+def test_an_overdispersed_count():
+    frame, x = sample("poisson", height=3000)
+    random = np.random.default_rng(0)
+    frame = frame.with_columns(y=random.poisson(20 * frame["y"] * random.gamma(2, 0.5, 3000)))
+    assert fit(frame, x, family="poisson").selected == TRUE
+    assert len(fit(frame, x, family="poisson", tune="bic").selected) > 6
+
+
+def test_a_census_is_a_sample_of_its_process():
+    frame, x = sample(height=1000)
+    model = sv.fit_penalized(sv.Design(frame.with_columns(all=1000), fpc="all"), "y", x)
+    assert model.selected == TRUE
+    assert model.path.equals(sv.fit_penalized(frame, "y", x).path)
+    assert model.stability(20).coefficients["se"][1] > 0
+
+
+def test_an_outcome_without_noise_selects_what_defines_it():
+    frame, x = sample()
+    model = fit(frame.with_columns(y=100 * pl.col("x0") + pl.col("x3")), x)
+    assert model.selected == ["x0", "x3"]
+
+
+@pytest.mark.parametrize(
+    "y", [pl.col("x0") > 0, pl.col("x0") + pl.col("x1") > 1, pl.col("kind") < "c"]
+)
+def test_perfect_separation_is_refused_by_name(y):
+    frame, x = sample()
+    with pytest.raises(sv.SurveyError, match=r"Separation: .*(x0|kind)"):
+        fit(frame.with_columns(y=y), x)
+    lasso = fit(frame.with_columns(y=y), x, penalty="lasso")
+    assert ((lasso.predict(frame) > 0.5) == frame.select(y).to_series()).mean() > 0.97
+
+
+def test_given_lambdas_that_cannot_all_be_fitted_are_reported():
+    frame, x = sample()
+    frame = frame.with_columns(y=pl.col("x0") > 0)
+    with pytest.warns(sv.SurveyWarning, match="Only 1 of the 2 lambdas.*separated"):
+        assert fit(frame, x, lambdas=[1, 0.01]).path.height == 1
+    with pytest.raises(sv.SurveyError, match="The largest λ has no fit"):
+        fit(frame, x, lambdas=0.01)
+
+
+def test_a_choice_held_back_by_the_cap_says_so():
+    frame, x = sample(height=60, width=40, correlation=0)
+    frame = frame.with_columns(
+        y=pl.sum_horizontal(pl.col(x[j]) * 0.8**j / (1 + j % 3) for j in range(20))
+    )
+    with pytest.warns(sv.SurveyWarning, match="These rows support about 1. coefficients"):
+        fit(frame, x)
+
+
+def test_one_cluster_cannot_give_design_effects():
+    frame, x = sample(height=5000)
+    domain = sv.Design(frame, clusters="cluster").subset(pl.col("cluster") == 3)
+    with pytest.raises(sv.SurveyError, match='pass tune="bic"'):
+        sv.fit_penalized(domain, "y", x)
