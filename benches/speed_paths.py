@@ -105,7 +105,8 @@ def beside_glmnet(sample, goal, tol=1e-5, thresh=1e-7, label=""):
     theirs = None if len(sample.codes) else glmnet_violation(sample, peer, lambdas)
     for penalty, (seconds, model) in fits.items():
         if theirs is None:
-            check = f"{len(sample.true & set(model.selected))} of 8 true variables, {len(model.selected)} selected"
+            found = len(sample.true & set(model.selected))
+            check = f"{found} of 8 true variables among {len(model.selected)} selected"
         else:
             ours = sample.violation(coefficients(model), lambdas, penalty)
             assert ours <= tol * 1.001

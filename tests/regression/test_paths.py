@@ -45,7 +45,8 @@ def test_every_point_is_stationary_with_more_columns_than_rows(family, options):
     model = fit(frame, x, family=family, n_lambdas=25, **options)
     assert violation(model, frame) <= 1e-5 * model.path["lambda"][0]
     assert model.path.height == 25 or "The path ends early" in repr(model)
-    assert model.path["size"].max() > 10 and len(model.selected) < 10
+    assert model.path["size"].max() > 10
+    assert len(model.selected) < 10
 
 
 @any_ending

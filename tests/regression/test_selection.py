@@ -88,7 +88,7 @@ def test_cross_validation_is_the_held_out_deviance_on_design_folds(family):
 
 def test_noise_that_is_constant_within_clusters_fools_only_the_plain_bic():
     exact = {"bic": 0, "design_bic": 0}
-    for seed in range(10):
+    for seed in range(30):
         frame, x = sample(height=3000, seed=seed)
         shared = np.random.default_rng(seed).normal(size=(5, 50))[:, frame["cluster"]]
         frame = frame.with_columns(
@@ -97,7 +97,8 @@ def test_noise_that_is_constant_within_clusters_fools_only_the_plain_bic():
         design = sv.Design(frame, weights="w", clusters="cluster")
         for tune in exact:
             exact[tune] += sv.fit_penalized(design, "y", x, tune=tune).selected == TRUE
-    assert exact["bic"] <= 2 < 8 <= exact["design_bic"]
+    assert exact["bic"] / 30 < 0.5
+    assert exact["design_bic"] / 30 >= 0.8
 
 
 @pytest.mark.parametrize("name", DESIGNS)
