@@ -103,7 +103,7 @@ def _cluster_leverage(fitted: Problem, scheme: Scheme, width: int) -> float:
     if not clustered or width < NEGLIGIBLE * scheme.degrees_of_freedom:
         return 0.0
     shares = np.bincount(scheme.clusters, fitted.weights / fitted.weights.sum())
-    roots = shares.take(scheme.clusters) ** -0.5
+    roots: Floats = np.power(shares.take(scheme.clusters), -0.5)
     parts = Sandwich.of(replace(fitted, family="gaussian", y=roots, offset=None), scheme)
     return float(np.vdot(parts.bread, parts.meat))
 
