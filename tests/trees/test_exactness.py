@@ -49,6 +49,12 @@ def test_nodes_large_enough_for_parallel_search():
     check(frame, ["smooth", "dollars", "holes"], min_leaf=3, min_gain=0, max_depth=2)
 
 
+def test_more_columns_than_are_searched_at_once():
+    values = np.random.default_rng(0).normal(size=(600, 70))
+    frame = pl.DataFrame(values).with_columns(y=values[:, 40] + values[:, 69], w=1.0)
+    check(frame, frame.columns[:70], min_leaf=30)
+
+
 @pytest.mark.parametrize("levels", [62, 63, 255, 256, 400])
 def test_categories_with_many_levels(levels):
     check(awkward(levels, 4000, levels), ["many", "ties"], min_leaf=300)

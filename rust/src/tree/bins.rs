@@ -139,7 +139,7 @@ impl<'a> Binning<'a> {
 /// Quantiles of a sample, then infinity. A common value gets a second edge just below it, so that
 /// rare values that the sample missed do not share its bin.
 fn choose_edges(values: &[f64]) -> Vec<f64> {
-    let slots = (values.len() / 8).clamp(16, MAX_BINS - 2);
+    let slots = (values.len() / 32).clamp(32, MAX_BINS - 2);
     let size = (values.len() / 16).clamp(512, 4096).min(values.len());
     // Steps of the golden ratio cannot fall in with a period in the data.
     let position = |draw: usize| {

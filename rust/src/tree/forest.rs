@@ -53,15 +53,15 @@ pub fn grow_forest(data: &Data, rules: Rules, plan: Resampling, job: &Job) -> Re
     let bootstrap = Bootstrap::new(plan.strata, &unshrunk, plan.seed)?;
     let grower = Grower { binning: &binning, rules, job };
     let nursery = Nursery { data, plan, bins: &bins, bootstrap, grower };
-    let members: Vec<Member> = (0..plan.trees)
-        .into_par_iter()
-        .with_max_len(1)
-        .map(|tree| nursery.grow(tree))
-        .collect::<Result<_>>()?;
+    // Each thread takes the next tree when it is free, and reuses its memory.
+    let grow = |bag: &mut Bag, tree| nursery.grow(tree, bag).map(|member| (tree, member));
+    let mut members: Vec<(usize, Member)> =
+        (0..plan.trees).par_bridge().map_init(Bag::default, grow).collect::<Result<_>>()?;
+    members.sort_unstable_by_key(|&(tree, _)| tree);
 
     let (mut nodes, mut gains) = (Nodes::default(), vec![0.0; data.columns.len()]);
     let (mut bags, mut smallest_leaf) = (Vec::new(), usize::MAX);
-    for member in members {
+    for (_, member) in members {
         job.check()?;
         nodes.append(&member.nodes);
         gains.iter_mut().zip(member.gains).for_each(|(sum, gain)| *sum += gain);
@@ -73,6 +73,13 @@ pub fn grow_forest(data: &Data, rules: Rules, plan: Resampling, job: &Job) -> Re
     Ok(Forest { nodes, gains, out_of_bag, smallest_leaf })
 }
 
+/// The rows drawn for one tree.
+#[derive(Default)]
+struct Bag {
+    rows: Vec<Row>,
+    bins: Vec<u8>,
+}
+
 struct Nursery<'a> {
     data: &'a Data<'a>,
     plan: Resampling<'a>,
@@ -82,44 +89,60 @@ struct Nursery<'a> {
 }
 
 impl Nursery<'_> {
-    fn grow(&self, tree: usize) -> Result<Member> {
+    fn grow(&self, tree: usize, bag: &mut Bag) -> Result<Member> {
         let (width, stride) = (self.data.columns.len(), self.grower.binning.stride);
-        let mut rows = self.draw(tree)?;
-        let mut bins = Vec::with_capacity(rows.len() * stride);
-        let mut in_bag = vec![0; self.data.y.len().div_ceil(64)];
-        for id in rows.iter().map(|row| row.id as usize) {
-            bins.extend_from_slice(&self.bins[id * stride..][..stride]);
-            in_bag[id / 64] |= 1 << (id % 64);
-        }
+        self.draw(tree, &mut bag.rows)?;
+        let in_bag = self.copy_bins(bag);
         let lottery = (self.plan.draws < width).then(|| {
             let mut random = ChaCha8Rng::seed_from_u64(self.plan.seed);
             // The bootstrap counts its streams from the other end.
             random.set_stream(!(tree as u64));
             Lottery { random, draws: self.plan.draws }
         });
-        let rows = Rows { rows: &mut rows, bins: &mut bins, stride };
-        let grown = self.grower.grow_alone(rows, lottery)?;
-        let mut gains = vec![0.0; width];
-        grown.iter().flat_map(|node| &node.split).for_each(|s| gains[s.column] += s.gain);
-        let smallest_leaf = grown.iter().map(|node| node.summary.rows).min().unwrap_or(0);
+        let (nodes, gains) = (Nodes::default(), vec![0.0; width]);
+        let mut member = Member { nodes, gains, smallest_leaf: usize::MAX, in_bag };
+        let rows = Rows { rows: &mut bag.rows, bins: &mut bag.bins, stride };
+        self.grower.grow_alone(rows, lottery, |node| {
+            member.nodes.push(&node);
+            member.smallest_leaf = member.smallest_leaf.min(node.summary.rows);
+            node.split.iter().for_each(|split| member.gains[split.column] += split.gain);
+        })?;
         self.grower.job.advance(1);
-        Ok(Member { nodes: Nodes::pack(&grown), gains, smallest_leaf, in_bag })
+        Ok(member)
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.
     /// A draw with too few of them for one leaf is made again, and in the end all rows serve.
-    fn draw(&self, tree: usize) -> Result<Vec<Row>> {
+    fn draw(&self, tree: usize, rows: &mut Vec<Row>) -> Result<()> {
         const ATTEMPTS: usize = 20;
+        let height = self.data.y.len();
+        rows.resize(height, self.data.row(0, 1.0));
         for attempt in 0..ATTEMPTS {
             self.grower.job.check()?;
-            let factors = self.bootstrap.factors(tree * ATTEMPTS + attempt);
-            let factors = self.plan.clusters.iter().map(|&cluster| factors[cluster as usize]);
-            let drawn = factors.enumerate().filter(|&(_, factor)| factor > 0.0);
-            let rows: Vec<Row> = drawn.map(|(id, factor)| self.data.row(id, factor)).collect();
-            if rows.len() >= self.grower.rules.min_leaf.max(1) {
-                return Ok(rows);
+            let (factors, mut count) = (self.bootstrap.factors(tree * ATTEMPTS + attempt), 0);
+            for (id, &cluster) in self.plan.clusters.iter().enumerate() {
+                rows[count] = self.data.row(id, factors[cluster as usize]);
+                count += usize::from(factors[cluster as usize] > 0.0);
+            }
+            if count >= self.grower.rules.min_leaf.max(1) {
+                rows.truncate(count);
+                return Ok(());
             }
         }
-        Ok((0..self.data.y.len()).map(|id| self.data.row(id, 1.0)).collect())
+        *rows = (0..height).map(|id| self.data.row(id, 1.0)).collect();
+        Ok(())
+    }
+
+    /// Gives the bag's rows their bins, and returns a bit for each row that is in it.
+    fn copy_bins(&self, bag: &mut Bag) -> Vec<u64> {
+        let stride = self.grower.binning.stride;
+        let mut in_bag = vec![0; self.data.y.len().div_ceil(64)];
+        bag.bins.resize(bag.rows.len() * stride, 0);
+        for (row, out) in bag.rows.iter().zip(bag.bins.chunks_exact_mut(stride)) {
+            let id = row.id as usize;
+            out.copy_from_slice(&self.bins[id * stride..][..stride]);
+            in_bag[id / 64] |= 1 << (id % 64);
+        }
+        in_bag
     }
 }

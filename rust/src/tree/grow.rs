@@ -17,8 +17,8 @@ use super::split::{Choice, Split};
 use crate::error::ensure;
 use crate::{Column, Job, Result};
 
-/// From this many rows, a node's histogram is worth keeping for its children.
-const HISTOGRAM_ROWS: usize = 256;
+/// From this many rows per bin, a node's histogram is worth its memory and is kept for its children.
+const ROWS_PER_BIN: usize = 4;
 /// From this many bytes of bins, a subtree is offered to other threads.
 const SHARED_BYTES: usize = 1 << 13;
 
@@ -87,13 +87,15 @@ fn share<'a>(
     scope: &Scope<'a>,
     parts: &'a Mutex<Vec<Result<Vec<Node>>>>,
 ) {
-    let part = grower.grow(task, None, |sibling| {
+    let keep = |sibling: Task<'a>| {
         if sibling.rows.bins.len() < SHARED_BYTES {
             return Some(sibling);
         }
         scope.spawn(move |scope| share(grower, sibling, scope, parts));
         None
-    });
+    };
+    let mut nodes = Vec::new();
+    let part = grower.grow(task, None, keep, |node| nodes.push(node)).map(|()| nodes);
     let leaves = part.iter().flatten().filter(|node| node.split.is_none());
     grower.job.advance(leaves.map(|leaf| leaf.summary.rows).sum());
     parts.lock().unwrap_or_else(PoisonError::into_inner).push(part);
@@ -130,23 +132,27 @@ pub(super) struct Grower<'a> {
 }
 
 impl Grower<'_> {
-    /// One tree on one thread, in preorder.
-    pub fn grow_alone(&self, rows: Rows, lottery: Option<Lottery>) -> Result<Vec<Node>> {
-        let mut nodes = self.grow(Task::root(rows), lottery, Some)?;
-        nodes.sort_unstable_by_key(|node| node.place);
-        Ok(nodes)
+    /// Grows a tree on this thread alone, and calls `emit` on its nodes in preorder.
+    pub fn grow_alone(
+        &self,
+        rows: Rows,
+        lottery: Option<Lottery>,
+        emit: impl FnMut(Node),
+    ) -> Result<()> {
+        self.grow(Task::root(rows), lottery, Some, emit)
     }
 
-    /// `keep` may take the larger child of each node off this thread's hands.
+    /// `keep` may take the right child of each node off this thread's hands.
     fn grow<'r>(
         &self,
         root: Task<'r>,
         mut lottery: Option<Lottery>,
         keep: impl Fn(Task<'r>) -> Option<Task<'r>>,
-    ) -> Result<Vec<Node>> {
+        mut emit: impl FnMut(Node),
+    ) -> Result<()> {
         let mut searcher = Searcher::new(self.binning, self.job);
         let mut columns: Vec<u32> = (0..self.binning.features.len() as u32).collect();
-        let (mut nodes, mut stack) = (Vec::new(), vec![root]);
+        let mut stack = vec![root];
         while let Some(mut task) = stack.pop() {
             let mut node = Node { place: task.place, summary: task.summary, split: None };
             if self.may_cut(&task) {
@@ -154,16 +160,15 @@ impl Grower<'_> {
                     task.histogram = Some(self.histogram(&task, task.summary.mean)?);
                 }
                 if let Some(cut) = self.choose(&task, &mut searcher, &mut columns, &mut lottery)? {
-                    let (split, smaller, larger) = self.divide(task, cut, &searcher)?;
+                    let (split, left, right) = self.divide(task, cut, &searcher)?;
                     node.split = Some(split);
-                    // Taking the smaller first keeps few histograms waiting, at any depth.
-                    stack.extend(keep(larger));
-                    stack.push(smaller);
+                    stack.extend(keep(right));
+                    stack.push(left);
                 }
             }
-            nodes.push(node);
+            emit(node);
         }
-        Ok(nodes)
+        Ok(())
     }
 
     fn may_cut(&self, task: &Task) -> bool {
@@ -173,7 +178,7 @@ impl Grower<'_> {
     }
 
     fn is_large(&self, task: &Task) -> bool {
-        task.rows.len() >= HISTOGRAM_ROWS
+        task.rows.len() * self.binning.features.len() >= ROWS_PER_BIN * self.binning.total_bins
     }
 
     fn histogram(&self, task: &Task, centre: f64) -> Result<Histogram> {
@@ -217,7 +222,7 @@ impl Grower<'_> {
         Ok(None)
     }
 
-    /// The split, its child with fewer rows, and the other.
+    /// The split, and its left and right children.
     fn divide<'r>(
         &self,
         task: Task<'r>,
@@ -237,18 +242,46 @@ impl Grower<'_> {
             let place = (start, depth + 1);
             Task { rows, summary, place, used, histogram: None }
         };
-        let right = child(right, start + left.0.len(), used.clone());
-        let left = child(left, start, used);
-        let (mut smaller, mut larger) =
-            if left.rows.len() <= right.rows.len() { (left, right) } else { (right, left) };
+        let mut right = child(right, start + left.0.len(), used.clone());
+        let mut left = child(left, start, used);
+        match histogram {
+            Some(whole) if left.rows.len() <= right.rows.len() => {
+                self.hand_down(whole, &mut left, &mut right)?;
+            }
+            Some(whole) => self.hand_down(whole, &mut right, &mut left)?,
+            None => {}
+        }
+        Ok((split, left, right))
+    }
+
+    /// Sums the smaller child's rows, and gets the larger child's sums by subtraction.
+    fn hand_down(&self, whole: Histogram, smaller: &mut Task, larger: &mut Task) -> Result<()> {
         let serves = |histogram: &Histogram, task: &Task| {
             self.may_cut(task) && histogram.is_precise_for(&task.summary, self.rules.min_leaf)
         };
-        if let Some(whole) = histogram.filter(|h| self.is_large(&larger) && serves(h, &larger)) {
-            let part = self.histogram(&smaller, whole.centre)?;
+        if self.is_large(larger) && serves(&whole, larger) {
+            let part = self.histogram(smaller, whole.centre)?;
             larger.histogram = Some(whole.less(&part));
-            smaller.histogram = Some(part).filter(|part| serves(part, &smaller));
+            smaller.histogram = Some(part).filter(|p| self.is_large(smaller) && serves(p, smaller));
         }
-        Ok((split, smaller, larger))
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tree::{Nodes, predict};
+
+    #[test]
+    fn a_step_inside_a_bin_is_found() {
+        let x: Vec<f64> = (0..20_000).map(|row| f64::from(row * 7919 % 20_000)).collect();
+        let y: Vec<f64> = x.iter().map(|&x| f64::from(x > 12_345.0)).collect();
+        let (columns, weights) = ([Column::Numeric(&x)], vec![0.3; x.len()]);
+        let data = Data { columns: &columns, ordered: &[false], y: &y, weights: &weights };
+        let rules = Rules { min_leaf: 10, min_gain: 0.01, fallback: true, max_depth: usize::MAX };
+        let nodes = Nodes::pack(&grow_tree(&data, rules, &Job::default()).unwrap());
+        assert_eq!(*nodes.values, [12_345.5, 0.0, 1.0]);
+        assert_eq!(predict(&nodes, &columns, &Job::default()).unwrap(), y);
     }
 }

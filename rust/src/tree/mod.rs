@@ -6,6 +6,7 @@
 //! result is that of trying every gap, at nearly the cost of a binned search.
 
 mod bins;
+mod cells;
 mod conditional;
 mod forest;
 mod goal;

@@ -46,17 +46,21 @@ pub(super) struct Linked<'a> {
 
 impl Nodes<'_> {
     pub fn pack(grown: &[Node]) -> Self {
-        let splits = || grown.iter().map(|node| node.split.as_ref());
-        let value = |node: &Node| node.split.as_ref().map_or(node.summary.mean, |s| s.threshold());
-        Self {
-            columns: splits().map(|split| split.map_or(-1, |s| s.column as i32)).collect(),
-            values: grown.iter().map(value).collect(),
-            flags: splits().map(|split| split.map_or(0, |s| s.flags)).collect(),
-            level_counts: splits()
-                .map(|split| split.map_or(0, |s| s.levels.len() as u16))
-                .collect(),
-            levels: splits().flatten().flat_map(|split| split.levels.iter().copied()).collect(),
-        }
+        let mut nodes = Self::default();
+        grown.iter().for_each(|node| nodes.push(node));
+        nodes
+    }
+
+    pub(super) fn push(&mut self, node: &Node) {
+        let (column, value, flags, levels) = match &node.split {
+            Some(split) => (split.column as i32, split.threshold(), split.flags, &split.levels[..]),
+            None => (-1, node.summary.mean, 0, &[][..]),
+        };
+        self.columns.to_mut().push(column);
+        self.values.to_mut().push(value);
+        self.flags.to_mut().push(flags);
+        self.level_counts.to_mut().push(levels.len() as u16);
+        self.levels.to_mut().extend(levels.iter().copied());
     }
 
     pub fn append(&mut self, other: &Nodes) {

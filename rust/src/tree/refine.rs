@@ -3,7 +3,7 @@
 use super::bins::MAX_BINS;
 use super::goal::Goal;
 use super::rows::Rows;
-use super::scan::{Around, Cells, Contest, Open};
+use super::scan::{Around, Contest, Open, Run};
 use super::sums::Sums;
 
 /// So few points are sorted outright.
@@ -59,7 +59,7 @@ impl Gathered {
 
 pub struct Refinery<'a, G> {
     pub contest: &'a mut Contest<G>,
-    pub cells: &'a mut Cells,
+    pub run: &'a mut Run,
 }
 
 impl<G: Goal> Refinery<'_, G> {
@@ -100,13 +100,14 @@ impl<G: Goal> Refinery<'_, G> {
 
     fn search_sorted(&mut self, points: &mut [Point], cell: &Open, bin: u16) {
         points.sort_unstable_by_key(|point| point.key);
-        self.cells.clear();
-        let mut first = 0;
-        for tied in points.chunk_by(|a, b| a.key == b.key) {
-            self.cells.push(first, tied.iter().fold(Sums::default(), |sum, p| sum + p.sums()));
-            first += tied.len();
-        }
-        self.scan(cell.column, &cell.around, bin, |first| points[usize::from(first)].key);
+        // The last of the points that share a value carries their sums.
+        let mut tied = Sums::default();
+        self.run.cells.load(points.len(), 0..points.len(), |index| {
+            tied += points[index].sums();
+            let is_last = points.get(index + 1).is_none_or(|next| next.key != points[index].key);
+            if is_last { std::mem::take(&mut tied) } else { Sums::default() }
+        });
+        self.scan(cell.column, &cell.around, bin, |last| points[usize::from(last)].key);
     }
 
     /// Each call narrows the range of keys at least fourfold, which bounds the recursion.
@@ -119,12 +120,12 @@ impl<G: Goal> Refinery<'_, G> {
         let bucket = |point: &Point| (point.key.wrapping_sub(low) as u64 >> shift) as u8;
         let mut table = vec![Sums::default(); 1 << bucket_bits];
         points.iter().for_each(|point| table[usize::from(bucket(point))] += point.sums());
-        self.cells.load(&table);
+        self.run.cells.copy_from(&table);
         let last_key = |id: u16| low.wrapping_add_unsigned(((u64::from(id) + 1) << shift) - 1);
         self.scan(cell.column, &cell.around, bin, last_key);
 
         let mut open = Vec::new();
-        self.contest.list_open(cell.column, self.cells, &cell.around, |_| shift > 0, &mut open);
+        self.contest.list_open(cell.column, self.run, &cell.around, |_| shift > 0, &mut open);
         if !open.is_empty() {
             let mut gathered = Gathered::new(&open);
             for point in points {
@@ -137,9 +138,9 @@ impl<G: Goal> Refinery<'_, G> {
     }
 
     fn scan(&mut self, column: usize, around: &Around, bin: u16, last_key: impl Fn(u16) -> i64) {
-        let cuts = self.cells.ids.len() - 1;
-        if let Some(index) = self.contest.scan(column, self.cells, cuts, around) {
-            self.contest.locate((bin, bin), value_of(last_key(self.cells.ids[index])));
+        let cuts = self.run.cells.ids().len() - 1;
+        if let Some(index) = self.contest.scan(column, self.run, cuts, around) {
+            self.contest.locate((bin, bin), value_of(last_key(self.run.cells.ids()[index])));
         }
     }
 }

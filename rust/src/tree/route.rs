@@ -32,12 +32,23 @@ impl<'a> Router<'a> {
         root: usize,
         rows: impl Iterator<Item = usize>,
         job: &Job,
+        arrive: impl FnMut(usize, &[u32]),
+    ) -> Result<()> {
+        self.route_some(root, rows, |_| true, job, arrive)
+    }
+
+    fn route_some(
+        &mut self,
+        root: usize,
+        rows: impl Iterator<Item = usize>,
+        chosen: impl Fn(usize) -> bool,
+        job: &Job,
         mut arrive: impl FnMut(usize, &[u32]),
     ) -> Result<()> {
         self.ids.clear();
         self.ids.extend(rows.map(|row| row as u32));
         self.aside.resize(self.ids.len(), 0);
-        self.stack.push((root, 0..self.ids.len()));
+        self.stack.push((root, 0..partition(&mut self.ids, &mut self.aside, chosen)));
         while let Some((mut node, mut range)) = self.stack.pop() {
             job.check()?;
             while let Ok(column) = usize::try_from(self.trees.nodes.columns[node]) {
@@ -145,13 +156,18 @@ pub(super) fn average(
     by_blocks(&trees, columns, |router, rows, out: &mut [f64]| {
         let mut votes = vec![0_u32; out.len()];
         for (tree, &root) in trees.roots.iter().enumerate() {
-            let counted = rows.clone().filter(|&row| counts(tree, row));
-            router.route(root, counted, job, |leaf, ids| {
-                for &id in ids {
-                    out[id as usize - rows.start] += nodes.values[leaf];
-                    votes[id as usize - rows.start] += 1;
-                }
-            })?;
+            router.route_some(
+                root,
+                rows.clone(),
+                |row| counts(tree, row),
+                job,
+                |leaf, ids| {
+                    for &id in ids {
+                        out[id as usize - rows.start] += nodes.values[leaf];
+                        votes[id as usize - rows.start] += 1;
+                    }
+                },
+            )?;
         }
         out.iter_mut().zip(votes).for_each(|(sum, votes)| *sum /= f64::from(votes));
         Ok(())

@@ -1,6 +1,6 @@
 //! A node's rows. They are moved as the tree grows, so that every pass reads memory in order.
 
-use super::bins::WORD;
+use super::bins::{MAX_BINS, WORD};
 use super::sums::Sums;
 
 /// Rows examined at a time, so that picking some of them needs no branch.
@@ -62,6 +62,25 @@ impl Rows<'_> {
             let lightest = if row.weight < lightest { row.weight } else { lightest };
             (sums + Sums::of_row(row.weight, row.y - centre), lightest)
         })
+    }
+
+    /// The bins of `column` that hold a row, ascending.
+    #[inline(always)]
+    pub fn occupied_bins(&self, column: usize) -> impl Iterator<Item = usize> {
+        let mut words = [0_u64; MAX_BINS / 64];
+        for &bin in self.bins[column..].iter().step_by(self.stride) {
+            // A shift past the end of a word gives zero. Indexing would make each row wait.
+            let bit = |word: usize| u32::from(bin).wrapping_sub(64 * word as u32);
+            words = std::array::from_fn(|word| words[word] | 1_u64.unbounded_shl(bit(word)));
+        }
+        let (mut bins, mut count) = ([0_u8; MAX_BINS], 0);
+        for (word, mut bits) in words.into_iter().enumerate() {
+            while bits != 0 {
+                bins[count % MAX_BINS] = (64 * word as u32 + bits.trailing_zeros()) as u8;
+                (bits, count) = (bits & (bits - 1), count + 1);
+            }
+        }
+        (0..count).map(move |index| usize::from(bins[index % MAX_BINS]))
     }
 
     /// Calls `visit(row, bin)` on the rows whose bin in `column` is `wanted`.

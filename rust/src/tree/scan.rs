@@ -1,5 +1,8 @@
 //! The best cut along an ordered run of cells, and the cells that could hide a better one.
 
+use std::hint::select_unpredictable;
+
+use super::cells::Cells;
 use super::goal::{Goal, TIE};
 use super::sums::Sums;
 
@@ -31,47 +34,25 @@ impl Cut {
     }
 }
 
-/// Non-empty groups of a node's rows, in the order in which a cut may divide them.
+/// A run of cells, with the working memory to scan it.
 #[derive(Debug, Default)]
-pub struct Cells {
-    pub ids: Vec<u16>,
-    pub sums: Vec<Sums>,
+pub struct Run {
+    pub cells: Cells,
     /// The sum of all that follows each cell. Subtracting from a total would lose light rows.
     following: Vec<Sums>,
+    /// After each cell: the scores with the nulls on the right and left, and the rows before it.
+    scores: Vec<([f64; 2], f64)>,
 }
 
-impl Cells {
-    pub fn clear(&mut self) {
-        self.ids.clear();
-        self.sums.clear();
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, id: usize, sums: Sums) {
-        self.ids.push(id as u16);
-        self.sums.push(sums);
-    }
-
-    /// Takes the entries of `table` that have rows.
-    #[inline(always)]
-    pub fn load(&mut self, table: &[Sums]) {
-        self.ids.resize(table.len(), 0);
-        let mut count = 0;
-        for (id, sums) in table.iter().enumerate() {
-            self.ids[count] = id as u16;
-            count += usize::from(sums.rows != 0.0);
-        }
-        self.ids.truncate(count);
-        self.sums.clear();
-        self.sums.extend(self.ids.iter().map(|&id| table[usize::from(id)]));
-    }
-
+impl Run {
     #[inline(always)]
     fn sum_backwards(&mut self, mut after: Sums) {
-        if self.following.len() < self.sums.len() {
-            self.following.resize(self.sums.len(), after);
+        let sums = self.cells.sums();
+        if self.following.len() < sums.len() {
+            self.following.resize(sums.len(), after);
+            self.scores.resize(sums.len(), Default::default());
         }
-        for (following, &sums) in self.following.iter_mut().zip(&self.sums).rev() {
+        for (following, &sums) in self.following.iter_mut().zip(sums).rev() {
             *following = after;
             after += sums;
         }
@@ -106,7 +87,7 @@ impl<G: Goal> Contest<G> {
     /// Whether `cut` takes the lead.
     #[inline(always)]
     pub fn offer(&mut self, cut: Cut) -> bool {
-        let tied_from = cut.score * (1.0 - TIE) - self.goal.noise();
+        let tied_from = self.tied_from(cut.score);
         let wins = cut.score >= self.bar
             && self.best.is_none_or(|best| tied_from > best.score || cut.rank() < best.rank());
         if wins {
@@ -127,34 +108,43 @@ impl<G: Goal> Contest<G> {
     pub fn scan(
         &mut self,
         column: usize,
-        cells: &mut Cells,
+        run: &mut Run,
         cuts: usize,
         around: &Around,
     ) -> Option<usize> {
-        cells.sum_backwards(around.after);
-        let (mut before, nulls, mut leader) = (around.before, around.nulls, None);
-        for (index, (&sums, &after)) in cells.sums[..cuts].iter().zip(&cells.following).enumerate()
-        {
+        run.sum_backwards(around.after);
+        let (mut before, nulls, mut top) = (around.before, around.nulls, f64::NEG_INFINITY);
+        let steps = run.cells.sums()[..cuts].iter().zip(&run.following);
+        for ((&sums, &after), out) in steps.zip(&mut run.scores) {
             before += sums;
-            let mut consider = |left: Sums, right: Sums, nulls_left: bool| {
-                if left.rows < self.min_leaf || right.rows < self.min_leaf {
-                    return;
-                }
-                let score = self.goal.score(left, right);
-                if score >= self.bar {
-                    let (position, nulls) = (before.rows as usize, nulls.rows as usize);
-                    let (bins, limit) = ((0, 0), 0.0);
-                    if self.offer(Cut { score, column, position, nulls, nulls_left, bins, limit }) {
-                        leader = Some(index);
-                    }
-                }
-            };
-            consider(before, after + nulls, false);
+            let mut scores = [self.score(before, after + nulls), f64::NEG_INFINITY];
             if nulls.rows > 0.0 {
-                consider(before + nulls, after, true);
+                scores[1] = self.score(before + nulls, after);
             }
+            top = scores.iter().fold(top, |top, &score| if score > top { score } else { top });
+            *out = (scores, before.rows);
         }
-        leader
+        if top < self.bar {
+            return None;
+        }
+        let least = self.tied_from(top).max(self.bar);
+        let index = run.scores.iter().position(|(s, _)| (s[0] >= least) | (s[1] >= least))?;
+        let (scores, rows) = run.scores[index];
+        let nulls_left = !(least..).contains(&scores[0]);
+        let (position, nulls) = (rows as usize, nulls.rows as usize);
+        let cut = Cut { score: top, column, position, nulls, nulls_left, bins: (0, 0), limit: 0.0 };
+        self.offer(cut).then_some(index)
+    }
+
+    #[inline(always)]
+    fn score(&self, left: Sums, right: Sums) -> f64 {
+        let admissible = (left.rows >= self.min_leaf) & (right.rows >= self.min_leaf);
+        select_unpredictable(admissible, self.goal.score(left, right), f64::NEG_INFINITY)
+    }
+
+    #[inline(always)]
+    fn tied_from(&self, score: f64) -> f64 {
+        score * (1.0 - TIE) - self.goal.noise()
     }
 
     /// After [`Self::scan`], lists the `mixed` cells in which a cut could still win or tie.
@@ -162,14 +152,18 @@ impl<G: Goal> Contest<G> {
     pub fn list_open(
         &self,
         column: usize,
-        cells: &Cells,
+        run: &Run,
         around: &Around,
         mixed: impl Fn(u16) -> bool,
         open: &mut Vec<Open>,
     ) {
         let (mut before, nulls) = (around.before, around.nulls);
-        for ((&id, &cell), &after) in cells.ids.iter().zip(&cells.sums).zip(&cells.following) {
-            if cell.rows > 1.0 && mixed(id) {
+        for ((&id, &cell), &after) in
+            run.cells.ids().iter().zip(run.cells.sums()).zip(&run.following)
+        {
+            // One branch, seldom taken: on each side, a cut inside the cell must find enough rows.
+            let fewest = if before.rows < after.rows { before.rows } else { after.rows };
+            if (cell.rows > 1.0) & mixed(id) & (fewest + cell.rows + nulls.rows > self.min_leaf) {
                 let mut bound = self.bound(before, cell, after + nulls);
                 if nulls.rows > 0.0 {
                     bound = bound.max(self.bound(before + nulls, cell, after));

@@ -1,0 +1,127 @@
+//! Non-empty groups of a node's rows, in the order in which a cut may divide them.
+//!
+//! Most nodes of a forest have a few dozen rows. There the cost is in mispredicted branches, so
+//! these loops are few and their bodies have none.
+
+use super::bins::MAX_BINS;
+use super::sums::Sums;
+
+/// So few cells are sorted by counting the smaller ones.
+const COUNTED_CELLS: usize = 16;
+
+#[derive(Debug)]
+pub struct Cells {
+    len: usize,
+    /// These have room for at least [`MAX_BINS`] cells.
+    ids: Vec<u16>,
+    sums: Vec<Sums>,
+    /// Working memory for sorting.
+    order: Vec<(f64, u16, u16)>,
+    spare: Vec<Sums>,
+}
+
+impl Default for Cells {
+    fn default() -> Self {
+        let (ids, sums) = (vec![0; MAX_BINS], vec![Sums::default(); MAX_BINS]);
+        Self { len: 0, ids, sums, order: Vec::new(), spare: Vec::new() }
+    }
+}
+
+impl Cells {
+    #[inline(always)]
+    pub fn ids(&self) -> &[u16] {
+        &self.ids[..self.len]
+    }
+
+    #[inline(always)]
+    pub fn sums(&self) -> &[Sums] {
+        &self.sums[..self.len]
+    }
+
+    /// Makes a cell of each of `ids` whose sums have rows. There are at most `most` ids.
+    #[inline(always)]
+    pub fn load(
+        &mut self,
+        most: usize,
+        ids: impl Iterator<Item = usize>,
+        mut read: impl FnMut(usize) -> Sums,
+    ) {
+        if self.ids.len() < most {
+            self.ids.resize(most, 0);
+            self.sums.resize(most, Sums::default());
+        }
+        let (kept, cells, mut len) = (&mut self.ids[..most], &mut self.sums[..most], 0);
+        for id in ids {
+            let sums = read(id);
+            kept[len] = id as u16;
+            cells[len] = sums;
+            len += usize::from(sums.rows > 0.0);
+        }
+        self.len = len;
+    }
+
+    #[inline(always)]
+    pub fn copy_from(&mut self, table: &[Sums]) {
+        self.load(table.len(), 0..table.len(), |id| table[id]);
+    }
+
+    /// Orders the cells by their means. Those within `tie` of each other keep their order.
+    #[inline(always)]
+    pub fn sort(&mut self, tie: f64) {
+        if self.len > COUNTED_CELLS || !self.sort_few(tie) {
+            self.sort_any(tie);
+        }
+    }
+
+    /// Gives up, changing nothing, if any means are tied.
+    #[inline(always)]
+    fn sort_few(&mut self, tie: f64) -> bool {
+        let (mut means, mut ids) = ([f64::INFINITY; COUNTED_CELLS], [0; COUNTED_CELLS]);
+        means.iter_mut().zip(self.sums()).for_each(|(mean, sums)| *mean = sums.mean());
+        self.spare.resize(self.sums.len(), Sums::default());
+        let mut taken = 0_u32;
+        for ((&mean, &id), &sums) in means.iter().zip(&self.ids).zip(&self.sums[..self.len]) {
+            let rank = means.iter().filter(|&&other| other < mean - tie).count() % COUNTED_CELLS;
+            (ids[rank], self.spare[rank]) = (id, sums);
+            taken |= 1 << rank;
+        }
+        let distinct = taken + 1 == 1 << self.len;
+        if distinct {
+            self.ids[..COUNTED_CELLS].copy_from_slice(&ids);
+            std::mem::swap(&mut self.sums, &mut self.spare);
+        }
+        distinct
+    }
+
+    fn sort_any(&mut self, tie: f64) {
+        let cells = self.sums[..self.len].iter().zip(&self.ids).enumerate();
+        self.order.clear();
+        self.order.extend(cells.map(|(index, (sums, &id))| (sums.mean(), id, index as u16)));
+        self.order.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        for tied in self.order.chunk_by_mut(|a, b| b.0 - a.0 <= tie) {
+            tied.sort_unstable_by_key(|cell| cell.2);
+        }
+        self.spare.resize(self.sums.len(), Sums::default());
+        for (rank, &(_, id, index)) in self.order.iter().enumerate() {
+            (self.ids[rank], self.spare[rank]) = (id, self.sums[usize::from(index)]);
+        }
+        std::mem::swap(&mut self.sums, &mut self.spare);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tied_cells_keep_their_order() {
+        let sorted = |means: &[f64]| {
+            let mut cells = Cells::default();
+            cells.copy_from(&means.iter().map(|&mean| Sums::of_row(2.0, mean)).collect::<Vec<_>>());
+            cells.sort(0.01);
+            cells.ids().to_vec()
+        };
+        assert_eq!(sorted(&[3.0, 1.0, 2.0]), [1, 2, 0]);
+        assert_eq!(sorted(&[3.0, 1.001, 1.0]), [1, 2, 0]);
+    }
+}
