@@ -136,10 +136,10 @@ def main():
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     parts = {
-        "main": (defaults, 500),
-        "consumers": (defaults, 300),
-        "variants": (variants, 150),
-        "inps": (peer, 60),
+        "main": (defaults, 400),
+        "consumers": (defaults, 200),
+        "variants": (variants, 100),
+        "inps": (peer, 40),
     }
     for part in arguments.parts:
         methods, runs = parts[part]

@@ -22,6 +22,8 @@ def dense(frame):
 
 
 A, B = dense(SAMPLE), dense(FRAME)
+#: The allowance for the degrees of freedom that a propensity spends.
+SPENT = np.sqrt(len(A) / (len(A) - 5))
 
 
 def solve(equations, intercept=0.0):
@@ -78,11 +80,11 @@ def centring(weights):
     return 1 / np.sqrt(1 - shares @ shares)
 
 
-def check(table, statistic, inflation=1.0, rel=1e-4):
+def check(table, statistic, inflation=1.0, propensity=1.0, rel=1e-4):
     row = table.filter(side="left").row(0, named=True)
     estimate, sample, reference = errors(statistic)
     assert row["estimate"] == pytest.approx(estimate, rel=1e-6)
-    assert row["se_sample"] == pytest.approx(sample * inflation, rel=rel)
+    assert row["se_sample"] == pytest.approx(sample * inflation * propensity, rel=rel)
     assert row["se_reference"] == pytest.approx(reference * inflation, rel=rel)
     assert row["se"] == pytest.approx(np.hypot(row["se_sample"], row["se_reference"]))
 
@@ -97,13 +99,18 @@ def test_a_glm_imputation_has_the_exact_linearization():
 def test_logistic_pseudo_weights_include_the_fit_of_the_propensity(calibrate, weights):
     result = pseudo(*DESIGNS, calibrate=calibrate)
     inflation = centring(result.weights.to_numpy())
-    check(result.mean("votes", "side"), lambda s, w: mean(Y, weights(s, w) * MEMBERS), inflation)
-    check(result.total("votes", "side"), lambda s, w: (weights(s, w) * MEMBERS) @ Y)
+    check(
+        result.mean("votes", "side"),
+        lambda s, w: mean(Y, weights(s, w) * MEMBERS),
+        inflation,
+        SPENT,
+    )
+    check(result.total("votes", "side"), lambda s, w: (weights(s, w) * MEMBERS) @ Y, 1, SPENT)
 
 
 def test_a_known_population_size_is_not_estimated():
     table = pseudo(*DESIGNS, population_size=9000).total("votes", "side")
-    check(table, lambda s, w: (likelihood(s, 9000 * w / w.sum()) * MEMBERS) @ Y)
+    check(table, lambda s, w: (likelihood(s, 9000 * w / w.sum()) * MEMBERS) @ Y, 1, SPENT)
 
 
 def test_an_unknown_population_size_gives_the_limit():
@@ -111,7 +118,9 @@ def test_an_unknown_population_size_gives_the_limit():
     with pytest.warns(sv.SurveyWarning, match="very large population"):
         result = pseudo(DESIGNS[0], relative)
     inflation = centring(result.weights.to_numpy())
-    check(result.mean("votes", "side"), lambda s, w: mean(Y, limit(s, w) * MEMBERS), inflation)
+    check(
+        result.mean("votes", "side"), lambda s, w: mean(Y, limit(s, w) * MEMBERS), inflation, SPENT
+    )
     assert result.weights.mean() == pytest.approx(1)
     with pytest.raises(sv.SurveyError, match="population_size"):
         result.total("votes")
@@ -120,5 +129,5 @@ def test_an_unknown_population_size_gives_the_limit():
 def test_doubly_robust_is_linearized_in_both_models():
     result = robust(*DESIGNS, "votes", learner="glm", propensity="glm")
     # The allowance for centring, about 1% here, applies to the residuals' part alone.
-    check(result.mean(by="side"), doubly, rel=0.02)
-    check(result.total(by="side"), lambda s, w: (w @ INSIDE) * doubly(s, w), rel=0.02)
+    check(result.mean(by="side"), doubly, 1, SPENT, rel=0.02)
+    check(result.total(by="side"), lambda s, w: (w @ INSIDE) * doubly(s, w), 1, SPENT, rel=0.02)

@@ -136,3 +136,24 @@ def test_labels_stay_text_and_no_respondent_shows(method):
     marks += [len(c.get_offsets()) for axes in figure.axes for c in axes.collections]
     assert 0 < max(marks) <= 20
     plt.close(figure)
+
+
+def test_volunteers_who_are_also_in_the_reference_do_not_reverse_a_learner():
+    # Each volunteer's twin sits in the other class, which makes a flexible learner anti-predictive.
+    frame = FRAME.with_columns(exact=np.random.default_rng(0).normal(size=FRAME.height), w=50)
+    twins = frame.filter(pl.col("age") > np.random.default_rng(1).uniform(0, 100, FRAME.height))
+    result = pseudo(
+        twins, sv.Design(frame, weights="w"), x=["age", "exact"], learner=DecisionTreeClassifier()
+    )
+    assert abs(result.balance["after"][0]) < 0.2 * result.balance["before"][0]
+
+
+@pytest.mark.parametrize("learner", [QUICK, "glm"])
+def test_many_idle_predictors_neither_spoil_the_weights_nor_shrink_the_interval(learner):
+    random = np.random.default_rng(0)
+    own, other = (pl.DataFrame(random.normal(size=(size, 150))) for size in (300, 400))
+    own = own.with_columns(pl.col("column_7") + 0.5, y=random.normal(size=300))
+    result = sv.doubly_robust(own, other, "y", other.columns, learner=learner)
+    assert result.effective_size > 100
+    assert abs(result.balance["after"][7]) < 0.2
+    assert result.mean()["se"][0] > 1 / np.sqrt(300)

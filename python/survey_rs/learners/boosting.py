@@ -24,6 +24,8 @@ CANDIDATES: dict[str, tuple[float, ...]] = {
 }
 #: Boosting ends after this many counts of rounds in a row bring no better held-out loss.
 PATIENCE = 2
+#: What a round must take off the mean loss, so that a flat curve does not run to its end.
+LEAST_GAIN = 2e-6
 #: The search uses as many of the five folds as it takes to hold out this many rows.
 HELD_OUT_ROWS = 1000
 #: For low bias, boosting runs this many times as long as is best for single predictions.
@@ -146,8 +148,10 @@ class _Search:
         """One fold's loss at each count of rounds; past an early end, the last one seen."""
         params, fold = item
         losses: list[float] = []
-        for loss in self.table.losses(params, self.stops, self.weights, self.folds == fold):
-            losses.append(loss)
+        held = self.folds == fold
+        toll = LEAST_GAIN * self.weights[held].sum() / self.table.unit
+        for loss in self.table.losses(params, self.stops, self.weights, held):
+            losses.append(loss + toll * self.stops[len(losses)])
             if len(losses) - 1 - np.argmin(losses) >= PATIENCE:
                 break
         return np.array(losses + losses[-1:] * (len(self.stops) - len(losses)))

@@ -87,7 +87,9 @@ class Logistic(Weighting):
         if not form.floor:
             # These forms see the reference's weights only as shares.
             other -= np.average(other, weights=self.samples.reference_weights)
-        return self.factors * z - own * fitted[patterns.sample], other
+        # Each coefficient takes a row's worth of variation out of the scores.
+        inflation = 1 / np.sqrt(1 - min(matrix.width / self.samples.height, 0.5))
+        return inflation * (self.factors * z - own * fitted[patterns.sample]), other
 
     def total_influence(self, z: Floats) -> Influence:
         return self.influence(z) if self.problem.form.floor else super().total_influence(z)
@@ -153,6 +155,11 @@ def main_effects(samples: Samples, calibrate: bool, start: Floats | None = None)
         scales = eligible * unit, unit
     matrix = ModelMatrix.learn(samples.predictors, samples.weights * eligible)
     name = "calibrated logistic" if calibrate else "logistic"
+    if (terms := np.count_nonzero(matrix.layout.spreads)) > samples.height / 2:
+        raise SurveyError(
+            f"{counted(samples.height, 'volunteer')} cannot support a {name} propensity with "
+            f'{counted(int(terms), "term")}. Use fewer variables or levels, or learner="splines".'
+        )
     ridge = SLIGHT_RIDGE * np.eye(matrix.width)
     fit = Logistic.solve(samples, name, form, matrix.on(samples.patterns.predictors), ridge, scales)
     if unmet := fit.unmet_terms(CALIBRATION_GAP if calibrate else LIKELIHOOD_GAP):

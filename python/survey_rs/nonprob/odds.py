@@ -1,12 +1,12 @@
 """Propensities from any learner: it tells the two samples apart, and its odds are the weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._frames import Floats, Indices, Variable
 from survey_rs._models import Training
 from survey_rs.design.scheme import Scheme
 from survey_rs.design.stages import Stage
@@ -16,8 +16,8 @@ from survey_rs.learners.protocol import Learner, Plan
 from survey_rs.nonprob import newton
 from survey_rs.nonprob.logistic import Logistic, main_effects
 from survey_rs.nonprob.samples import Samples
+from survey_rs.nonprob.splines import Term, assemble, main_terms, numbers
 from survey_rs.nonprob.weighting import Influence, Weighting, effective_size
-from survey_rs.regression import ModelMatrix
 
 #: No learner is believed beyond these odds, relative to those of the average row.
 MAX_ODDS = 200
@@ -31,6 +31,7 @@ class Odds(Weighting):
     learner: Learner
     training: Training
     folds: Indices
+    trends: list[Term]
     seed: int
     logits: Floats
 
@@ -39,8 +40,9 @@ class Odds(Weighting):
         training = _stacked(samples)
         learner = learner.tuned(training, plan, low_bias=True)
         folds = default_folds(training, plan.seed)
-        logits = _logits(learner, training, folds, training.weights, plan)
-        return cls(samples, learner, training, folds, plan.seed, logits)
+        trends = _trends(samples)
+        logits = _logits(learner, training, folds, trends, training.weights, plan)
+        return cls(samples, learner, training, folds, trends, plan.seed, logits)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -55,8 +57,10 @@ class Odds(Weighting):
         return self.logits[: self.samples.height], self.logits[self.samples.height :]
 
     def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
-        stacked = _stacked_weights(self.samples, weights, reference_weights).clip(0)
-        logits = _logits(self.learner, self.training, self.folds, stacked, Plan(self.seed, False))
+        stacked = _stacked_weights(self.samples, weights, reference_weights)
+        logits = _logits(
+            self.learner, self.training, self.folds, self.trends, stacked, Plan(self.seed, False)
+        )
         return weights * self._factors(logits, weights, reference_weights)
 
     def influence(self, z: Floats, slopes: Floats | None = None) -> Influence:
@@ -125,23 +129,38 @@ def _stacked_weights(samples: Samples, weights: Floats, reference_weights: Float
 
 
 def _logits(
-    learner: Learner, training: Training, folds: Indices, weights: Floats, plan: Plan
+    learner: Learner,
+    training: Training,
+    folds: Indices,
+    trends: list[Term],
+    weights: Floats,
+    plan: Plan,
 ) -> Floats:
-    """Out-of-fold log odds, times the slope that fits them best (Platt's scaling)."""
-    chances = cross_fit(learner, training, folds, plan, weights=weights).predictions
+    """Out-of-fold log odds, refitted by logistic regression together with the `trends` of x.
+
+    Their slope shrinks a learner that overfits, and the trends make up for one that underfits.
+    """
+    chances = cross_fit(learner, training, folds, plan, weights=weights.clip(0)).predictions
     chances = np.clip(chances, 1e-12, 1 - 1e-12)
     own, other = weights * training.y, weights * (1 - training.y)
-    base = np.log(own.sum() / other.sum())
-    logits = np.clip(np.log(chances / (1 - chances)) - base, -np.log(MAX_ODDS), np.log(MAX_ODDS))
-    matrix = ModelMatrix.learn(Predictors((Variable(""),), (logits,), (False,), len(logits)))
-    problem = newton.Problem(
-        newton.STACKED,
-        replace(matrix, standardized=False),
-        own,
-        other,
-        np.eye(2),
-        np.array([base, 0]),
-    )
-    # A learner that is worse than chance gives equal weights, not reversed ones.
-    slope = max(problem.solve()[1], 0.0)
-    return np.clip(slope * logits, -np.log(MAX_ODDS), np.log(MAX_ODDS))
+    base, limit = np.log(own.sum() / other.sum()), np.log(MAX_ODDS)
+
+    def refit(terms: list[Term]) -> tuple[Floats, float]:
+        matrix, penalty = assemble(terms, training.height)
+        start = np.pad([base], (0, matrix.width - 1))
+        theta = newton.Problem(newton.STACKED, matrix, own, other, penalty, start).solve()
+        return np.clip(matrix.times(theta) - base, -limit, limit), theta[-1]
+
+    learned = np.clip(np.log(chances / (1 - chances)) - base, -limit, limit)
+    logits, slope = refit([*trends, numbers([learned])])
+    # A learner that is worse than chance is left out, not reversed.
+    return logits if slope >= 0 else refit(trends)[0]
+
+
+def _trends(samples: Samples) -> list[Term]:
+    """Each variable's levels, or a line in its rank, over the stacked rows."""
+    rows = np.concatenate([samples.patterns.sample, samples.patterns.reference])
+    return [
+        Term([(variable, values[rows]) for variable, values in term.columns], term.penalty, ())
+        for term in main_terms(samples, pieces=1)
+    ]

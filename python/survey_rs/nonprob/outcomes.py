@@ -20,6 +20,7 @@ from survey_rs.regression import Glm, ModelMatrix
 
 #: Each level of an outcome takes a model of its own.
 MAX_OUTCOME_LEVELS = 100
+ROWS_PER_COEFFICIENT = 10
 #: Replicates times reference rows times levels: the predictions that the bootstrap keeps (4 GB).
 MAX_REPLICATE_CELLS = 500_000_000
 
@@ -99,7 +100,10 @@ class Model:
     def glm(self) -> Glm | None:
         """The one GLM behind this model, if that is what it is: its linearization is then exact."""
         model = self.fits[0].model
-        return model if len(self.fits) == 1 and isinstance(model, Glm) else None
+        if len(self.fits) > 1 or not isinstance(model, Glm):
+            return None
+        # With few rows per coefficient, a GLM's own residuals understate its error.
+        return model if model.n >= ROWS_PER_COEFFICIENT * model.layout.width else None
 
     @cached_property
     def fitted(self) -> Floats:

@@ -20,6 +20,7 @@ from survey_rs._frames import (
     Unseen,
     column,
     column_names,
+    frame_of,
     is_text,
 )
 from survey_rs._models import as_design
@@ -91,7 +92,7 @@ class Sources:
                 f"{counted(len(rows), 'row')}. Give the number of units in the population."
             )
         data = self.sample.data
-        frame = pl.DataFrame([column(data, name).gather(rows) for name in self.names])
+        frame = frame_of([column(data, name).gather(rows) for name in self.names])
         own = in_label_order(Predictors.learn(frame, self.names, self.declared), ordinal)
         other = Predictors.read(self.reference.data, own.variables, "average")
         overlap = overlap_table(own, other, self.reference)

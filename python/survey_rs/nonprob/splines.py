@@ -1,5 +1,6 @@
 """The default propensity: splines, levels and the clearest two-way interactions, under a ridge."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -15,10 +16,10 @@ from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.weighting import effective_size
 from survey_rs.regression import ModelMatrix
 
-#: A number enters by its rank, through a broken line with at most this many pieces.
+#: A number enters by its rank, through a broken line with this many pieces.
 PIECES = 8
-#: The columns that all the main effects share. A category's rarest levels are merged to fit.
-COLUMNS = 1000
+#: The main effects get a column per so many effective rows of the smaller sample, within limits.
+ROWS_PER_COLUMN, LEAST_COLUMNS, MOST_COLUMNS = 10, 40, 1000
 #: The precision of a level's effect on the log odds, of a piece's rise, and of an interaction.
 RIDGE = 0.5
 #: An interaction enters when its squared score statistic passes this, up to a limit on their count.
@@ -28,12 +29,12 @@ MAX_CONTRASTS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class _Term:
+class Term:
     """Columns for the model matrix, their ridge, and the contrasts that they offer to products."""
 
     columns: list[tuple[Variable, NDArray[Any]]]
     penalty: Floats
-    contrasts: list[Floats]
+    contrasts: Sequence[Floats]
 
 
 def splines_of(samples: Samples) -> Logistic:
@@ -42,65 +43,107 @@ def splines_of(samples: Samples) -> Logistic:
     return samples.memo["splines"]
 
 
+def main_terms(samples: Samples, pieces: int) -> list[Term]:
+    """Terms over the distinct rows. If not all fit, those in which the samples differ most."""
+    patterns, distinct = samples.patterns, samples.patterns.predictors
+    own, other = samples.weights, samples.reference_weights
+    sizes = effective_size(own), effective_size(other)
+    shares = patterns.sample_sums(own / own.sum()), patterns.reference_sums(other / other.sum())
+    budget = int(np.clip(min(sizes) / ROWS_PER_COLUMN, LEAST_COLUMNS, MOST_COLUMNS))
+    room = max(PIECES, budget // min(len(distinct.variables), 4))
+    pairs = list(zip(distinct.variables, distinct.columns, strict=True))
+    widths = [min(len(np.unique(c)) - 1, room if v.is_category else pieces) for v, c in pairs]
+    chosen = np.arange(len(pairs))
+    if sum(widths) > budget:
+        gaps = np.array([_gap(*pair, shares, sizes) for pair in pairs])
+        order = np.argsort(-gaps.round(6), kind="stable")
+        chosen = np.sort(order[(np.cumsum(np.take(widths, order)) <= budget) & (gaps[order] > 1)])
+    mass = (shares[0] + shares[1]) / 2
+    return [term for j in chosen for term in _main_effect(*pairs[j], mass, room, pieces)]
+
+
+def assemble(terms: list[Term], height: int) -> tuple[ModelMatrix, Floats]:
+    """The model matrix, whose first column is the intercept, and its ridge."""
+    from scipy.linalg import block_diag
+
+    matrix = _matrix([column for term in terms for column in term.columns], height)
+    return matrix, block_diag(SLIGHT_RIDGE, *(term.penalty for term in terms))
+
+
 def _fit(samples: Samples) -> Logistic:
     """Classifies the stacked samples, each weighted to its effective size, and takes the odds."""
     own, other = samples.weights, samples.reference_weights
     scales = np.full(len(own), effective_size(own) / own.sum()), effective_size(other) / other.sum()
-    patterns, distinct = samples.patterns, samples.patterns.predictors
-    mass = (
-        patterns.sample_sums(own / own.sum()) + patterns.reference_sums(other / other.sum())
-    ) / 2
-    room = max(2, COLUMNS // len(distinct.variables))
-    terms = [
-        term
-        for variable, values in zip(distinct.variables, distinct.columns, strict=True)
-        for term in _main_effect(variable, values, mass, room)
-    ]
 
-    def solve(terms: list[_Term], guess: Floats | None = None) -> Logistic:
-        from scipy.linalg import block_diag
-
-        matrix = _matrix([column for term in terms for column in term.columns], len(mass))
-        penalty = block_diag(SLIGHT_RIDGE, *(term.penalty for term in terms))
+    def solve(terms: list[Term], guess: Floats | None = None) -> Logistic:
+        matrix, penalty = assemble(terms, samples.patterns.predictors.height)
         guess = None if guess is None else np.pad(guess, (0, matrix.width - len(guess)))
         return Logistic.solve(samples, "splines", newton.STACKED, matrix, penalty, scales, guess)
 
+    terms = main_terms(samples, PIECES)
     additive = solve(terms)
-    products = _interactions(additive, terms)
-    return solve([*terms, _numbers(products, [])], additive.theta) if products else additive
+    products = _interactions(additive, terms)[: samples.height // (2 * ROWS_PER_COLUMN)]
+    return solve([*terms, numbers(products)], additive.theta) if products else additive
 
 
-def _main_effect(variable: Variable, values: NDArray[Any], mass: Floats, room: int) -> list[_Term]:
+def _gap(
+    variable: Variable,
+    values: NDArray[Any],
+    shares: tuple[Floats, Floats],
+    sizes: tuple[float, float],
+) -> float:
+    """Pearson's statistic between the samples, by level or quartile, as a z score."""
+    check_cancelled()
+    codes = values
+    if not variable.is_category:
+        ranks = _ranks(values, (shares[0] + shares[1]) / 2)
+        codes = np.where(np.isnan(values), 5, 4 * ranks.round(9)).astype(np.intp)
+    own, other = (np.bincount(codes, side) for side in shares)
+    pooled = (sizes[0] * own + sizes[1] * other) / sum(sizes)
+    statistic = ((own - other)[pooled > 0] ** 2 / pooled[pooled > 0]).sum()
+    df = max(1, int(np.count_nonzero(pooled)) - 1)
+    return float((statistic / (1 / sizes[0] + 1 / sizes[1]) - df) / np.sqrt(2 * df))
+
+
+def _ranks(values: Floats, mass: Floats) -> Floats:
+    """The share of the mass below each value, and half of that at it. A null is in the middle."""
+    null = np.isnan(values)
+    codes = np.unique(values, return_inverse=True)[1]
+    known = np.bincount(codes, mass * ~null)
+    return np.where(null, 0.5, ((np.cumsum(known) - known / 2) / (known.sum() or 1))[codes])
+
+
+def _main_effect(
+    variable: Variable, values: NDArray[Any], mass: Floats, room: int, pieces: int
+) -> list[Term]:
     check_cancelled()
     distinct, codes = np.unique(values, return_inverse=True)
-    shares, pieces = np.bincount(codes, mass).astype(np.float64), min(PIECES, room)
     if variable.is_category or len(distinct) <= pieces:
+        shares = np.bincount(codes, mass).astype(np.float64)
         return [_levels(codes, shares, room)] if len(distinct) > 1 else []
-    null = np.isnan(values)
-    known = np.where(np.isnan(distinct), 0, shares)
-    ranks = np.where(null, 0.5, ((np.cumsum(known) - known / 2) / (known.sum() or 1))[codes])
+    ranks, null = _ranks(values, mass), np.isnan(values) * 1.0
     # The knots crowd towards the tails, where the weights change fastest.
     knots = (1 - np.cos(np.linspace(0, np.pi, pieces + 1))) / 2
     ramps = [np.clip((ranks - a) / (b - a), 0, 1) for a, b in pairwise(knots)]
-    line = _numbers(ramps, [2 * ranks, 2 * np.abs(2 * ranks - 1)])
-    return [line, _numbers([null * 1.0], [null * 1.0])] if null.any() else [line]
+    line = numbers(ramps, [2 * ranks, 2 * np.abs(2 * ranks - 1)])
+    return [line, numbers([null], [null])] if null.any() else [line]
 
 
-def _levels(codes: NDArray[np.intp], shares: Floats, room: int) -> _Term:
+def _levels(codes: NDArray[np.intp], shares: Floats, room: int) -> Term:
     """Each level's effect is drawn towards their mean, so no level serves as the baseline."""
     places = np.argsort(np.argsort(-np.round(shares, 12), kind="stable"))
     count = min(len(shares), room + 1)
     merged = np.minimum(places, count - 1).astype(np.uint16)[codes]
     common = 1 if count == 2 else min(count, int(np.count_nonzero(shares >= 0.05)))
-    return _Term(
+    return Term(
         [(Variable("", "category", tuple(map(str, range(count)))), merged)],
         RIDGE * (np.eye(count - 1) - 1 / count),
         [(merged == level) * 1.0 for level in range(common)],
     )
 
 
-def _numbers(columns: list[Floats], contrasts: list[Floats]) -> _Term:
-    return _Term([(Variable(""), c) for c in columns], RIDGE * np.eye(len(columns)), contrasts)
+def numbers(columns: list[Floats], contrasts: Sequence[Floats] = ()) -> Term:
+    return Term([(Variable(""), c) for c in columns], RIDGE * np.eye(len(columns)), contrasts)
 
 
 def _matrix(columns: list[tuple[Variable, NDArray[Any]]], height: int) -> ModelMatrix:
@@ -109,7 +152,7 @@ def _matrix(columns: list[tuple[Variable, NDArray[Any]]], height: int) -> ModelM
     return ModelMatrix(ModelMatrix.learn(predictors).layout, predictors)
 
 
-def _interactions(additive: Logistic, terms: list[_Term]) -> list[Floats]:
+def _interactions(additive: Logistic, terms: list[Term]) -> list[Floats]:
     """The products of contrasts along which the additive fit leaves the samples furthest apart."""
     _, slopes, curvatures = additive.problem.at(additive.theta)
     offered = [
@@ -122,10 +165,12 @@ def _interactions(additive: Logistic, terms: list[_Term]) -> list[Floats]:
     contrasts = [values for _, values in offered[:MAX_CONTRASTS]]
 
     def products(columns: list[Floats], weights: Floats) -> Floats:
-        return _matrix(_numbers(columns, []).columns, len(weights)).gram(weights)[1:, 1:]
+        return _matrix(numbers(columns).columns, len(weights)).gram(weights)[1:, 1:]
 
     information = products([values**2 for values in contrasts], curvatures) + RIDGE
     scores = np.where(owners[:, None] < owners, products(contrasts, slopes) ** 2 / information, 0)
     best = np.argsort(-scores.round(6), axis=None, kind="stable")[:MAX_INTERACTIONS]
     pairs = (divmod(int(place), len(owners)) for place in best)
-    return [contrasts[a] * contrasts[b] for a, b in pairs if scores[a, b] > LEAST_SCORE]
+    # The more products are tried, the higher chance alone carries the best of them.
+    least = max(LEAST_SCORE, 2 * np.log(1 + np.count_nonzero(scores)) - 3)
+    return [contrasts[a] * contrasts[b] for a, b in pairs if scores[a, b] > least]
