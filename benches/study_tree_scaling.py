@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def measure(height, coded):
     before = resident("VmRSS")
     fit(2)
     memory = (resident("VmHWM") - before) / frame.select(names).estimated_size()
-    one, two = (timed(lambda threads=threads: fit(threads), 2.5)[0] for threads in (1, 2))
+    # Taking turns spreads any other load on the machine over both counts.
+    turns = [[timed(partial(fit, threads), 0.7)[0] for threads in (1, 2)] for _ in range(3)]
+    one, two = map(min, zip(*turns, strict=True))
     return (
         f"{height:>10,} x 20 {'coded' if coded else 'continuous':10}  1 thread {one:.3f} s, "
         f"2 threads {two:.3f} s ({one / two:.2f}x), peak memory {memory:.2f} times the predictors"

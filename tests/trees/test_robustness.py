@@ -23,7 +23,7 @@ each_fit = pytest.mark.parametrize("fit", FITS.values(), ids=list(FITS))
 
 def reloaded(model, folder, **options):
     model.save(folder / "model.json", **options)
-    return storage.read(folder / "model.json", {model.kind: type(model)})
+    return sv.load(folder / "model.json")
 
 
 ODD = {
@@ -141,7 +141,7 @@ def test_a_tampered_structure_is_refused(fit, field, damage, tmp_path):
     array["shape"] = [len(array["data"])]
     path.write_text(json.dumps(document | {"sha256": storage.checksum(document["model"])}))
     with pytest.raises(sv.SurveyError, match="damaged"):
-        storage.read(path, {model.kind: type(model)})
+        sv.load(path)
 
 
 def test_tables_that_do_not_match_the_tree_are_refused():
