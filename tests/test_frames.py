@@ -4,11 +4,14 @@ import datetime as dt
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import polars.selectors as cs
 import pytest
 import survey_rs as sv
 from survey_rs import _core
-from survey_rs._frames import Predictors, cross, evaluate, factorize
+from survey_rs._frames import Predictors, collect, cross, evaluate, factorize
+from survey_rs._models import prepare
 
 
 def learn(values, dtype=None, categorical=()):
@@ -130,6 +133,31 @@ def test_codes_and_bands_are_ordinary_categories(values):
 def test_nan_is_null_inside_an_expression():
     frame = pl.DataFrame({"v": [1.0, float("nan"), 9.0]})
     assert evaluate(frame, pl.col("v") > 5).to_list() == [False, None, True]
+
+
+def test_nan_is_null_in_new_columns_unless_the_expression_handles_it():
+    design = sv.Design(pl.DataFrame({"v": [1.0, float("nan"), 9.0]}))
+    assert design.with_columns(high=pl.col("v") > 5).mean("high")["estimate"].item() == 0.5
+    assert design.with_columns([pl.col("v").fill_nan(2)]).mean("v")["estimate"].item() == 4
+    assert design.mean(pl.col("v").fill_nan(2))["estimate"].item() == 4
+
+
+def test_selectors_inside_an_outcome_are_read_and_kept_out_of_x():
+    frame = pl.DataFrame({"pay1": [10, 20], "pay2": [1, 2], "rent": [5, 5], "age": [30, 40]})
+    training = prepare(frame.lazy(), pl.sum_horizontal(cs.starts_with("pay"), "rent"), cs.all())
+    assert (training.y.tolist(), training.predictors.names) == ([16, 27], ["age"])
+
+
+def test_pandas_categoricals_keep_their_levels_and_order():
+    columns = {
+        "code": pd.Categorical([2.0, None, 10.0]),
+        "size": pd.Categorical(["high", "low", "low"], ["low", "high"], ordered=True),
+        "band": pd.cut([5, 50, 15], [0, 9, 99]),
+    }
+    given = pd.DataFrame(columns)
+    variables = Predictors.learn(collect(given), list(columns)).variables
+    assert [v.levels for v in variables] == [("2", "10"), ("low", "high"), ("(0, 9]", "(9, 99]")]
+    assert given.equals(pd.DataFrame(columns))
 
 
 def test_a_date_is_not_read_as_a_number():

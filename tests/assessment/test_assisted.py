@@ -57,9 +57,20 @@ def test_a_scan_in_many_batches_gives_the_same_table(tmp_path, monkeypatch):
 
 
 def test_a_domain_without_sample_rows_is_flagged():
-    result = sv.model_assisted(STRATIFIED.subset(pl.col("awards") == "No"), CENSUS, "api00", X)
+    design = STRATIFIED.with_columns(y=pl.when(pl.col("awards") == "No").then("api00"))
+    result = sv.model_assisted(design, CENSUS, "y", X)
     with pytest.warns(sv.SurveyWarning, match="awards=Yes"):
         assert result.mean(by="awards")["n", "se"].row(1) == (0, None)
+
+
+def test_a_population_of_another_scope_is_noticed():
+    high = pl.col("stype") == "H"
+    with pytest.raises(sv.SurveyError, match="filter the population in the same way"):
+        sv.model_assisted(STRATIFIED.subset(high), CENSUS, "api00", "meals")
+    with pytest.warns(sv.SurveyWarning, match="755 rows, but the sample's weights sum to 6,194"):
+        sv.model_assisted(STRATIFIED, CENSUS.filter(high), "api00", "meals")
+    both = sv.model_assisted(STRATIFIED.subset(high), CENSUS.filter(high), "api00", "meals").mean()
+    assert both["lower"].item() < CENSUS.filter(high)["api00"].mean() < both["upper"].item()
 
 
 @pytest.mark.parametrize(

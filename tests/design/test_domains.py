@@ -1,5 +1,7 @@
 """Domains, groups and nulls, against the textbook formula written out."""
 
+import datetime as dt
+
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -116,6 +118,36 @@ def test_intervals_for_shares_stay_within_zero_and_one():
         assert result["lower"].min() >= 0
         assert result["upper"].max() <= 1
     assert rare.mean("flag")["lower"][0] == rare.mean("code")["lower"][0] > 0
+
+
+@pytest.mark.parametrize("shares", [(0.2, 0.32, 0.28, 0.2), (0.2, 0.305, 0.295, 0.2)])
+def test_intervals_for_a_median_of_tied_values_cover(shares):
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {"run": np.arange(200_000) // 400, "y": random.choice(4, 200_000, p=shares)}
+    )
+    result = sv.Design(frame).quantile("y", 0.5, by="run")
+    assert ((result["lower"] <= 1) & (result["upper"] >= 1)).mean() > 0.95
+
+
+def test_a_quantile_at_the_largest_value_has_no_upper_end_unless_it_is_tied():
+    with pytest.warns(sv.SurveyWarning, match="too few rows beyond a quantile"):
+        result = sv.Design(pl.DataFrame({"y": range(15)})).quantile("y", 0.95)
+    assert result["estimate", "se", "lower", "upper"].row(0) == (14, None, 12, None)
+    capped = sv.Design(pl.DataFrame({"y": np.arange(1000).clip(max=700)})).quantile("y", 0.9)
+    assert capped["estimate", "se", "lower", "upper"].row(0) == (700, 0, 700, 700)
+
+
+def test_a_distribution_function_takes_dates():
+    design = STRATIFIED.with_columns(day=pl.col("meals").cast(pl.Date))
+    by_date = design.cdf("day", dt.date(1970, 2, 1))
+    assert_frame_equal(by_date.drop("variable"), design.cdf("meals", 31).drop("variable"))
+
+
+def test_a_group_of_lone_clusters_has_nothing_to_average():
+    design = lonely("average").with_columns(alone=pl.col("lonely") > 3)
+    with pytest.warns(sv.SurveyWarning, match="no interval for alone=True"):
+        assert design.mean("api00", by="alone")["se"].is_null().to_list() == [False, True]
 
 
 def test_a_census_has_no_variance():

@@ -79,9 +79,17 @@ def test_replicates_that_miss_a_small_domain_do_not_spoil_it():
     )
 
 
-def test_a_domain_in_one_hidden_cluster_gets_no_standard_error():
+def test_replicates_of_a_pps_sample_keep_each_units_correction():
+    sample = sv.sampling.pps(sv.datasets.load("apipop").drop_nulls("enroll"), "enroll", 3000)
+    exact = sample.mean("api00")["se"].item()
+    assert sample.jackknife().mean("api00")["se"].item() == pytest.approx(exact, rel=0.01)
+    assert sample.bootstrap(2000).mean("api00")["se"].item() == pytest.approx(exact, rel=0.04)
+
+
+@pytest.mark.parametrize("factors", [1 + SIGNS, 1 + 0.5 * SIGNS])
+def test_a_domain_in_one_hidden_cluster_gets_no_standard_error(factors):
     with pytest.warns(sv.SurveyWarning, match="no interval"):
-        result = published(1 + SIGNS, "brr").mean("api00", by=["stype", "band", "psu"])
+        result = published(factors, "brr").mean("api00", by=["stype", "band", "psu"])
     assert result["se"].null_count() == result.height
 
 

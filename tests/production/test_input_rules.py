@@ -11,6 +11,9 @@ import pytest
 import survey_rs as sv
 from production.entry_points import ALL, MODELS, REFERENCE, WITH_PREDICTORS, X, sample
 
+# The stand-in population is far smaller than the weights say.
+pytestmark = pytest.mark.filterwarnings("ignore:The population has .* rows:survey_rs.SurveyWarning")
+
 DATA = sample()
 ROW = pl.int_range(pl.len())
 

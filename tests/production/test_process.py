@@ -75,6 +75,7 @@ def test_ctrl_c_stops_a_job_and_leaves_the_process_usable(job):
     assert sv.fit_tree(DATA, "y", X).predict(DATA).equals(before)
 
 
+@pytest.mark.filterwarnings("ignore:The population has .* rows:survey_rs.SurveyWarning")
 def test_fits_from_several_threads_equal_those_from_one():
     def fit(call):
         return call(DATA[:2000], "y", X, threads=1).to_numpy()

@@ -15,6 +15,7 @@ from survey_rs._frames.tables import (
     evaluate,
     exact,
     inputs_of,
+    nan_as_null,
 )
 from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text
 
@@ -43,6 +44,7 @@ __all__ = [
     "inputs_of",
     "is_text",
     "label_strings",
+    "nan_as_null",
     "read_and_sum",
     "read_numbers",
     "read_weights",

@@ -10,6 +10,7 @@ import polars as pl
 import polars.selectors as cs
 
 from survey_rs._errors import SurveyError, listing
+from survey_rs._frames.levels import label_strings
 
 #: A Polars frame, or anything that `pl.DataFrame` accepts as a table: pandas, Arrow, a dict.
 FrameLike: TypeAlias = pl.DataFrame | pl.LazyFrame | Any
@@ -22,7 +23,7 @@ def as_frame(data: FrameLike) -> pl.DataFrame | pl.LazyFrame:
         return data
     if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__"):
         try:
-            return pl.DataFrame(data)
+            return _from_pandas(data) if hasattr(data, "select_dtypes") else pl.DataFrame(data)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise SurveyError(f"Polars cannot read this table: {error}") from error
     raise SurveyError(
@@ -91,25 +92,40 @@ def column_names(
     return list(dict.fromkeys(names))
 
 
-def inputs_of(y: Outcome) -> list[str]:
-    """The columns that an outcome reads."""
-    if isinstance(y, pl.Expr):
-        return y.meta.root_names()
+def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame | None = None) -> list[str]:
+    """The columns that an outcome reads, those of any selector inside it included."""
     if isinstance(y, str):
         return [y]
-    raise SurveyError(f"y must be a column name or a Polars expression; got {type(y).__name__}.")
+    _check_outcome(y, "y")
+    names, parts = y.meta.root_names(), [y]
+    while parts and frame is not None:
+        part = parts.pop()
+        if part.meta.is_column_selection() and not part.meta.is_column():
+            names += _expand(frame, part)
+        else:
+            parts += part.meta.pop()
+    return list(dict.fromkeys(names))
 
 
-def evaluate(frame: pl.DataFrame, y: Outcome) -> pl.Series:
+def nan_as_null(frame: pl.DataFrame, expressions: Iterable[object]) -> pl.LazyFrame:
+    """The frame that these expressions should see.
+
+    Polars ranks NaN above every number, so `x > 5` would be true where x is missing. Expressions
+    that deal with NaN themselves, such as `fill_nan`, must still find it.
+    """
+    if any(isinstance(e, pl.Expr) and re.search(r"\.is_(not_)?nan\(", str(e)) for e in expressions):
+        return frame.lazy()
+    return frame.lazy().with_columns(cs.float().fill_nan(None))
+
+
+def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
     """The values of a name or an expression, one per row."""
-    inputs = inputs_of(y)
+    _check_outcome(y, role)
     if isinstance(y, str):
         return column(frame, y)
-    _check_present(inputs, frame.columns)
-    # Polars ranks NaN above every number, so `x > 5` would be true where x is missing.
-    read = frame.select(map(exact, dict.fromkeys(inputs))) if inputs else frame
+    _check_present(y.meta.root_names(), frame.columns)
     try:
-        result = read.with_columns(cs.float().fill_nan(None)).select(y)
+        result = nan_as_null(frame, [y]).select(y).collect(engine="in-memory")
     except pl.exceptions.PolarsError as error:
         raise SurveyError(f"Cannot compute {y}: {error}") from error
     if result.width == 1 and y.meta.is_literal(allow_aliasing=True):
@@ -117,6 +133,26 @@ def evaluate(frame: pl.DataFrame, y: Outcome) -> pl.Series:
     if result.shape != (frame.height, 1):
         raise SurveyError(f"{y} must give one value per row; it gives shape {result.shape}.")
     return result.to_series()
+
+
+def _check_outcome(y: object, role: str) -> None:
+    if not isinstance(y, str | pl.Expr):
+        raise SurveyError(f"{role} must be a column name or an expression; got {type(y).__name__}.")
+
+
+def _from_pandas(data: Any) -> pl.DataFrame:
+    """Polars' conversion, but a categorical column keeps its levels and their order."""
+    enums, data = {}, data.copy(deep=False)
+    for name in data.select_dtypes("category"):
+        levels = data[name].cat.categories
+        numeric = levels.dtype.kind in "biuf"
+        labels = label_strings(pl.Series(levels.tolist())) if numeric else list(map(str, levels))
+        data[name] = data[name].cat.rename_categories(labels)
+        enums[str(name)] = pl.Enum(labels)
+    frame = pl.DataFrame(data)
+    return frame.with_columns(
+        frame[name].cast(pl.String).cast(enum) for name, enum in enums.items()
+    )
 
 
 def _expand(frame: pl.DataFrame | pl.LazyFrame, selector: pl.Expr) -> list[str]:

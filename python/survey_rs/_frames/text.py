@@ -26,7 +26,7 @@ def stray_values(series: pl.Series) -> list[str]:
 
 
 def check_categories(name: str, labels: pl.Series, counts: pl.Series) -> None:
-    """Refuses a String variable that is really numbers or dates, an identifier, or unevenly spelled."""
+    """Refuses a String variable that is numbers, dates, an identifier, or unevenly spelled."""
     rows = int(counts.sum())
     remedy = f"{_IF_MEANT}, or name it in categorical=."
     trimmed = labels.str.strip_chars()

@@ -106,10 +106,11 @@ def prepare(
     """Applies the input rules once. With `multilevel`, y may have more than two labels."""
     source = data.data if isinstance(data, Design) else as_frame(data)
     roles = [name for name in (weights, offset) if isinstance(name, str)]
-    reserved = {*inputs_of(y), *roles, *(data.design_columns if isinstance(data, Design) else ())}
+    inputs = inputs_of(y, source)
+    reserved = {*inputs, *roles, *(data.design_columns if isinstance(data, Design) else ())}
     names = predictor_names(source, x, y, reserved)
     declared = column_names(source, categorical, "categorical") if _given(categorical) else []
-    needed = [*inputs_of(y), *names, *([] if offset is None else [offset])]
+    needed = [*inputs, *names, *([] if offset is None else [offset])]
     design = as_design(data if isinstance(data, Design) else source, weights, needed)
 
     frame, scheme = design.data, design.scheme
@@ -137,7 +138,7 @@ def predictor_names(
     names = column_names(frame, x, "x", skip=reserved)
     if not names:
         raise SurveyError("x selects no column. Name at least one predictor.")
-    if y is not None and len(inputs := set(inputs_of(y))) == 1 and inputs & set(names):
+    if y is not None and len(inputs := set(inputs_of(y, frame))) == 1 and inputs & set(names):
         raise SurveyError(f"x includes the outcome's column {inputs.pop()!r}. Leave it out.")
     return names
 

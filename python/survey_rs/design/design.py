@@ -18,6 +18,7 @@ from survey_rs._frames import (
     column,
     column_names,
     evaluate,
+    nan_as_null,
     read_weights,
 )
 from survey_rs.design import estimators
@@ -123,7 +124,7 @@ class Design:
 
     def subset(self, predicate: Outcome) -> Self:
         """The domain where `predicate` is true. Every cluster stays in the variance."""
-        inside = evaluate(self._frame, predicate)
+        inside = evaluate(self._frame, predicate, "predicate")
         if inside.dtype != pl.Boolean:
             raise SurveyError(f"subset takes a true/false condition; {predicate} is not one.")
         rows = inside.arg_true().to_numpy().astype(np.uint32)
@@ -132,9 +133,13 @@ class Design:
         return self._with(self._frame.filter(inside), self._scheme.take(rows))
 
     def with_columns(self, *expressions: Any, **named: Any) -> Self:
-        """Adds or replaces columns, as Polars does. Design columns cannot be changed."""
+        """Adds or replaces columns as Polars does, with NaN as null. Design columns are fixed."""
+        items = [e for given in expressions for e in (given if _is_several(given) else [given])]
         try:
-            frame = self._frame.with_columns(*expressions, **named)
+            added = nan_as_null(self._frame, [*items, *named.values()]).with_columns(
+                *items, **named
+            )
+            frame = added.collect(engine="in-memory")
         except pl.exceptions.PolarsError as error:
             raise SurveyError(f"with_columns failed: {error}") from error
         if changed := [n for n in self._columns if not frame[n].equals(self._frame[n])]:
@@ -160,7 +165,7 @@ class Design:
         self, y: Columns, over: Outcome, by: Columns | None = None, *, confidence: float = 0.95
     ) -> pl.DataFrame:
         """Σ w y / Σ w x, where x is `over`, on the rows where both are known."""
-        estimator = estimators.ratio_to(evaluate(self._frame, over))
+        estimator = estimators.ratio_to(evaluate(self._frame, over, "over"))
         return self._request(y, by, confidence).run(estimator)
 
     def quantile(
@@ -270,6 +275,10 @@ class Design:
                 f"The {method} resamples first-stage clusters only, so it leaves out the variance "
                 "that the later stages add through their fpc. Linearization includes it."
             )
+
+
+def _is_several(given: object) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str | pl.Series | np.ndarray)
 
 
 def _sampling_weights(

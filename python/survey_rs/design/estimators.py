@@ -1,5 +1,6 @@
 """Means, totals, ratios, quantiles and distribution functions, for all groups at once."""
 
+import datetime as dt
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -53,7 +54,8 @@ class Cells:
 
     def ratios(self, values: Iterable[Floats], over: Floats | None) -> tuple[Floats, Floats]:
         """Σ w v / Σ w x, or Σ w v with no `over`, and its standard error, by group and array."""
-        size = max(1, BATCH_CELLS // len(self.groups.codes))
+        replicated = self.scheme.replicate_count * self.groups.count
+        size = max(1, BATCH_CELLS // max(len(self.groups.codes), replicated))
         parts = [self._ratios(batch, over) for batch in _batched(values, size)]
         estimate, variance = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
         unknown = (self.sizes[1] <= 1)[:, None] | np.isnan(estimate)
@@ -76,15 +78,24 @@ class Cells:
         totals = scheme.totals([*values, over], groups)
         estimate = _quotients(totals)
         if scheme.replication:
-            replicates = _quotients(scheme.replicate_totals([*values, over], groups))
-            variance = scheme.spread(replicates, estimate)
-            # A domain that only ever stays as it is or vanishes lies within one cluster.
-            lone = np.isnan(replicates).any(0) & (variance <= (1e-12 * estimate) ** 2)
-            return estimate, np.where(lone & (estimate != 0) & (estimate != 1), np.nan, variance)
-        centres = np.nan_to_num(estimate).T
-        residuals = [v - self.per_row(c) * over for v, c in zip(values, centres, strict=True)]
+            replicates = scheme.replicate_totals([*values, over], groups)
+            variance = scheme.spread(_quotients(replicates), estimate)
+            if (still := variance <= (1e-12 * estimate) ** 2).any():
+                # Where a group's weight moves and its rows differ, yet the ratio never changes,
+                # the group lies within one of the clusters that the replicates stand for.
+                moves = ~np.isclose(replicates[..., -1], totals[:, -1], rtol=1e-9, atol=0).all(0)
+                gaps = scheme.totals(
+                    [np.abs(e) for e in self._residuals(values, over, estimate)], groups
+                )
+                variance[still & moves[:, None] & (gaps > 1e-9 * np.abs(totals[:, :-1]))] = np.nan
+            return estimate, variance
+        variance = scheme.variances(self._residuals(values, over, estimate), groups)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return estimate, scheme.variances(residuals, groups) / totals[:, -1:] ** 2
+            return estimate, variance / totals[:, -1:] ** 2
+
+    def _residuals(self, values: list[Floats], over: Floats, ratios: Floats) -> list[Floats]:
+        centres = np.nan_to_num(ratios).T
+        return [v - self.per_row(c) * over for v, c in zip(values, centres, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +162,8 @@ def read_points(name: str, points: float | Sequence[float]) -> pl.Series:
     given = list(points) if isinstance(points, Iterable) else [points]
     if not given:
         raise SurveyError(f"{name} is empty. Give a number, or a list of them.")
+    if name == "at" and all(isinstance(point, dt.date | dt.timedelta) for point in given):
+        given = read_numbers([pl.Series(name, given)])[0][0].tolist()
     limits = (0, 1) if name == "q" else (-np.inf, np.inf)
     return pl.Series(name, [check_number(name, point, *limits, ends="[]") for point in given])
 
@@ -205,16 +218,25 @@ def quantiles_at(q: float | Sequence[float]) -> Estimator:
         functions = _core.Distributions(
             y, request.scheme.weights, groups.codes, groups.count, thread_count()
         )
-        estimate = functions.quantile(np.tile(points.to_numpy(), (groups.count, 1)))
-        share, share_se = cells.means((y <= cells.per_row(t)).astype(float) for t in estimate.T)
-        bounds = woodruff(functions, share, share_se, df, request.confidence)
+        shares = np.tile(points.to_numpy(), (groups.count, 1))
+        estimate = functions.quantile(shares)
+        # F is 1 at the largest value, with no variance, so there the step below stands in.
+        steps = np.where(functions.at(estimate) == 1, np.nextafter(estimate, -np.inf), estimate)
+        share, share_se = cells.means((y <= cells.per_row(t)).astype(float) for t in steps.T)
+        share = np.where(steps < estimate, shares, share)
+        bounds = woodruff(functions, share, share_se, df, request.confidence, shares)
         return Estimates(series.name, estimate, *bounds, df, n, points=points)
 
     return estimator
 
 
 def woodruff(
-    functions: _core.Distributions, share: Floats, share_se: Floats, df: Floats, confidence: float
+    functions: _core.Distributions,
+    share: Floats,
+    share_se: Floats,
+    df: Floats,
+    confidence: float,
+    q: Floats | None = None,
 ) -> tuple[Floats, Floats, Floats]:
     """`se`, `lower` and `upper` of quantiles, from the interval for F at each, read back through F.
 
@@ -222,6 +244,10 @@ def woodruff(
     """
     t = critical_value(df[:, None], confidence)
     ends = share - t * share_se, share + t * share_se
+    if q is not None:
+        # On tied values F's step can be wider than the interval, which then never looks below it.
+        stuck = ends[0] > functions.below(functions.quantile(q))
+        ends = np.where(stuck, np.clip(q - t * share_se, 0, ends[0]), ends[0]), ends[1]
     lower, upper = (functions.quantile(np.where((p < 0) | (p > 1), np.nan, p)) for p in ends)
     return (upper - lower) / (2 * t), lower, upper
 

@@ -23,11 +23,16 @@ class Bootstrap:
     shrinkage: Floats
     scales: Floats
     seed: int
+    #: As in `Stage`: they scale the variance of each cluster's factor.
+    unit_factors: Floats | None = None
 
     def factors(self, replicates: Sequence[int]) -> list[Floats]:
-        return _core.bootstrap_factors(
+        drawn = _core.bootstrap_factors(
             self.strata, self.shrinkage, self.seed, list(replicates), thread_count()
         )
+        if self.unit_factors is None:
+            return drawn
+        return [1 + np.sqrt(self.unit_factors) * (factors - 1) for factors in drawn]
 
 
 @dataclass(frozen=True, eq=False)

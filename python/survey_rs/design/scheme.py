@@ -26,6 +26,7 @@ from survey_rs.design.stages import Stage
 
 #: How many replicate weights are held at once.
 BATCH_CELLS = 1 << 23
+MAX_REPLICATE_GROUPS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,8 @@ class Scheme:
             place = f"Stratum {self.stratum_labels[stratum]} has one cluster"
         else:
             return SurveyError("The sample has one cluster, so it has no variance estimate.")
+        if self.single_cluster == "average":
+            return SurveyError(f"{place}, and the domain has no larger stratum to average over.")
         others = f" (as do {count - 1:,} more)" if count > 1 else ""
         return SurveyError(
             f"{place}{others}, so its variance cannot be estimated. If you filtered the rows, "
@@ -189,7 +192,8 @@ class Scheme:
         count = check_count("replicates", replicates, 2, MAX_REPLICATES)
         corrections, inflation = self._resampled_corrections()
         scales = np.full(count, inflation / count)
-        method = Bootstrap(self.stages[0].strata, np.sqrt(corrections), scales, check_seed(seed))
+        first, seed = self.stages[0], check_seed(seed)
+        method = Bootstrap(first.strata, np.sqrt(corrections), scales, seed, first.unit_factors)
         return replace(self, replication=method)
 
     def jackknife(self) -> Self:
@@ -202,7 +206,10 @@ class Scheme:
                 f"is {MAX_REPLICATES:,}. Use bootstrap()."
             )
         scales = inflation * corrections * np.maximum(first.sampled - 1.0, 1) / first.sampled
-        method = Jackknife(first.strata, dropped, scales.take(first.strata.take(dropped)))
+        scales = scales.take(first.strata) * (
+            1 if first.unit_factors is None else first.unit_factors
+        )
+        method = Jackknife(first.strata, dropped, scales.take(dropped))
         return replace(self, replication=method)
 
     def _resampled_corrections(self) -> tuple[Floats, float]:
@@ -243,6 +250,11 @@ class Scheme:
 
     def replicate_totals(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
         """`totals` under each replicate's weights, with the replicates on a new first axis."""
+        if groups and self.replicate_count * groups.count > MAX_REPLICATE_GROUPS:
+            raise SurveyError(
+                f"{groups.count:,} groups in {self.replicate_count:,} replicates pass the limit of "
+                f"{MAX_REPLICATE_GROUPS:,} pairs. Use linearization, or a subset at a time."
+            )
         batches = self.replicate_batches() or [range(0)]
         return np.concatenate([_totals(self.replicate_weights(b), values, groups) for b in batches])
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, check_number, counted
+from survey_rs._errors import SurveyError, check_number, counted, warn
 from survey_rs._frames import (
     Columns,
     Floats,
@@ -37,6 +37,8 @@ from survey_rs.trees import Tree
 
 #: Population rows in memory at a time.
 BATCH_ROWS = 1 << 18
+#: How far the sum of the weights may be from the population's size, as a fraction, unremarked.
+SIZE_SLACK = 0.2
 
 Key = tuple[str | None, ...]
 
@@ -241,9 +243,24 @@ def model_assisted(
             whole, fits, predictions = crossed.whole, crossed.fits, crossed.predictions
         known = Population(frame.clone(), training, unseen)
         result = ModelAssisted(design, known, fits, training.y - predictions, whole, threads)
-        # The first pass is made now, so that a faulty population is refused here.
-        _ = result._overall
+        _check_scope(design, result._overall[1][0])
         return result
+
+
+def _check_scope(design: Design, size: float) -> None:
+    """Compares the population's size with the weights' estimate of it."""
+    scheme = design.scheme
+    estimate, whole = scheme.weights.sum(), scheme.sample_weights.sum()
+    sizes = f"The population has {size:,.0f} rows, but the sample's weights sum to {estimate:,.0f}."
+    if abs(estimate / size - 1) < SIZE_SLACK:
+        return
+    if abs(whole / size - 1) < SIZE_SLACK / 2 and scheme.rows is not None:
+        raise SurveyError(f"{sizes} The design is a subset: filter the population in the same way.")
+    normalized = abs(scheme.sample_weights.mean() - 1) < SIZE_SLACK
+    if not normalized and (estimate - size) ** 2 > 25 * scheme.variances(
+        [np.ones(design.data.height)]
+    ):
+        warn(f"{sizes} The estimates hold only if both cover the same units.")
 
 
 def _is_linear(model: object) -> bool:

@@ -104,7 +104,15 @@ fn linearized_variances<'py>(
     ensure(scores.iter().all(|column| column.len() == rows.len()), "one score per row")?;
     let variances: Vec<Vec<f64>> = run(py, threads, None, |job| {
         per_group(rows, (codes, count), job, |members, rows| {
-            let estimator = Linearization::new(&sample, rows)?;
+            let estimator = match Linearization::new(&sample, rows) {
+                // A group made of lone clusters has nothing to average, but the others stand.
+                Err(Error::SingleCluster { .. })
+                    if sample.single_cluster == SingleCluster::Average =>
+                {
+                    return Ok(vec![f64::NAN; scores.len()]);
+                }
+                estimator => estimator?,
+            };
             let fill = |column: usize, range: Range<usize>, out: &mut [f64]| {
                 for (out, &member) in out.iter_mut().zip(&members[range]) {
                     *out = scores[column][member as usize];
