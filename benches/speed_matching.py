@@ -71,7 +71,7 @@ def replicate_refits(world):
         booster = xgboost.train(params, xgboost.QuantileDMatrix(own[drawn], y[drawn], **kinds), 100)
         return np.average(booster.inplace_predict(other), weights=weights)
 
-    # One replicate per core is faster than the library's own threads on a fit of this size.
+    # The loop gets every core too, with one replicate on each.
     with ThreadPoolExecutor(thread_count()) as pool:
         theirs, estimates = timed(lambda: list(pool.map(refit, range(REPLICATES))))
     yield Row(

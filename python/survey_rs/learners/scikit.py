@@ -46,7 +46,7 @@ class Scikit(Learner):
         encoding = _Encoding.learn(training)
         weights = {_weight_argument(model): training.weights / training.weights.mean()}
         y = training.y.astype(np.int64) if classifies else training.y.copy()
-        with import_extra("threadpoolctl", "sklearn").threadpool_limits(thread_count(), "openmp"):
+        with _our_threads():
             model.fit(encoding.matrix(training.predictors), y, **weights)
         return _FittedEstimator(model, encoding, classifies, training.is_binary)
 
@@ -107,15 +107,17 @@ class _FittedEstimator(Fitted):
 
     def predict(self, predictors: Predictors) -> Floats:
         matrix = self.encoding.matrix(predictors)
-        raw = (
-            self.model.predict_proba(matrix)[:, 1]
-            if self.classifies
-            else self.model.predict(matrix)
-        )
+        predict = self.model.predict_proba if self.classifies else self.model.predict
+        with _our_threads():
+            raw = predict(matrix)[:, 1] if self.classifies else predict(matrix)
         values = np.asarray(raw, np.float64).reshape(predictors.height)
         if not np.isfinite(values).all():
             raise SurveyError(f"{type(self.model).__name__} predicted NaN or infinity.")
         return np.clip(values, 0, 1) if self.binary else values
+
+
+def _our_threads() -> Any:
+    return import_extra("threadpoolctl", "sklearn").threadpool_limits(thread_count(), "openmp")
 
 
 def _weight_argument(estimator: Any) -> str:

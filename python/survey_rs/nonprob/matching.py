@@ -114,6 +114,7 @@ class Imputed(Matching):
         column = Column.gather(partition, (cell(*pair) for pair in enumerate(partition)))
         cells = partition.reference_cells
         estimate, se = cells.ratios([imputed], None) if total else cells.means([imputed])
+        estimate[cells.sizes[0] == 0] = np.nan
         return replace(column, estimate=estimate[:, 0], reference_variance=se[:, 0] ** 2)
 
     def _cell(self, measure: Measure, domain: Domain, total: bool) -> Cell:

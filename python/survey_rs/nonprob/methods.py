@@ -62,7 +62,7 @@ def mass_impute(
             Quantiles and distribution functions always use donors: 10 unless this is given.
         match_on: The outcome whose donors serve all, which keeps each donor's answers together.
         variance: `"bootstrap"` refits the model, with its tuned settings, on `replicates`
-            resamples of the volunteers, or on their design's own replicates.
+            resamples of the volunteers, or on their design's published replicates.
         unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.
 
     Examples:

@@ -68,10 +68,11 @@ class Sources:
         except SurveyError as error:
             raise SurveyError(f"The reference must have every predictor. {error}") from None
         declared = column_names(own, categorical, "categorical")
-        text = [name for name in names if is_text(other.schema[name])]
+        columns = (column(other, name) for name in names)
+        text = [s.name for s in columns if is_text(s.dtype) and s.null_count() < len(s)]
         Predictors.learn(other, text, declared)
         # Codes that one file stores as numbers and the other as text are the same categories.
-        declared += [name for name in text if not is_text(own.schema[name])]
+        declared += [name for name in text if not is_text(column(own, name).dtype)]
         return cls(sample, target, names, declared, unseen, population_size)
 
     def pair(self, known: Bools | None = None, ordinal: Collection[str] = ()) -> "Samples":
