@@ -137,7 +137,7 @@ def main():
     arguments = parser.parse_args()
     parts = {
         "main": (defaults, 400),
-        "consumers": (defaults, 200),
+        "consumers": (defaults, 150),
         "variants": (variants, 100),
         "inps": (peer, 40),
     }

@@ -30,6 +30,8 @@ LEAST_GAIN = 2e-6
 HELD_OUT_ROWS = 1000
 #: For low bias, boosting runs this many times as long as is best for single predictions.
 LOW_BIAS_STRETCH = 3
+#: A larger γ would prune those further trees away.
+LOW_BIAS_GAMMAS = (0.0, 0.1)
 
 _OURS = {
     *CANDIDATES,
@@ -89,6 +91,8 @@ class XGBoost(Learner):
         if not self._is_open:
             return self
         options = {name: self._candidates(name) for name in CANDIDATES}
+        if low_bias and self.gamma is None:
+            options["gamma"] = list(LOW_BIAS_GAMMAS)
         stops = sorted(set(options.pop("rounds")))
         folds = default_folds(training, plan.seed)
         used = range(min(int(folds.max()) + 1, -(-HELD_OUT_ROWS * 5 // training.height)))
