@@ -82,3 +82,13 @@ def test_quantiles_have_the_spread_of_answers_not_of_predictions(method):
     assert (table["se"] < 3).all()
     shares = result.cdf("spend", table["estimate"].to_list())["estimate"]
     assert np.allclose(shares, [0.05, 0.5, 0.95], atol=0.003)
+
+
+@pytest.mark.parametrize("method", [mass, robust, pseudo])
+def test_a_quantile_near_a_step_of_tied_values_reaches_both_sides(method):
+    result = method(y="votes")
+    step = result.cdf("votes", 0)["estimate"][0]
+    table = result.quantile("votes", [0.1, step - 0.005, step + 0.005, 0.9])
+    assert table["estimate"].to_list() == [0, 0, 1, 1]
+    assert table["lower"].to_list() == [0, 0, 0, 1]
+    assert table["upper"].to_list()[1:] == [1, 1, 1]

@@ -110,7 +110,7 @@ def test_other_units_or_nulls_in_the_reference_earn_a_warning():
 def test_selectors_expressions_and_names_that_clash():
     sample = SAMPLE.select(*X, "spend")
     assert mass(sample, x=cs.all()).mean().equals(mass().mean())
-    high = mass(sample, y=(pl.col("spend") > 60).alias("high"), x=cs.all())
+    high = mass(sample, y=(cs.starts_with("sp") + 0 > 60).alias("high"), x=cs.all())
     assert high.imputed["high"].is_between(0, 1).all()
     result = mass(reference=REFERENCE.with_columns(spend=0, residual="group"))
     assert result.imputed.columns[-3:] == ["spend", "residual", "spend_imputed"]

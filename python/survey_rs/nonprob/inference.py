@@ -148,21 +148,22 @@ def quantiles(
     found = []
     for domain in partition:
         sets = (*estimator.masses(domain), partition.samples.weights * domain.members)
-        found.append([function(masses).quantile(q)[0] for masses in sets])
-    estimate, corrected, uncorrected, naive = np.array(found).transpose(1, 0, 2)
-    columns = [estimator.shares_below(partition, at) for at in estimate.T]
+        own, *others = map(function, sets)
+        value = own.quantile(q)
+        # F is 1 at the largest value, with no variance, so there the step below stands in.
+        step = np.where(own.at(value) == 1, np.nextafter(value, -np.inf), value)
+        found.append(np.vstack([value, step, *(other.quantile(q) for other in others)]))
+    estimate, steps, corrected, uncorrected, naive = np.array(found).transpose(1, 0, 2)
+    columns = [estimator.shares_below(partition, at) for at in steps.T]
     shares = summarize(estimator, partition, columns, confidence, True, points)
     result, bounds = shares.estimates, []
-    # At the largest value F is 1, and rounding must not carry its interval past that.
-    share_se = np.where(result.se < 1e-12, 0, result.se)
-    for group, domain in enumerate(partition):
+    figures = np.stack([np.where(steps < estimate, q, result.estimate), result.se, shares.df], 2)
+    for domain, cells in zip(partition, figures[..., None, None], strict=True):
         own = function(estimator.masses(domain)[0])
-        cells = (part[group].reshape(-1, 1, 1) for part in (result.estimate, share_se, shares.df))
-        bounds.append(
-            [woodruff(own, f, se, df[0], confidence) for f, se, df in zip(*cells, strict=True)]
-        )
+        for (share, se, df), wanted in zip(cells, q.T, strict=True):
+            bounds.append(woodruff(own, share, se, df[0], confidence, wanted[None]))
     se, lower, upper = np.array(bounds).reshape(*estimate.shape, 3).transpose(2, 0, 1)
-    scale = se / np.where(share_se == 0, 1, share_se)
+    scale = se / np.where(result.se == 0, 1, result.se)
     extras = result.extras | {"naive": naive, "residual": corrected - uncorrected}
     extras |= {name: extras[name] * scale for name in ("se_reference", "se_sample")}
     parts = estimate, se, lower, upper, result.df, result.n

@@ -163,20 +163,19 @@ def _read(
     design = as_design(sample)
     items = [y] if isinstance(y, str | pl.Expr) or not isinstance(y, Iterable) else list(y)
     answers = read_outcomes(design.data, items, skip=design.design_columns)
-    inputs = [
-        names
-        for item in items
-        for names in (
-            [inputs_of(item)]
-            if isinstance(item, pl.Expr) and not item.meta.is_column_selection()
-            else [[name] for name in column_names(design.data, item, "y", design.design_columns)]
-        )
-    ]
+    inputs = [names for item in items for names in _inputs(design, item)]
     reserved = {name for names in inputs for name in names}
     sources = Sources.read(design, reference, x, categorical, unseen, population_size, reserved)
-    if both := [names[0] for names in inputs if len(set(names)) == 1 and names[0] in sources.names]:
+    if both := [names[0] for names in inputs if len(names) == 1 and names[0] in sources.names]:
         raise SurveyError(f"x includes the outcome's column {both[0]!r}. Leave it out.")
     return sources, answers
+
+
+def _inputs(design: Design, y: str | pl.Expr) -> list[list[str]]:
+    """For each outcome that `y` stands for, the columns that it reads."""
+    if isinstance(y, pl.Expr) and not y.meta.is_column_selection():
+        return [inputs_of(y, design.data)]
+    return [[name] for name in column_names(design.data, y, "y", design.design_columns)]
 
 
 def _weigh(

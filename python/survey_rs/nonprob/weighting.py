@@ -46,9 +46,12 @@ class Weighting(ABC):
     def total_influence(self, z: Floats) -> Influence:
         """`influence` for a z whose weighted sum is not zero, so the weights' scale matters."""
         mean = np.average(z, weights=self.weights)
-        own, other = self.influence(z - mean)
-        # The weights were scaled to the sum of the reference's.
-        return own, other + mean
+        (own, other), size = self.influence(z - mean), self._size_influence()
+        return own + mean * size[0], other + mean * size[1]
+
+    def _size_influence(self) -> Influence:
+        """That of the weights' sum, which as a rule is set to the reference's."""
+        return np.zeros(self.samples.height), np.ones(len(self.samples.reference_weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ class Trimmed(Weighting):
 
     @cached_property
     def factors(self) -> Floats:
-        return self.refit_from(self.inner.weights, np.ones(self.samples.height))
+        return self._capped_factors(self.inner.weights, np.ones(self.samples.height))
 
     @property
     def log_odds(self) -> tuple[Floats, Floats]:
@@ -76,9 +79,9 @@ class Trimmed(Weighting):
 
     def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
         pseudo = self.inner.refit(weights, reference_weights)
-        return weights * self.refit_from(pseudo, weights / self.samples.weights)
+        return weights * self._capped_factors(pseudo, weights / self.samples.weights)
 
-    def refit_from(self, pseudo: Floats, copies: Floats) -> Floats:
+    def _capped_factors(self, pseudo: Floats, copies: Floats) -> Floats:
         """The factors after capping, where each row stands for `copies` volunteers."""
         used = np.flatnonzero(pseudo > 0)
         capped = np.zeros(len(pseudo))
@@ -90,6 +93,9 @@ class Trimmed(Weighting):
         scaled = z * np.divide(self.factors, before, out=np.zeros(len(z)), where=before > 0)
         free = self.weights < self.weights.max() * (1 - 1e-12)
         return self.inner.influence(scaled, scaled * free)
+
+    def _size_influence(self) -> Influence:
+        return self.inner.total_influence(np.ones(self.samples.height))
 
 
 def cap(weights: Floats, copies: Floats, quantile: float) -> Floats:
