@@ -77,6 +77,7 @@ def tree_rows(problem: Problem) -> Iterator[Row]:
     name = min(binned, key=lambda name: binned[name][0])
     binned_seconds, predict = binned[name]
     ratio = problem.error(tree.predict(problem.frame)) / problem.error(predict(problem.x))
+    assert ratio < 1.05, ratio
     check = f"weighted training error {ratio:.3f} times the peer's"
     yield Row(job, problem.label, f"{name}, one binned tree", seconds, binned_seconds, 2, check)
     if "continuous" in problem.label:
@@ -105,6 +106,7 @@ def forest_row(problem: Problem) -> Row:
     peer = RandomForestRegressor(100, min_samples_leaf=5, max_features=7, n_jobs=THREADS)
     peer_seconds, _ = timed(lambda: peer.fit(problem.x, problem.y, problem.w))
     ratio = problem.error(forest.predict(problem.frame)) / problem.error(peer.predict(problem.x))
+    assert ratio < 1.05, ratio
     check = f"weighted training error {ratio:.3f} times the peer's; ours includes out-of-bag error"
     return Row("Forest, 100 trees", problem.label, "scikit-learn", seconds, peer_seconds, 5, check)
 
