@@ -44,9 +44,12 @@ def test_bins_that_hold_many_values(seed, min_gain):
     assert min_gain < 0.05 or {"gain", "median"} <= set(nodes["split"])
 
 
-def test_nodes_large_enough_for_parallel_search():
+@pytest.mark.parametrize("min_leaf", [3, 30_000])
+def test_nodes_large_enough_for_parallel_work(min_leaf):
     frame = awkward(3, 140_000).with_columns(y=np.random.default_rng(0).normal(size=140_000))
-    check(frame, ["smooth", "dollars", "holes"], min_leaf=3, min_gain=0, max_depth=2)
+    # Rows in order of a predictor leave the most for the last, serial step of a partition.
+    frame = frame.sort("dollars")
+    check(frame, ["smooth", "dollars", "holes"], min_leaf=min_leaf, min_gain=0, max_depth=2)
 
 
 def test_more_columns_than_are_searched_at_once():

@@ -3,14 +3,12 @@
 use rayon::prelude::*;
 
 use super::bins::Binning;
-use super::rows::{Row, Rows, Summary};
+use super::rows::{PIECE_ROWS, Row, Rows, Summary};
 use super::sums::{Sums, vectorized};
 use crate::{Job, Result};
 
 /// Rows that stay in cache while several passes sum their columns.
 const BLOCK_ROWS: usize = 4096;
-/// A large node is summed in parallel, in pieces that depend on its size alone.
-const PIECE_ROWS: usize = 1 << 15;
 const MAX_PIECES: usize = 32;
 /// How far a node's sum of squares may fall below those that its histogram was derived from.
 const MAX_CANCELLATION: f64 = 1e3;

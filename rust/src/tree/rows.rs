@@ -1,10 +1,14 @@
 //! A node's rows. They are moved as the tree grows, so that every pass reads memory in order.
 
+use rayon::prelude::*;
+
 use super::bins::{MAX_BINS, WORD};
 use super::sums::Sums;
 
 /// Rows examined at a time, so that picking some of them needs no branch.
 const BLOCK: usize = 128;
+/// A large node is worked on in parallel, in pieces that depend on its size alone.
+pub const PIECE_ROWS: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Row {
@@ -25,8 +29,8 @@ pub struct Summary {
     pub is_constant: bool,
 }
 
-/// Never empty. `bins` holds `stride` bytes for each row.
-#[derive(Debug)]
+/// `bins` holds `stride` bytes for each row. A node's rows are never empty.
+#[derive(Debug, Default)]
 pub struct Rows<'a> {
     pub rows: &'a mut [Row],
     pub bins: &'a mut [u8],
@@ -58,10 +62,18 @@ impl Rows<'_> {
     }
 
     fn sum_about(&self, centre: f64) -> (Sums, f64) {
-        self.rows.iter().fold((Sums::default(), f64::INFINITY), |(sums, lightest), row| {
-            let lightest = if row.weight < lightest { row.weight } else { lightest };
-            (sums + Sums::of_row(row.weight, row.y - centre), lightest)
-        })
+        let add = |a: (Sums, f64), b: (Sums, f64)| (a.0 + b.0, if b.1 < a.1 { b.1 } else { a.1 });
+        let none = (Sums::default(), f64::INFINITY);
+        let sum = |rows: &[Row]| {
+            let terms =
+                rows.iter().map(|row| (Sums::of_row(row.weight, row.y - centre), row.weight));
+            terms.fold(none, add)
+        };
+        if self.len() < 2 * PIECE_ROWS {
+            return sum(self.rows);
+        }
+        let pieces: Vec<_> = self.rows.par_chunks(PIECE_ROWS).map(sum).collect();
+        pieces.into_iter().fold(none, add)
     }
 
     /// The bins of `column` that hold a row, ascending.
@@ -108,26 +120,71 @@ impl Rows<'_> {
         self,
         column: usize,
         count: usize,
-        goes_left: impl Fn(&Row, u8) -> bool,
+        goes_left: impl Fn(&Row, u8) -> bool + Sync,
     ) -> (Self, Self) {
-        let stride = self.stride;
-        let (rows, other_rows) = self.rows.split_at_mut(count);
-        let (bins, other_bins) = self.bins.split_at_mut(count * stride);
-        let mut left = Self { rows, bins, stride };
-        let mut right = Self { rows: other_rows, bins: other_bins, stride };
-        let (mut in_left, mut in_right) = (Strays::new(), Strays::new());
-        while in_left.refill(&left, column, |row, bin| !goes_left(row, bin))
-            && in_right.refill(&right, column, &goes_left)
-        {
-            for _ in 0..in_left.waiting().min(in_right.waiting()) {
-                left.swap(in_left.take(), &mut right, in_right.take());
-            }
+        let pieces = self.len() / PIECE_ROWS;
+        let (mut left, mut right) = self.split_at(count);
+        if pieces < 2 {
+            left.exchange(&mut right, column, &goes_left);
+            return (left, right);
+        }
+        // Pieces of the two sides trade in pairs, in parallel. What is left over trades in turn.
+        let (mut lefts, mut rights) = (left.pieces(pieces), right.pieces(pieces));
+        let trade = |left: &mut Rows, right: &mut Rows| {
+            let settled = left.exchange(right, column, &goes_left);
+            left.skip(settled.0);
+            right.skip(settled.1);
+        };
+        lefts.par_iter_mut().zip(&mut rights).for_each(|(left, right)| trade(left, right));
+        while let (Some(left), Some(right)) = (lefts.last_mut(), rights.last_mut()) {
+            trade(left, right);
+            if left.rows.is_empty() {
+                lefts.pop()
+            } else {
+                rights.pop()
+            };
         }
         (left, right)
     }
 
+    /// Swaps strays until one side has none. Gives how many rows are settled at the start of each.
     #[inline(always)]
-    fn swap(&mut self, index: usize, other: &mut Self, other_index: usize) {
+    fn exchange(
+        &mut self,
+        right: &mut Rows,
+        column: usize,
+        goes_left: impl Fn(&Row, u8) -> bool,
+    ) -> (usize, usize) {
+        let (mut in_left, mut in_right) = (Strays::new(), Strays::new());
+        while in_left.refill(self, column, |row, bin| !goes_left(row, bin))
+            && in_right.refill(right, column, &goes_left)
+        {
+            for _ in 0..in_left.waiting().min(in_right.waiting()) {
+                self.swap(in_left.take(), right, in_right.take());
+            }
+        }
+        (in_left.settled(), in_right.settled())
+    }
+
+    fn split_at(self, count: usize) -> (Self, Self) {
+        let stride = self.stride;
+        let (rows, other_rows) = self.rows.split_at_mut(count);
+        let (bins, other_bins) = self.bins.split_at_mut(count * stride);
+        (Self { rows, bins, stride }, Self { rows: other_rows, bins: other_bins, stride })
+    }
+
+    fn skip(&mut self, count: usize) {
+        *self = std::mem::take(self).split_at(count).1;
+    }
+
+    fn pieces(&mut self, count: usize) -> Vec<Rows<'_>> {
+        let (size, stride) = (self.len().div_ceil(count), self.stride);
+        let pieces = self.rows.chunks_mut(size).zip(self.bins.chunks_mut(size * stride));
+        pieces.map(|(rows, bins)| Rows { rows, bins, stride }).collect()
+    }
+
+    #[inline(always)]
+    fn swap(&mut self, index: usize, other: &mut Rows, other_index: usize) {
         std::mem::swap(&mut self.rows[index], &mut other.rows[other_index]);
         let ours = self.bins[index * self.stride..][..self.stride].as_chunks_mut::<WORD>().0;
         let theirs = other.bins[other_index * self.stride..][..self.stride].as_chunks_mut().0;
@@ -161,6 +218,11 @@ impl Strays {
 
     fn waiting(&self) -> usize {
         self.count - self.taken
+    }
+
+    /// No row before this one is a stray.
+    fn settled(&self) -> usize {
+        if self.waiting() == 0 { self.block.end } else { self.block.start }
     }
 
     /// Whether any stray is left.

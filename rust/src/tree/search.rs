@@ -8,13 +8,11 @@ use super::bins::{Binning, Feature, Kind, MAX_BINS};
 use super::goal::Goal;
 use super::histogram::{Histogram, Slot, accumulate};
 use super::refine::Refinery;
-use super::rows::{Rows, Summary};
+use super::rows::{PIECE_ROWS, Rows, Summary};
 use super::scan::{Around, Contest, Cut, Open, Run};
 use super::sums::{Sums, vectorized};
 use crate::{Job, Result};
 
-/// From this many rows, columns are refined in parallel.
-const PARALLEL_ROWS: usize = 1 << 16;
 /// Bounds the working memory, however wide the data.
 const COLUMNS_AT_ONCE: usize = 32;
 /// With more bins than this to a row, listing the rows' bins is quicker than trying them all.
@@ -189,7 +187,7 @@ impl<'a> Searcher<'a> {
             job.check()
         };
         let mut by_column = self.open.chunk_by(|a, b| a.column == b.column);
-        if site.rows.len() < PARALLEL_ROWS {
+        if site.rows.len() < 2 * PIECE_ROWS {
             return by_column.try_for_each(|open| search(open, contest, &mut self.run));
         }
         let alone = |open| {
