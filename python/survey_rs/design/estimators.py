@@ -87,7 +87,9 @@ class Cells:
                 gaps = scheme.totals(
                     [np.abs(e) for e in self._residuals(values, over, estimate)], groups
                 )
-                variance[still & moves[:, None] & (gaps > 1e-9 * np.abs(totals[:, :-1]))] = np.nan
+                variance[
+                    still & np.reshape(moves, (-1, 1)) & (gaps > 1e-9 * np.abs(totals[:, :-1]))
+                ] = np.nan
             return estimate, variance
         variance = scheme.variances(self._residuals(values, over, estimate), groups)
         with np.errstate(divide="ignore", invalid="ignore"):
