@@ -23,7 +23,7 @@ def test_the_path_plot_draws_standardized_coefficients_under_their_names():
     figure.canvas.draw()
     above, below = figure.axes
     labels = [text.get_text().replace("\\", "") for text in above.get_legend().get_texts()]
-    assert sorted(labels) == sorted(model.selected)
+    assert sorted(labels) == sorted([NAME, "x1", "kind (size)"])
     spread = np.cov(FRAME["x1"], aweights=FRAME["w"], ddof=0) ** 0.5
     drawn = above.lines[labels.index("x1")].get_ydata()[model.chosen]
     assert_allclose(drawn, model.coefficients.filter(term="x1")["estimate"] * spread)

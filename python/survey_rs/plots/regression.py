@@ -35,7 +35,7 @@ def plot_coefficients(model: "Glm") -> "Figure":
             _plain_log_axis(axes)
         part = f"; the {MAX_ROWS} clearest of {table.height:,}" * (table.height > MAX_ROWS)
         axes.set_xlabel(f"{_MEASURES[model.family]}, {model.confidence * 100:g}% interval{part}")
-        axes.set_title(literal(f"Survey-weighted {model._subject()}"), loc="left", fontsize=11)
+        figure.suptitle(literal(f"Survey-weighted {model._subject()}"), fontsize=11)
     return figure
 
 
@@ -64,10 +64,11 @@ def plot_path(model: "Penalized") -> "Figure":
 
 
 def _draw_paths(axes: Any, model: "Penalized") -> None:
-    """A line per variable. One with several coefficients shows their joint size."""
+    """A line per variable. A category of several levels shows their joint size, with no sign."""
     layout, lambdas = model.layout, model.solutions.lambdas
     estimates = [model._estimates_at(point) for point in range(len(lambdas))]
-    single = np.flatnonzero(layout.counts == 1)
+    unsigned = np.array([v.is_category for v in layout.variables]) & (layout.counts > 1)
+    single = np.flatnonzero(~unsigned & (layout.counts > 0))
     sizes = np.array([layout.sizes(beta) for beta in estimates])
     sizes[:, single] *= np.array([np.sign(beta[layout.starts[single]]) for beta in estimates])
     order = np.lexsort((-np.abs(sizes).max(0), -np.abs(sizes[model.chosen])))[:MAX_PATHS]
@@ -84,7 +85,9 @@ def _draw_paths(axes: Any, model: "Penalized") -> None:
             lambdas, sizes[:, order[len(named) :]], color=GREY, linewidth=0.6, alpha=0.6, zorder=1
         )
     if lines:
-        labels = [literal(name) for name in layout.names(named.tolist())]
+        labels = [
+            literal(layout.variables[at].name) + " (size)" * int(unsigned[at]) for at in named
+        ]
         axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
 
 

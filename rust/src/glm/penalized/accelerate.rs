@@ -34,6 +34,22 @@ impl Anderson {
         model.keep_signs(state, &mut mix);
         if model.improves(state, &mix) {
             *state = mix;
+        } else {
+            self.press_on(model, state);
+        }
+    }
+
+    /// Where the objective curves down, the mix heads for a saddle. The way out is straight ahead.
+    fn press_on(&self, model: &Quadratic, state: &mut State) {
+        let (past, here) =
+            (&self.history[(MEMORY / 2).min(self.history.len() - 1)].1, state.clone());
+        for doublings in 0..12 {
+            let mut trial = past.towards(&here, 1.0 + 0.5 * f64::from(1 << doublings));
+            model.keep_signs(&here, &mut trial);
+            if !model.improves(state, &trial) {
+                break;
+            }
+            *state = trial;
         }
     }
 
@@ -71,10 +87,7 @@ impl Quadratic<'_> {
         });
         let first = crossings.fold(0.5, f64::min) * (1.0 + 1e-12);
         for share in [1.0, 0.5, first, first / 4.0, first / 16.0, first / 256.0] {
-            let between =
-                |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a + share * (b - a)).collect();
-            let theta = between(&state.theta, &full.theta);
-            let mut trial = State { theta, score: between(&state.score, &full.score) };
+            let mut trial = state.towards(&full, share);
             self.keep_signs(state, &mut trial);
             if self.improves(state, &trial) {
                 *state = trial;

@@ -32,6 +32,16 @@ pub struct State {
 }
 
 impl State {
+    /// The point this `share` of the way to `other`. The model's score is affine in θ.
+    pub fn towards(&self, other: &Self, share: f64) -> Self {
+        let between =
+            |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a + share * (b - a)).collect();
+        Self {
+            theta: between(&self.theta, &other.theta),
+            score: between(&self.score, &other.score),
+        }
+    }
+
     /// The change in a quadratic loss on the way to `other`.
     pub fn loss_change(&self, other: &Self) -> f64 {
         let steps = other.theta.iter().zip(&self.theta).map(|(to, from)| to - from);
