@@ -1,7 +1,4 @@
-"""Penalized paths and selection rates, beside glmnet, pycasso and skglm.
-
-Run alone, it prints the path's scaling over threads and its peak memory.
-"""
+"""Penalized paths and selection rates, beside glmnet, pycasso and skglm."""
 
 import time
 import warnings

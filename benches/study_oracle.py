@@ -34,23 +34,28 @@ def compare(census, dwellings, seed):
     design = sv.sampling.two_stage(census, "dwelling", dwellings // 5, 2, seed=seed)
     scad, unweighted = (sv.fit_penalized(d, "y", NAMES, threads=1) for d in (design, design.data))
     gap = np.abs(estimates(scad) - estimates(sv.fit_glm(design, "y", TRUE, threads=1))).max()
-    return scad.selected == TRUE, gap < 1e-3, estimates(scad)[0], estimates(unweighted)[0]
+    passed = any(
+        scad.at(level).selected == TRUE for level in scad.path.filter(size=4)["lambda"].tail(1)
+    )
+    return passed, scad.selected == TRUE, gap < 1e-3, estimates(scad)[0], estimates(unweighted)[0]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=200)
     samples = parser.parse_args().samples
-    print("| n | True model | Equals the oracle fit | Bias | RMSE | Unweighted bias | Its RMSE |")
-    print("| --: | --: | --: | --: | --: | --: | --: |")
-    for dwellings in (625, 1_250, 2_500, 10_000, 40_000):
+    print("| n | On the path | Chosen | Oracle fit | Bias | RMSE | Unweighted bias | RMSE |")
+    print("| --: | --: | --: | --: | --: | --: | --: | --: |")
+    for dwellings in (625, 1_250, 2_500, 10_000, 100_000):
         census = population(dwellings)
         target = estimates(sv.fit_glm(census, "y", TRUE))[0]
-        exact, oracle, *slopes = np.array([compare(census, dwellings, s) for s in range(samples)]).T
-        errors = [
-            f"{np.mean(e):+.3f} | {np.mean(e**2) ** 0.5:.3f}" for e in np.array(slopes) - target
+        results = np.array([compare(census, dwellings, seed) for seed in range(samples)]).T
+        errors = [f"{np.mean(e):+.3f} | {np.mean(e**2) ** 0.5:.3f}" for e in results[3:] - target]
+        cells = [
+            f"{2 * dwellings // 5:,}",
+            *(f"{share:.2f}" for share in results[:3].mean(1)),
+            *errors,
         ]
-        cells = [f"{2 * dwellings // 5:,}", f"{exact.mean():.2f}", f"{oracle.mean():.2f}", *errors]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

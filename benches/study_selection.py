@@ -1,6 +1,7 @@
 """How often each way of choosing λ finds the exact model, under clustering and unequal weights."""
 
 import argparse
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,6 +70,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=300, help="a third as many for cv")
     samples = parser.parse_args().samples
+    # On wide data the plain BIC runs into the cap on the model's size, and says so every time.
+    warnings.filterwarnings("ignore", "These rows support")
     print("| Design | `design_bic` | `bic` | `cv` | `design_bic` misses a true variable |")
     print("| --- | --: | --: | --: | --: |")
     for setting in SETTINGS:

@@ -1,7 +1,7 @@
 """What the plain and the penalized regression share: prediction and description."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -72,9 +72,7 @@ class Regression(FittedModel):
 
     def _respond(self, used: Predictors, offset: Floats | float) -> Floats:
         layout, beta = self._reduced
-        # Read as if it had nulls, a column rounds alike whichever rows come with it.
-        uniform = replace(used, has_nulls=(True,) * len(used.variables))
-        eta = ModelMatrix(layout, uniform).times(beta) + offset
+        eta = ModelMatrix(layout, used).times(beta) + offset
         if self.missing == "drop":
             for position in np.flatnonzero(used.has_nulls):
                 eta[used.is_null(int(position))] = np.nan

@@ -82,8 +82,7 @@ def _capped(model: "Penalized", traced: Traced) -> str | None:
         return None
     return (
         f"These rows support about {counted(criterion.cap, 'coefficient')}, and the choice stopped "
-        f"there although a model with {better.min():,.0f} scores better. See path, or "
-        'pass tune="cv".'
+        'there although a later point scores better. See path, or pass tune="cv".'
     )
 
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use faer::Mat;
 use rayon::prelude::*;
 
-use super::matrix::{Factor, Matrix, Placed, Scalar, add_by_level};
+use super::matrix::{Factor, Matrix, Placed, Scalar, Scratch, add_by_level, read_together};
 use super::simd::products;
 use crate::gram::{Buffer, TILE, blocks};
 use crate::{Job, Result};
@@ -54,8 +54,8 @@ enum Part<'a> {
 
 impl Cross<'_> {
     fn compute(&self, job: &Job) -> Result<Mat<f64>> {
-        let (left, right) = (self.left.scalars(), self.right.scalars());
-        let parts = self.parts(&left, &right);
+        let (left, right) = (&self.left.scalars, &self.right.scalars);
+        let parts = self.parts(left, right);
         let height = self.left.height;
         let affordable = height * (self.left.width + 8) * self.right.width / TASK_PRODUCTS;
         let pieces = affordable.min(TASKS) / parts.len().max(1);
@@ -76,7 +76,7 @@ impl Cross<'_> {
             }
         }
         if self.lower {
-            self.mirror_mixed(&left, &mut result);
+            self.mirror_mixed(left, &mut result);
         }
         Ok(result)
     }
@@ -123,16 +123,16 @@ impl Cross<'_> {
         let (height, width, _) = part.slots();
         let mut sums = vec![0.0; height.len() * width.len()];
         let held = if let Part::Scalars(left, _) = part { left.len() } else { 0 };
-        let mut buffers = vec![Buffer::default(); held + TILE];
+        let (mut held, mut scratch) = (vec![Buffer::default(); held], Scratch::default());
         for rows in blocks(rows) {
             job.check()?;
             let weights = &self.weights[rows.clone()];
             match part {
                 Part::Scalars(left, right) => {
-                    self.add_scalars(left, right, rows, &mut buffers, &mut sums);
+                    self.add_scalars(left, right, rows, (&mut held, &mut scratch), &mut sums);
                 }
                 Part::Mixed { factors, scalars, .. } => {
-                    let values = &mut buffers[0].0[..rows.len()];
+                    let values = &mut scratch[0].0[..rows.len()];
                     for ((_, scalar), mut sums) in scalars.iter().zip(sums.chunks_mut(height.len()))
                     {
                         scalar.fill(rows.clone(), Some(weights), values);
@@ -156,20 +156,15 @@ impl Cross<'_> {
         left: &[Placed<Scalar>],
         right: &[Placed<Scalar>],
         rows: Range<usize>,
-        buffers: &mut [Buffer],
+        (held, scratch): (&mut [Buffer], &mut Scratch),
         sums: &mut [f64],
     ) {
-        let (held, passing) = buffers.split_at_mut(left.len());
         let count = rows.len();
         for ((_, scalar), buffer) in left.iter().zip(held.iter_mut()) {
             scalar.fill(rows.clone(), Some(&self.weights[rows.clone()]), &mut buffer.0[..count]);
         }
         for (right, sums) in right.chunks(TILE).zip(sums.chunks_mut(TILE * left.len())) {
-            let mut columns = [(&held[0].0[..count], 0.0); TILE];
-            for (((_, scalar), buffer), column) in right.iter().zip(&mut *passing).zip(&mut columns)
-            {
-                *column = scalar.read(rows.clone(), buffer);
-            }
+            let columns = read_together(right, rows.clone(), scratch);
             let above = if self.lower { left.partition_point(|l| l.0 < right[0].0) } else { 0 };
             for (start, held) in (above..).step_by(TILE).zip(held[above..].chunks(TILE)) {
                 let rows = from_fn::<_, TILE, _>(|r| &held[r.min(held.len() - 1)].0[..count]);
@@ -212,12 +207,18 @@ fn tabulate(
     mut sums: &mut [f64],
 ) {
     for &(_, (others, width)) in others {
-        let (table, rest) = sums.split_at_mut(height * width);
+        let table;
+        (table, sums) = sums.split_at_mut(height * width);
+        if std::ptr::eq(codes, others) && height == width {
+            let mut diagonal = vec![0.0; width];
+            add_by_level(weights, &codes[rows.clone()], &mut diagonal);
+            table.iter_mut().step_by(width + 1).zip(diagonal).for_each(|(cell, sum)| *cell += sum);
+            continue;
+        }
         for ((&a, &b), weight) in codes[rows.clone()].iter().zip(&others[rows.clone()]).zip(weights)
         {
             table[(width - 1).min(b.into()) * height + (height - 1).min(a.into())] += weight;
         }
-        sums = rest;
     }
 }
 

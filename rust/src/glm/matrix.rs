@@ -1,19 +1,17 @@
 //! A model matrix that is never stored: each term is computed from a borrowed column as needed.
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::simd::{add_columns, dot, products, vectorized};
-use crate::gram::{BLOCK_ROWS, Buffer, blocks};
+use super::simd::{add_columns, products, vectorized};
+use crate::gram::{BLOCK_ROWS, Buffer, TILE, blocks};
 use crate::{Job, Result};
 
 /// Below this many cells, a piece of a pass costs less than handing it to another thread.
 const PIECE_CELLS: usize = 1 << 16;
 const MAX_PIECES: usize = 32;
-/// Columns that share one pass over a block's linear predictor or residuals.
-const FUSED: usize = 4;
+pub(super) static ONES: Buffer = Buffer([1.0; _]);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Source<'a> {
@@ -80,11 +78,15 @@ impl<'a> Scalar<'a> {
 
     /// These rows before scaling, as values and their centre: in place if possible.
     pub fn read<'b>(&'b self, rows: Range<usize>, buffer: &'b mut Buffer) -> (&'b [f64], f64) {
-        if let Source::Number(values) = self.source {
-            return (&values[rows], self.centre);
-        }
-        let values = &mut buffer.0[..rows.len()];
-        Self::plain(self.source).fill(rows, None, values);
+        let values = match self.source {
+            Source::Number(values) => &values[rows],
+            Source::One => &ONES.0[..rows.len()],
+            source => {
+                let values = &mut buffer.0[..rows.len()];
+                Self::plain(source).fill(rows, None, values);
+                values
+            }
+        };
         (values, self.centre)
     }
 
@@ -127,6 +129,8 @@ impl Term<'_> {
 
 /// A term, and the first of its slots: its columns in the matrix.
 pub(super) type Placed<T> = (usize, T);
+/// Room for the columns that are computed, and not read in place.
+pub(super) type Scratch = [Buffer; TILE];
 pub(super) type Factor<'a> = (&'a [u16], usize);
 
 /// Terms side by side, sorted by the loop that serves them.
@@ -134,9 +138,7 @@ pub(super) type Factor<'a> = (&'a [u16], usize);
 pub struct Matrix<'a> {
     pub height: usize,
     pub width: usize,
-    /// Complete numeric columns, which are read in place.
-    numbers: Vec<Placed<(&'a [f64], f64, f64)>>,
-    derived: Vec<Placed<Scalar<'a>>>,
+    pub(super) scalars: Vec<Placed<Scalar<'a>>>,
     pub(super) factors: Vec<Placed<Factor<'a>>>,
 }
 
@@ -147,29 +149,16 @@ impl<'a> Matrix<'a> {
             let slot = matrix.width;
             matrix.width += term.width();
             match term {
-                Term::Scalar(Scalar { source: Source::Number(values), centre, scale }) => {
-                    matrix.numbers.push((slot, (values, centre, scale)));
-                }
-                Term::Scalar(scalar) => matrix.derived.push((slot, scalar)),
+                Term::Scalar(scalar) => matrix.scalars.push((slot, scalar)),
                 Term::Factor { codes, width } => matrix.factors.push((slot, (codes, width))),
             }
         }
         matrix
     }
 
-    /// The terms of one column each, in the order of their slots.
-    pub(super) fn scalars(&self) -> Vec<Placed<Scalar<'a>>> {
-        let numbers = self.numbers.iter().map(|&(slot, (values, centre, scale))| {
-            (slot, Scalar { source: Source::Number(values), centre, scale })
-        });
-        let mut scalars: Vec<_> = numbers.chain(self.derived.iter().copied()).collect();
-        scalars.sort_by_key(|&(slot, _)| slot);
-        scalars
-    }
-
     /// The rows in each parallel piece of a pass. It depends on the shape alone.
     pub(super) fn piece_rows(&self) -> usize {
-        let terms = self.numbers.len() + self.derived.len() + 4 * self.factors.len();
+        let terms = self.scalars.len() + 4 * self.factors.len();
         let pieces = (self.height * (terms + 8) / PIECE_CELLS).min(self.height / 256);
         let pieces = 1 << pieces.clamp(1, MAX_PIECES).ilog2();
         self.height.div_ceil(pieces).next_multiple_of(8).max(8)
@@ -177,8 +166,7 @@ impl<'a> Matrix<'a> {
 
     /// About how many passes of X·β and X'v cost as much as X'·diag(w)·X.
     pub(super) fn passes_per_gram(&self) -> f64 {
-        let scalars = self.numbers.len() + self.derived.len();
-        1.0 + scalars as f64 / 12.0 + self.factors.len() as f64 / 3.0
+        1.0 + self.scalars.len() as f64 / 12.0 + self.factors.len() as f64 / 3.0
     }
 
     /// X·β.
@@ -186,9 +174,10 @@ impl<'a> Matrix<'a> {
         let (mut out, size) = (vec![0.0; self.height], self.piece_rows());
         out.par_chunks_mut(size).enumerate().try_for_each(|(piece, out)| {
             let rows = piece * size..piece * size + out.len();
+            let mut scratch = Scratch::default();
             for (rows, out) in blocks(rows).zip(out.chunks_mut(BLOCK_ROWS)) {
                 job.check()?;
-                self.add_times(beta, rows, out);
+                self.add_times(beta, rows, out, &mut scratch);
             }
             Ok(())
         })?;
@@ -199,10 +188,10 @@ impl<'a> Matrix<'a> {
     pub fn transposed(&self, values: &[f64], job: &Job) -> Result<Vec<f64>> {
         let size = self.piece_rows();
         let pieces = values.par_chunks(size).enumerate().map(|(piece, part)| {
-            let mut sums = vec![0.0; self.width];
+            let (mut sums, mut scratch) = (vec![0.0; self.width], Scratch::default());
             for rows in blocks(piece * size..piece * size + part.len()) {
                 job.check()?;
-                self.add_transposed(&values[rows.clone()], rows, &mut sums);
+                self.add_transposed(&values[rows.clone()], rows, &mut sums, &mut scratch);
             }
             Ok(sums)
         });
@@ -210,21 +199,21 @@ impl<'a> Matrix<'a> {
     }
 
     /// Adds one block of rows of X·β to `out`.
-    pub(super) fn add_times(&self, beta: &[f64], rows: Range<usize>, out: &mut [f64]) {
-        let (mut columns, mut factors, mut count) = ([(&[][..], 0.0); FUSED], [0.0; FUSED], 0);
-        for &(slot, (values, centre, scale)) in self.numbers.iter().filter(|n| beta[n.0] != 0.0) {
-            (columns[count], factors[count]) =
-                ((&values[rows.clone()], centre), beta[slot] * scale);
-            count = (count + 1) % FUSED;
-            if count == 0 {
-                add_columns(columns, factors, out);
+    pub(super) fn add_times(
+        &self,
+        beta: &[f64],
+        rows: Range<usize>,
+        out: &mut [f64],
+        scratch: &mut Scratch,
+    ) {
+        let mut used = self.scalars.iter().filter(|(slot, _)| beta[*slot] != 0.0).peekable();
+        while used.peek().is_some() {
+            let (mut columns, mut factors) = ([(&ONES.0[..], 0.0); TILE], [0.0; TILE]);
+            for ((c, buffer), (slot, scalar)) in scratch.iter_mut().enumerate().zip(&mut used) {
+                (columns[c], factors[c]) =
+                    (scalar.read(rows.clone(), buffer), beta[*slot] * scalar.scale);
             }
-        }
-        (0..count).for_each(|rest| add_columns([columns[rest]], [factors[rest]], out));
-        let buffer = &mut Buffer::default().0[..rows.len()];
-        for (slot, scalar) in self.derived.iter().filter(|d| beta[d.0] != 0.0) {
-            scalar.fill(rows.clone(), None, buffer);
-            add_columns([(buffer, 0.0)], [beta[*slot]], out);
+            add_columns(columns, factors, out);
         }
         for &(slot, (codes, width)) in &self.factors {
             let effects = &beta[slot..slot + width];
@@ -235,25 +224,37 @@ impl<'a> Matrix<'a> {
     }
 
     /// Adds one block's part of X'v to `sums`. `values` holds that block of v.
-    pub(super) fn add_transposed(&self, values: &[f64], rows: Range<usize>, sums: &mut [f64]) {
-        for numbers in self.numbers.chunks(FUSED) {
-            let columns = from_fn::<_, FUSED, _>(|c| {
-                let (_, (column, centre, _)) = numbers[c.min(numbers.len() - 1)];
-                (&column[rows.clone()], centre)
-            });
-            for (&(slot, (.., scale)), [total]) in numbers.iter().zip(products(columns, [values])) {
-                sums[slot] += total * scale;
+    pub(super) fn add_transposed(
+        &self,
+        values: &[f64],
+        rows: Range<usize>,
+        sums: &mut [f64],
+        scratch: &mut Scratch,
+    ) {
+        for scalars in self.scalars.chunks(TILE) {
+            let columns = read_together(scalars, rows.clone(), scratch);
+            for ((slot, scalar), [total]) in scalars.iter().zip(products(columns, [values])) {
+                sums[*slot] += total * scalar.scale;
             }
-        }
-        let buffer = &mut Buffer::default().0[..rows.len()];
-        for (slot, scalar) in &self.derived {
-            scalar.fill(rows.clone(), None, buffer);
-            sums[*slot] += dot(buffer, values);
         }
         for &(slot, (codes, width)) in &self.factors {
             add_by_level(values, &codes[rows.clone()], &mut sums[slot..slot + width]);
         }
     }
+}
+
+/// One block of each of up to a tile of `scalars`, as [`Scalar::read`] gives it. Ones fill the rest.
+#[inline]
+pub(super) fn read_together<'a>(
+    scalars: &'a [Placed<Scalar>],
+    rows: Range<usize>,
+    scratch: &'a mut Scratch,
+) -> [(&'a [f64], f64); TILE] {
+    let mut columns = [(&ONES.0[..rows.len()], 0.0); TILE];
+    for ((column, (_, scalar)), buffer) in columns.iter_mut().zip(scalars).zip(scratch) {
+        *column = scalar.read(rows.clone(), buffer);
+    }
+    columns
 }
 
 pub(super) fn sum_in_order(width: usize, parts: &[Vec<f64>]) -> Vec<f64> {

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::basis::Span;
 use super::family::{Block, Family};
-use super::matrix::sum_in_order;
+use super::matrix::{ONES, Scratch, sum_in_order};
 use super::simd::dot;
 use super::{Basis, Input};
 use crate::error::ensure;
@@ -44,8 +44,7 @@ impl<'a> Model<'a> {
         let lengths = data.inputs.iter().map(|input| input.column.len());
         let mut lengths = lengths.chain(data.offset.map(<[f64]>::len)).chain([data.y.len()]);
         ensure(lengths.all(|length| length == weights.len()), "columns differ in length")?;
-        let ones = [1.0; BLOCK_ROWS];
-        let total: f64 = weights.chunks(BLOCK_ROWS).map(|block| dot(block, &ones)).sum();
+        let total: f64 = weights.chunks(BLOCK_ROWS).map(|block| dot(block, &ONES.0)).sum();
         ensure(total > 0.0, "The weights of the rows used do not have a positive sum.")?;
         let scale = total.recip();
         Ok(Self { data, weights: weights.iter().map(|weight| weight * scale).collect() })
@@ -90,6 +89,7 @@ impl<'a> Model<'a> {
         let pieces = pieces.enumerate().map(|(piece, (residual, curvature))| {
             let (mut loss, mut sums, mut buffer) =
                 (0.0, vec![0.0; matrix.width], Buffer::default());
+            let mut scratch = Scratch::default();
             let rows = blocks(piece * size..piece * size + residual.len());
             let outputs = residual.chunks_mut(BLOCK_ROWS).zip(curvature.chunks_mut(BLOCK_ROWS));
             for (rows, (residual, curvature)) in rows.zip(outputs) {
@@ -99,10 +99,10 @@ impl<'a> Model<'a> {
                     Some(offset) => eta.copy_from_slice(&offset[rows.clone()]),
                     None => eta.fill(0.0),
                 }
-                matrix.add_times(&effects, rows.clone(), eta);
+                matrix.add_times(&effects, rows.clone(), eta, &mut scratch);
                 let (y, weights) = (&y[rows.clone()], &self.weights[rows.clone()]);
                 loss += family.evaluate(eta, Block { y, weights, residual, curvature });
-                matrix.add_transposed(residual, rows, &mut sums);
+                matrix.add_transposed(residual, rows, &mut sums, &mut scratch);
             }
             Ok((loss, sums))
         });

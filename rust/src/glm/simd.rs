@@ -27,22 +27,9 @@ pub fn power_sums(values: &[f64], centre: f64, weights: &[f64]) -> [f64; 3] {
     Arch::new().dispatch(PowerSums { values, centre, weights })
 }
 
+/// Σ a·b, over the length of `a`.
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let (a_lanes, a_rest) = a.as_chunks::<32>();
-    let (b_lanes, b_rest) = b[..a.len()].as_chunks::<32>();
-    vectorized(
-        #[inline(always)]
-        || {
-            let mut sums = [0.0; 32];
-            for (a, b) in a_lanes.iter().zip(b_lanes) {
-                (0..32).for_each(|lane| sums[lane] += a[lane] * b[lane]);
-            }
-            for half in [16, 8, 4, 2, 1] {
-                (0..half).for_each(|lane| sums[lane] += sums[lane + half]);
-            }
-            a_rest.iter().zip(b_rest).fold(sums[0], |sum, (a, b)| sum + a * b)
-        },
-    )
+    Arch::new().dispatch(Dot(a, &b[..a.len()]))
 }
 
 /// Adds Σ factor·(column − centre) to `out`.
@@ -59,6 +46,30 @@ pub fn add_columns<const N: usize>(
 #[inline]
 pub fn add_scaled(column: &[f64], factor: f64, out: &mut [f64]) {
     add_columns([(column, 0.0)], [factor], out);
+}
+
+struct Dot<'a>(&'a [f64], &'a [f64]);
+
+impl WithSimd for Dot<'_> {
+    type Output = f64;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> f64 {
+        // Several sums side by side, so that none waits for its last addition.
+        let (a, b) = (
+            S::as_simd_f64s(self.0).0.as_chunks::<4>().0,
+            S::as_simd_f64s(self.1).0.as_chunks::<4>().0,
+        );
+        let mut sums = [simd.splat_f64s(0.0); 4];
+        for (a, b) in a.iter().zip(b) {
+            for lane in 0..4 {
+                sums[lane] = simd.mul_add_e_f64s(a[lane], b[lane], sums[lane]);
+            }
+        }
+        let sum = simd.add_f64s(simd.add_f64s(sums[0], sums[1]), simd.add_f64s(sums[2], sums[3]));
+        let rest = self.0.iter().zip(self.1).skip(size_of_val(a) / size_of::<f64>());
+        rest.fold(simd.reduce_sum_f64s(sum), |sum, (a, b)| sum + a * b)
+    }
 }
 
 struct Products<'a, const L: usize, const R: usize> {

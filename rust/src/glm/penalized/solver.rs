@@ -13,6 +13,8 @@ pub const MAX_WORKING: usize = 8192;
 const MAX_STEPS: usize = 1000;
 /// How much stiffer the model is made after a step that did not lower the objective.
 const STIFFENING: f64 = 3.0;
+/// A change in the linear predictor, from one variable, that only a fresh Hessian may propose.
+const LEAP: f64 = 5.0;
 /// The fewest variables that may join the working set at once.
 const INTAKE: usize = 32;
 /// A variable at zero whose gradient is below this share of its threshold may leave the set.
@@ -206,10 +208,23 @@ impl<'a> Solver<'a> {
             if trial.theta == self.state.theta || (exact && step > 3) {
                 break;
             }
-            refused = !self.move_to(trial)?;
+            refused = self.is_reckless(&trial) || !self.move_to(trial)?;
             self.debt += if step > 0 { 1.0 + sweeps as f64 * size / height } else { 0.0 };
         }
         Ok(Some(Ending::Stalled))
+    }
+
+    /// The loss cannot object to a leap in a separated direction, where a stale Hessian is all error.
+    fn is_reckless(&self, trial: &State) -> bool {
+        let step = || {
+            trial
+                .theta
+                .iter()
+                .zip(&self.state.theta)
+                .map(|(to, from)| to - from)
+                .collect::<Vec<_>>()
+        };
+        !self.is_fresh && self.span.movements(&step()).iter().any(|&movement| movement > LEAP)
     }
 
     /// Moves to `trial`, whose score is the model's, if that does not raise the objective.
