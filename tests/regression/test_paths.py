@@ -122,6 +122,13 @@ def test_the_reference_level_and_the_units_change_nothing(options):
     assert_allclose(first.predict(frame), second.predict(other), atol=1e-7)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_order_of_x_does_not_decide_between_local_minima(seed):
+    frame, x = sample("binomial", width=15, seed=seed, correlation=0.9)
+    forward, backward = (fit(frame, names).path for names in (x, x[::-1]))
+    assert_allclose(forward["size", "deviance"], backward["size", "deviance"], rtol=1e-7)
+
+
 @pytest.mark.parametrize(("scale", "shift"), [(1e65, 0), (1e-65, 0), (1, 1e9)])
 def test_the_outcomes_units_change_nothing(scale, shift):
     frame, x = sample()

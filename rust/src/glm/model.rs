@@ -80,6 +80,27 @@ impl<'a> Model<'a> {
         at: &mut Evaluation,
         job: &Job,
     ) -> Result<()> {
+        self.pass::<true>(span, theta, at, job)
+    }
+
+    /// The same, but for the score, which is left at zero.
+    pub fn evaluate_rows(
+        &self,
+        span: &Span,
+        theta: &[f64],
+        at: &mut Evaluation,
+        job: &Job,
+    ) -> Result<()> {
+        self.pass::<false>(span, theta, at, job)
+    }
+
+    fn pass<const SCORE: bool>(
+        &self,
+        span: &Span,
+        theta: &[f64],
+        at: &mut Evaluation,
+        job: &Job,
+    ) -> Result<()> {
         let Data { y, offset, family, .. } = self.data;
         let (matrix, effects) = (&span.matrix, span.to_slots(theta));
         let size = matrix.piece_rows();
@@ -102,7 +123,9 @@ impl<'a> Model<'a> {
                 matrix.add_times(&effects, rows.clone(), eta, &mut scratch);
                 let (y, weights) = (&y[rows.clone()], &self.weights[rows.clone()]);
                 loss += family.evaluate(eta, Block { y, weights, residual, curvature });
-                matrix.add_transposed(residual, rows, &mut sums, &mut scratch);
+                if SCORE {
+                    matrix.add_transposed(residual, rows, &mut sums, &mut scratch);
+                }
             }
             Ok((loss, sums))
         });

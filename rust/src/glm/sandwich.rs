@@ -29,7 +29,7 @@ pub struct Sandwich<'a> {
 impl<'a> Sandwich<'a> {
     pub fn new(model: &Model, span: &'a Span, job: &Job) -> Result<Self> {
         let mut at = Evaluation::default();
-        model.evaluate(span, &vec![0.0; span.size], &mut at, job)?;
+        model.evaluate_rows(span, &vec![0.0; span.size], &mut at, job)?;
         let directions = span.groups.iter().flat_map(|g| (0..g.size).map(|c| g.direction(c)));
         Ok(Self { span, directions: directions.collect(), at })
     }

@@ -93,8 +93,8 @@ pub fn path(model: &Model, settings: &Settings, job: &Job) -> Result<Path> {
         Solver::new((model, &basis), settings.penalty, (&kept, start), &candidates, job)?;
     let lambda_max = calibrate(&mut solver, settings.tolerance)?;
     if width <= NARROW.min(rows) {
-        solver.screen.remove(&candidates);
-        solver.admit(&candidates)?;
+        // A quadratic loss needs no further pass once all are in. Others wait until many are.
+        solver.all_join_at = if model.data.family.is_quadratic() { 0 } else { width / 4 };
     }
     let lambdas = settings.grid.values(lambda_max, if width < rows { 1e-4 } else { 1e-2 })?;
     let mut path = Path {

@@ -38,6 +38,8 @@ pub struct Solver<'a> {
     is_fresh: bool,
     /// The work that a stale Hessian has cost, in passes over the working set.
     debt: f64,
+    /// The size of the working set at which the screen is no longer worth its cost.
+    pub all_join_at: usize,
     pub tolerance: f64,
     /// A loss below this is a perfect fit.
     pub floor: f64,
@@ -73,6 +75,7 @@ impl<'a> Solver<'a> {
             spare: Evaluation::default(),
             is_fresh: true,
             debt: 0.0,
+            all_join_at: usize::MAX,
             tolerance: 0.0,
             floor: f64::NEG_INFINITY,
         })
@@ -84,7 +87,7 @@ impl<'a> Solver<'a> {
         let level = self.quadratic.penalty.slope(0.0, lambda);
         self.evict(level);
         // Those that were close at the last λ join at once, which usually saves a round.
-        let mut joining = self.screen.take_above(level, self.intake());
+        let mut joining = self.joining(level);
         for _ in 0..MAX_STEPS {
             if !self.admit(&joining)? {
                 return Ok(Some(Ending::TooLarge));
@@ -93,6 +96,7 @@ impl<'a> Solver<'a> {
                 return Ok(Some(ending));
             }
             if level.is_infinite() {
+                joining.clear();
                 if !self.jump()? {
                     return Ok(None);
                 }
@@ -103,7 +107,7 @@ impl<'a> Solver<'a> {
             if excess.fold(0.0, f64::max) <= self.tolerance {
                 return Ok(None);
             }
-            joining = self.screen.take_above(level, self.intake());
+            joining = self.joining(level);
         }
         Ok(Some(Ending::Stalled))
     }
@@ -127,8 +131,12 @@ impl<'a> Solver<'a> {
         self.span = self.basis.span(&self.quadratic.groups());
     }
 
-    fn intake(&self) -> usize {
-        INTAKE.max(self.quadratic.blocks.len() / 2)
+    /// They come strongest first, so that the order of the inputs cannot pick a local minimum.
+    fn joining(&mut self, level: f64) -> Vec<usize> {
+        if self.span.size >= self.all_join_at {
+            return self.screen.take_above(-1.0, usize::MAX);
+        }
+        self.screen.take_above(level, INTAKE.max(self.quadratic.blocks.len() / 2))
     }
 
     pub fn update_screen(&mut self, level: f64) -> Result<()> {
@@ -141,7 +149,7 @@ impl<'a> Solver<'a> {
 
     fn catch_up(&mut self) -> Result<()> {
         if std::mem::take(&mut self.rows_are_behind) {
-            self.model.evaluate(&self.span, &self.state.theta, &mut self.at, self.job)?;
+            self.model.evaluate_rows(&self.span, &self.state.theta, &mut self.at, self.job)?;
         }
         Ok(())
     }
