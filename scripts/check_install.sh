@@ -34,7 +34,7 @@ extras = project["optional-dependencies"]
 for requirement in project["dependencies"] + extras["xgboost"] + extras["plot"] + extras["sklearn"]:
     print(requirement.replace(">=", "=="))
 PYTHON
-    install --only-binary :all: --requirement oldest.txt "$wheel" pytest pandas pyarrow distributed
+    install --only-binary :all: --requirement oldest.txt "$wheel" pytest pandas "pyarrow<22" distributed
     # Printed tables differ between versions of Polars, so the manual's output is left out.
     python -m pytest --quiet -p no:cacheprovider "$root/tests" --ignore "$root/tests/test_docs.py"
     exit
