@@ -1,5 +1,7 @@
 //! A borrowed predictor column.
 
+use crate::simd::vectorized;
+
 /// The code of a missing category.
 pub const NULL: u16 = u16::MAX;
 /// The code of a level that the training rows lacked. It appears only in prediction.
@@ -33,7 +35,7 @@ pub fn scan(values: &[f64]) -> (f64, f64) {
     let (whole, rest) = values.as_chunks::<LANES>();
     let mut padded = [0.0; LANES];
     padded[..rest.len()].copy_from_slice(rest);
-    pulp::Arch::new().dispatch(
+    vectorized(
         #[inline(always)]
         || {
             for chunk in whole.iter().chain([&padded]) {

@@ -11,6 +11,7 @@ pub mod glm;
 pub mod gram;
 pub mod groups;
 pub mod job;
+pub mod simd;
 pub mod tree;
 
 #[cfg(feature = "python")]

@@ -10,8 +10,8 @@ X = ["smooth", "ties", "dollars", "holes", "flag", "few", "many", "grade"]
 def _category(random, n, levels, null_share=0.0):
     labels = [f"L{level:03}" for level in range(levels)]
     codes = random.integers(levels, size=n)
-    series = pl.Series(labels, dtype=pl.Enum(labels)).gather(codes)
-    return series.scatter(np.flatnonzero(random.random(n) < null_share), None), codes
+    known = pl.Series(codes).scatter(np.flatnonzero(random.random(n) < null_share), None)
+    return pl.Series(labels, dtype=pl.Enum(labels)).gather(known), codes
 
 
 def awkward(seed, n, levels=12):

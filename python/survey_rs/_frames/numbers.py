@@ -10,12 +10,14 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames.arrays import Floats
 from survey_rs._frames.text import stray_values
-from survey_rs._jobs import thread_count
+from survey_rs._jobs import repeat, thread_count
 
 #: Squares of products of two such values, summed over any frame, stay finite.
 MAX_MAGNITUDE = 1e70
 #: Below this, the squares of a column's values would round to zero.
 MIN_MAGNITUDE = 1e-70
+#: From this height, casting a column takes longer than handing it to a thread.
+PARALLEL_CAST_ROWS = 200_000
 
 _TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
@@ -31,7 +33,11 @@ def read_numbers(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[bool]
 
 def read_and_sum(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[float]]:
     """Each column's values and their sum, which is NaN if any is null."""
-    arrays = [np.ascontiguousarray(_as_floats(series).to_numpy()) for series in columns]
+    to_cast = sum(not isinstance(series.dtype, pl.Float64) for series in columns)
+    if to_cast > 1 and len(columns[0]) >= PARALLEL_CAST_ROWS:
+        arrays = repeat(_as_array, None, columns, label="", progress=False)
+    else:
+        arrays = [_as_array(None, series) for series in columns]
     scans = _core.scan_numbers(arrays, thread_count())
     for series, values, (largest, _) in zip(columns, arrays, scans, strict=True):
         if largest > MAX_MAGNITUDE or 0 < largest < MIN_MAGNITUDE:
@@ -49,6 +55,10 @@ def read_weights(series: pl.Series, role: str = "Weight") -> Floats:
             f"(row {bad[0]} has {series[int(bad[0])]}). Correct those rows, or drop them."
         )
     return values
+
+
+def _as_array(_shared: None, series: pl.Series) -> Floats:
+    return np.ascontiguousarray(_as_floats(series).to_numpy())
 
 
 def _as_floats(series: pl.Series) -> pl.Series:

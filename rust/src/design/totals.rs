@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use crate::error::ensure;
 use crate::gram::{BLOCK_ROWS, blocks};
 use crate::groups::check_codes;
+use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Weight sets that share one pass over the values.
@@ -66,7 +67,7 @@ fn scatter<const SETS: usize>(
     for rows in blocks(0..codes.len()) {
         job.check()?;
         let sets: [&[f64]; SETS] = from_fn(|set| &weights[set % weights.len()][rows.clone()]);
-        pulp::Arch::new().dispatch(
+        vectorized(
             #[inline(always)]
             || {
                 for (row, out) in side_by_side[..rows.len()].iter_mut().enumerate() {

@@ -4,7 +4,8 @@ use rayon::prelude::*;
 
 use super::bins::Binning;
 use super::rows::{PIECE_ROWS, Row, Rows, Summary};
-use super::sums::{Sums, vectorized};
+use super::sums::Sums;
+use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Rows that stay in cache while several passes sum their columns.

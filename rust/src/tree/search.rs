@@ -10,7 +10,8 @@ use super::histogram::{Histogram, Slot, accumulate};
 use super::refine::Refinery;
 use super::rows::{PIECE_ROWS, Rows, Summary};
 use super::scan::{Around, Contest, Cut, Open, Run};
-use super::sums::{Sums, vectorized};
+use super::sums::Sums;
+use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Bounds the working memory, however wide the data.
