@@ -47,7 +47,7 @@ class Sandwich:
 
     @cached_property
     def robust(self) -> Floats:
-        return self.bread @ self.meat @ self.bread
+        return _core.congruence(self.bread, self.meat, thread_count())
 
 
 def _calibrated(fitted: Problem, scheme: Scheme) -> Floats:
@@ -76,8 +76,7 @@ def design_covariance(
     if scheme.replication is None:
         parts = Sandwich.of(fitted, scheme)
         mapping = aliasing.resolve(parts.to_coefficients.T)
-        covariance = mapping.T @ parts.robust @ mapping
-        return (covariance + covariance.T) / 2
+        return _core.congruence(mapping.T, parts.robust, thread_count())
     changes = repeat(
         _refit,
         (fitted, layout, aliasing),

@@ -22,4 +22,4 @@ pub use group::Input;
 pub use matrix::{Matrix, Scalar, Source, Term};
 pub use model::{Data, Model};
 pub use newton::{Fit, fit};
-pub use sandwich::Sandwich;
+pub use sandwich::{Sandwich, congruence};

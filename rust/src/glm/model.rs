@@ -73,28 +73,8 @@ impl<'a> Model<'a> {
     }
 
     /// Each block of the matrix is read from memory once, for both X·θ and X'·residual.
-    pub fn evaluate(
-        &self,
-        span: &Span,
-        theta: &[f64],
-        at: &mut Evaluation,
-        job: &Job,
-    ) -> Result<()> {
-        self.pass::<true>(span, theta, at, job)
-    }
-
-    /// The same, but for the score, which is left at zero.
-    pub fn evaluate_rows(
-        &self,
-        span: &Span,
-        theta: &[f64],
-        at: &mut Evaluation,
-        job: &Job,
-    ) -> Result<()> {
-        self.pass::<false>(span, theta, at, job)
-    }
-
-    fn pass<const SCORE: bool>(
+    /// Without `SCORE`, the score is left at zero.
+    pub fn evaluate<const SCORE: bool>(
         &self,
         span: &Span,
         theta: &[f64],

@@ -33,7 +33,7 @@ pub struct Fit {
 pub fn fit(model: &Model, span: &Span, intercept: f64, job: &Job) -> Result<Fit> {
     let (mut theta, mut at) = (vec![0.0; span.size], Evaluation::default());
     theta[0] = intercept;
-    model.evaluate(span, &theta, &mut at, job)?;
+    model.evaluate::<true>(span, &theta, &mut at, job)?;
     let hessian = span.gram(&at.curvature, job)?;
     let scale = hessian[(0, 0)];
     let mut factor = Cholesky::new(hessian.clone(), ALIASED * scale, job)?;
@@ -85,7 +85,7 @@ fn descend(
     for _ in 0..MAX_HALVINGS {
         theta.copy_from_slice(&start);
         add_scaled(step, share, theta);
-        model.evaluate(span, theta, at, job)?;
+        model.evaluate::<true>(span, theta, at, job)?;
         if at.loss <= before + 1e-14 * before.abs() || share * movement <= NEARBY {
             break;
         }

@@ -29,7 +29,7 @@ pub struct Sandwich<'a> {
 impl<'a> Sandwich<'a> {
     pub fn new(model: &Model, span: &'a Span, job: &Job) -> Result<Self> {
         let mut at = Evaluation::default();
-        model.evaluate_rows(span, &vec![0.0; span.size], &mut at, job)?;
+        model.evaluate::<false>(span, &vec![0.0; span.size], &mut at, job)?;
         let directions = span.groups.iter().flat_map(|g| (0..g.size).map(|c| g.direction(c)));
         Ok(Self { span, directions: directions.collect(), at })
     }
@@ -96,4 +96,17 @@ impl<'a> Sandwich<'a> {
         let rows = self.at.residual.iter().zip(&self.at.curvature);
         rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
     }
+}
+
+/// X·M·X' for a symmetric M, exactly symmetric itself.
+pub fn congruence(outer: &Mat<f64>, inner: &Mat<f64>, job: &Job) -> Result<Mat<f64>> {
+    const PANEL: usize = 64;
+    let size = outer.nrows();
+    let panels = (0..size.div_ceil(PANEL)).into_par_iter().map(|panel| {
+        job.check()?;
+        let rows = outer.subrows(panel * PANEL, PANEL.min(size - panel * PANEL));
+        Ok(outer * (inner * rows.transpose()))
+    });
+    let panels: Vec<Mat<f64>> = panels.collect::<Result<_>>()?;
+    Ok(Mat::from_fn(size, size, |i, j| panels[i.min(j) / PANEL][(i.max(j), i.min(j) % PANEL)]))
 }

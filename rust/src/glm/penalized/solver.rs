@@ -55,7 +55,7 @@ impl<'a> Solver<'a> {
         job: &'a Job,
     ) -> Result<Self> {
         let (span, mut at) = (basis.span(kept), Evaluation::default());
-        model.evaluate(&span, &theta, &mut at, job)?;
+        model.evaluate::<true>(&span, &theta, &mut at, job)?;
         let mut quadratic = Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![] };
         kept.iter().for_each(|&group| quadratic.add_block(group, basis.groups[group].size, 0.0));
         quadratic.set_last_columns(&span.gram(&at.curvature, job)?);
@@ -149,7 +149,7 @@ impl<'a> Solver<'a> {
 
     fn catch_up(&mut self) -> Result<()> {
         if std::mem::take(&mut self.rows_are_behind) {
-            self.model.evaluate_rows(&self.span, &self.state.theta, &mut self.at, self.job)?;
+            self.model.evaluate::<false>(&self.span, &self.state.theta, &mut self.at, self.job)?;
         }
         Ok(())
     }
@@ -242,7 +242,7 @@ impl<'a> Solver<'a> {
             (self.state, self.rows_are_behind) = (trial, true);
             return Ok(true);
         }
-        self.model.evaluate(&self.span, &trial.theta, &mut self.spare, self.job)?;
+        self.model.evaluate::<true>(&self.span, &trial.theta, &mut self.spare, self.job)?;
         let cost = self.quadratic.cost(&self.state.theta);
         let slack = 1e-13 * (self.at.loss.abs() + cost + self.quadratic.columns[0][0].min(1.0));
         let after = self.spare.loss + self.quadratic.cost(&trial.theta);

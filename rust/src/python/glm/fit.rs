@@ -1,7 +1,7 @@
 //! Unpenalized fits, their replicates, and the parts of their covariance.
 
 use faer::Mat;
-use numpy::{IntoPyArray, PyArray1};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
@@ -128,7 +128,24 @@ fn glm_score_totals(
     })
 }
 
+/// X·M·X'. NumPy would wake threads of its own for it, whatever `threads` says.
+#[pyfunction]
+fn congruence<'py>(
+    py: Python<'py>,
+    outer: PyReadonlyArray2<f64>,
+    inner: PyReadonlyArray2<f64>,
+    threads: usize,
+) -> PyResult<Matrix<'py>> {
+    let [outer, inner] = [outer, inner].map(|array| {
+        let view = array.as_array();
+        Mat::from_fn(view.nrows(), view.ncols(), |i, j| view[(i, j)])
+    });
+    ensure(inner.shape() == (outer.ncols(), outer.ncols()), "the matrices do not conform")?;
+    Ok(matrix(py, run(py, threads, None, |job| glm::congruence(&outer, &inner, job))?.as_ref()))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(congruence, module)?)?;
     module.add_function(wrap_pyfunction!(fit_glm, module)?)?;
     module.add_function(wrap_pyfunction!(refit_glm, module)?)?;
     module.add_function(wrap_pyfunction!(glm_sandwich, module)?)?;
