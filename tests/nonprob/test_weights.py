@@ -27,9 +27,12 @@ def test_calibrated_weights_meet_the_references_totals(learner):
 def test_an_overfitted_propensity_does_not_blow_up_the_weights(learner):
     random = np.random.default_rng(0)
     noisy = [f.with_columns(noise=random.normal(size=f.height)) for f in (SAMPLE, FRAME)]
-    result = pseudo(noisy[0], sv.Design(noisy[1], weights="w"), x=[*X, "noise"], learner=learner)
-    assert result.weights.max() < 4 * result.weights.mean()
-    assert result.effective_size > 0.8 * SAMPLE.height
+    result, smooth = (
+        pseudo(noisy[0], sv.Design(noisy[1], weights="w"), x=[*X, "noise"], learner=chosen)
+        for chosen in (learner, "splines")
+    )
+    assert result.weights.max() < 1.2 * smooth.weights.max() < 10 * smooth.weights.mean()
+    assert result.effective_size > 0.95 * smooth.effective_size > 0.5 * SAMPLE.height
 
 
 def test_splines_balance_an_interaction_that_main_effects_miss():

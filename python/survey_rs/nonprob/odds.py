@@ -158,9 +158,9 @@ def _logits(
 
 
 def _trends(samples: Samples) -> list[Term]:
-    """Each variable's levels, or a line in its rank, over the stacked rows."""
+    """The splines' main effects, over the stacked rows."""
     rows = np.concatenate([samples.patterns.sample, samples.patterns.reference])
     return [
         Term([(variable, values[rows]) for variable, values in term.columns], term.penalty, ())
-        for term in main_terms(samples, pieces=1)
+        for term in main_terms(samples)
     ]

@@ -43,7 +43,7 @@ def splines_of(samples: Samples) -> Logistic:
     return samples.memo["splines"]
 
 
-def main_terms(samples: Samples, pieces: int) -> list[Term]:
+def main_terms(samples: Samples) -> list[Term]:
     """Terms over the distinct rows. If not all fit, those in which the samples differ most."""
     patterns, distinct = samples.patterns, samples.patterns.predictors
     own, other = samples.weights, samples.reference_weights
@@ -52,14 +52,14 @@ def main_terms(samples: Samples, pieces: int) -> list[Term]:
     budget = int(np.clip(min(sizes) / ROWS_PER_COLUMN, LEAST_COLUMNS, MOST_COLUMNS))
     room = max(PIECES, budget // min(len(distinct.variables), 4))
     pairs = list(zip(distinct.variables, distinct.columns, strict=True))
-    widths = [min(len(np.unique(c)) - 1, room if v.is_category else pieces) for v, c in pairs]
+    widths = [min(len(np.unique(c)) - 1, room if v.is_category else PIECES) for v, c in pairs]
     chosen = np.arange(len(pairs))
     if sum(widths) > budget:
         gaps = np.array([_gap(*pair, shares, sizes) for pair in pairs])
         order = np.argsort(-gaps.round(6), kind="stable")
         chosen = np.sort(order[(np.cumsum(np.take(widths, order)) <= budget) & (gaps[order] > 1)])
     mass = (shares[0] + shares[1]) / 2
-    return [term for j in chosen for term in _main_effect(*pairs[j], mass, room, pieces)]
+    return [term for j in chosen for term in _main_effect(*pairs[j], mass, room)]
 
 
 def assemble(terms: list[Term], height: int) -> tuple[ModelMatrix, Floats]:
@@ -80,7 +80,7 @@ def _fit(samples: Samples) -> Logistic:
         guess = None if guess is None else np.pad(guess, (0, matrix.width - len(guess)))
         return Logistic.solve(samples, "splines", newton.STACKED, matrix, penalty, scales, guess)
 
-    terms = main_terms(samples, PIECES)
+    terms = main_terms(samples)
     additive = solve(terms)
     products = _interactions(additive, terms)[: samples.height // (2 * ROWS_PER_COLUMN)]
     return solve([*terms, numbers(products)], additive.theta) if products else additive
@@ -113,17 +113,15 @@ def _ranks(values: Floats, mass: Floats) -> Floats:
     return np.where(null, 0.5, ((np.cumsum(known) - known / 2) / (known.sum() or 1))[codes])
 
 
-def _main_effect(
-    variable: Variable, values: NDArray[Any], mass: Floats, room: int, pieces: int
-) -> list[Term]:
+def _main_effect(variable: Variable, values: NDArray[Any], mass: Floats, room: int) -> list[Term]:
     check_cancelled()
     distinct, codes = np.unique(values, return_inverse=True)
-    if variable.is_category or len(distinct) <= pieces:
+    if variable.is_category or len(distinct) <= PIECES:
         shares = np.bincount(codes, mass).astype(np.float64)
         return [_levels(codes, shares, room)] if len(distinct) > 1 else []
     ranks, null = _ranks(values, mass), np.isnan(values) * 1.0
     # The knots crowd towards the tails, where the weights change fastest.
-    knots = (1 - np.cos(np.linspace(0, np.pi, pieces + 1))) / 2
+    knots = (1 - np.cos(np.linspace(0, np.pi, PIECES + 1))) / 2
     ramps = [np.clip((ranks - a) / (b - a), 0, 1) for a, b in pairwise(knots)]
     line = numbers(ramps, [2 * ranks, 2 * np.abs(2 * ranks - 1)])
     return [line, numbers([null], [null])] if null.any() else [line]
