@@ -68,6 +68,14 @@ def test_screened_columns_are_checked_when_rows_are_plenty():
     assert violation(model, frame) < 1e-8
 
 
+@pytest.mark.parametrize(("family", "penalty"), [("gaussian", "scad"), ("binomial", "lasso")])
+def test_a_large_model_is_stationary_beyond_single_precision(family, penalty):
+    frame, x = sample(family, height=900, width=1000)
+    model = fit(frame, x, penalty=penalty, n_lambdas=12, tol=1e-10, tune="bic")
+    assert model.path["size"].max() > 330
+    assert violation(model, frame) <= 1.01e-10 * model.path["lambda"][0]
+
+
 @every_family
 def test_the_bridge_is_at_each_coordinates_global_minimum(family):
     frame, x = sample(family)

@@ -48,6 +48,19 @@ pub fn add_scaled(column: &[f64], factor: f64, out: &mut [f64]) {
     add_columns([(column, 0.0)], [factor], out);
 }
 
+/// [`add_scaled`] from single precision.
+#[inline]
+pub fn add_scaled_single(column: &[f32], factor: f64, out: &mut [f64]) {
+    vectorized(
+        #[inline(always)]
+        move || {
+            for (out, &value) in out.iter_mut().zip(column) {
+                *out = f64::from(value).mul_add(factor, *out);
+            }
+        },
+    );
+}
+
 struct Dot<'a>(&'a [f64], &'a [f64]);
 
 impl WithSimd for Dot<'_> {

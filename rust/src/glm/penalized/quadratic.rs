@@ -6,7 +6,7 @@ use faer::Mat;
 
 use super::accelerate::Anderson;
 use super::{Penalty, norm};
-use crate::glm::simd::{add_scaled, dot};
+use crate::glm::simd::{add_scaled, add_scaled_single, dot};
 use crate::{Job, Result};
 
 const MAX_SWEEPS: usize = 20_000;
@@ -56,6 +56,8 @@ pub struct Quadratic<'a> {
     pub blocks: Vec<Block>,
     /// The Hessian, column by column, so that it can grow.
     pub columns: Vec<Vec<f64>>,
+    /// The same in single precision, over its first cell, for sweeps that wait on memory.
+    pub rounded: Option<Vec<Vec<f32>>>,
 }
 
 impl Quadratic<'_> {
@@ -83,7 +85,7 @@ impl Quadratic<'_> {
             kept.iter().enumerate().for_each(|(to, &from)| column[to] = column[from]);
             column.truncate(kept.len());
         }
-        self.bound_curvatures();
+        self.derive(0);
     }
 
     /// Takes the Hessian's last columns, and keeps those before them.
@@ -94,12 +96,12 @@ impl Quadratic<'_> {
             column.extend(last.row(row).iter());
         }
         self.columns.extend((0..last.ncols()).map(|j| last.col_as_slice(j).to_vec()));
-        self.bound_curvatures();
+        self.derive(kept);
     }
 
     pub fn scale(&mut self, factor: f64) {
         self.columns.iter_mut().flatten().for_each(|cell| *cell *= factor);
-        self.bound_curvatures();
+        self.derive(0);
     }
 
     /// The BFGS update from a step on which the model predicted one score and the loss had another.
@@ -113,12 +115,27 @@ impl Quadratic<'_> {
                 add_scaled(&seen, seen[j] / new, column);
                 add_scaled(&expected, -expected[j] / old, column);
             }
-            self.bound_curvatures();
+            self.derive(0);
         }
     }
 
-    /// Gershgorin's bound, which for one coordinate is the diagonal itself.
-    fn bound_curvatures(&mut self) {
+    /// From now on scores are the model's only to about seven digits.
+    pub fn round(&mut self) {
+        self.rounded = Some(Vec::new());
+        self.derive(0);
+    }
+
+    /// Renews what follows from the Hessian, whose first `kept` rows and columns are unchanged.
+    fn derive(&mut self, kept: usize) {
+        if let Some(rounded) = &mut self.rounded {
+            let scale = self.columns[0][0].recip();
+            rounded.resize(self.columns.len(), Vec::new());
+            for (j, (copy, column)) in rounded.iter_mut().zip(&self.columns).enumerate() {
+                copy.truncate(if j < kept { kept } else { 0 });
+                copy.extend(column[copy.len()..].iter().map(|cell| (cell * scale) as f32));
+            }
+        }
+        // Gershgorin's bound, which for one coordinate is the diagonal itself.
         for Block { range, curvature, .. } in &mut self.blocks {
             let sums =
                 range.clone().map(|j| self.columns[j][range.clone()].iter().map(|h| h.abs()).sum());
@@ -160,8 +177,14 @@ impl Quadratic<'_> {
     #[inline]
     pub fn set(&self, state: &mut State, coordinate: usize, value: f64) {
         let change = value - std::mem::replace(&mut state.theta[coordinate], value);
-        if change != 0.0 {
-            add_scaled(&self.columns[coordinate], -change, &mut state.score);
+        match &self.rounded {
+            _ if change == 0.0 => {}
+            Some(rounded) => add_scaled_single(
+                &rounded[coordinate],
+                -change * self.columns[0][0],
+                &mut state.score,
+            ),
+            None => add_scaled(&self.columns[coordinate], -change, &mut state.score),
         }
     }
 

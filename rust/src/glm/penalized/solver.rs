@@ -15,6 +15,8 @@ const MAX_STEPS: usize = 1000;
 const STIFFENING: f64 = 3.0;
 /// A change in the linear predictor, from one variable, that only a fresh Hessian may propose.
 const LEAP: f64 = 5.0;
+/// A Hessian larger than this leaves the second-level cache.
+const ROUNDED: usize = 320;
 /// The fewest variables that may join the working set at once.
 const INTAKE: usize = 32;
 /// A variable at zero whose gradient is below this share of its threshold may leave the set.
@@ -56,7 +58,8 @@ impl<'a> Solver<'a> {
     ) -> Result<Self> {
         let (span, mut at) = (basis.span(kept), Evaluation::default());
         model.evaluate::<true>(&span, &theta, &mut at, job)?;
-        let mut quadratic = Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![] };
+        let mut quadratic =
+            Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![], rounded: None };
         kept.iter().for_each(|&group| quadratic.add_block(group, basis.groups[group].size, 0.0));
         quadratic.set_last_columns(&span.gram(&at.curvature, job)?);
         let mut screen = Screen::default();
@@ -186,6 +189,12 @@ impl<'a> Solver<'a> {
     /// Makes the working set stationary.
     fn settle(&mut self) -> Result<Option<Ending>> {
         let (size, height) = (self.span.size as f64, self.model.weights.len() as f64);
+        // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
+        let cheap = size < 64.0 || 16.0 * size < height;
+        if !cheap && self.span.size > ROUNDED && self.quadratic.rounded.is_none() {
+            self.catch_up()?;
+            self.quadratic.round();
+        }
         let exact = self.model.data.family.is_quadratic();
         let mut refused = false;
         for step in 0..MAX_STEPS {
@@ -203,17 +212,15 @@ impl<'a> Solver<'a> {
                 self.curvature.iter_mut().for_each(|curvature| *curvature *= STIFFENING);
                 self.debt = f64::INFINITY;
             }
-            // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
-            let cheap = size < 64.0 || 16.0 * size < height;
             let tolerance = match (exact, cheap) {
                 (true, true) => 1e-3 * self.tolerance,
-                (true, false) => self.tolerance,
+                (true, false) => 0.98 * self.tolerance,
                 (false, true) => (0.1 * self.tolerance).max(1e-3 * violation),
                 (false, false) => (0.5 * self.tolerance).max(0.05 * violation),
             };
             let mut trial = self.state.clone();
             let sweeps = self.quadratic.minimize(&mut trial, tolerance, self.job)?;
-            if trial.theta == self.state.theta || (exact && step > 3) {
+            if trial.theta == self.state.theta {
                 break;
             }
             refused = self.is_reckless(&trial) || !self.move_to(trial)?;
@@ -237,7 +244,8 @@ impl<'a> Solver<'a> {
 
     /// Moves to `trial`, whose score is the model's, if that does not raise the objective.
     pub fn move_to(&mut self, mut trial: State) -> Result<bool> {
-        if self.model.data.family.is_quadratic() {
+        let constant = self.model.data.family.is_quadratic();
+        if constant && self.quadratic.rounded.is_none() {
             self.at.loss += self.state.loss_change(&trial);
             (self.state, self.rows_are_behind) = (trial, true);
             return Ok(true);
@@ -250,11 +258,11 @@ impl<'a> Solver<'a> {
         if lower {
             std::mem::swap(&mut self.at, &mut self.spare);
             // A Hessian that may yet grow must stay a cross-product, or it could turn indefinite.
-            if self.screen.outsiders.is_empty() {
+            if !constant && self.screen.outsiders.is_empty() {
                 self.quadratic.learn(&self.state, &trial, &self.at.score);
             }
             trial.score.clone_from(&self.at.score);
-            (self.state, self.is_fresh) = (trial, false);
+            (self.state, self.is_fresh) = (trial, constant);
         }
         Ok(lower)
     }
