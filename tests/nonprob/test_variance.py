@@ -180,5 +180,5 @@ def test_intervals_cover_under_nonlinear_selection():
     result = sv.simulate(draw, estimate, CENSUS["spend"].mean(), runs=80)
     naive = SAMPLE["spend"].mean() - CENSUS["spend"].mean()
     assert result["coverage"].min() >= 0.89
-    assert (result["bias"].abs() < np.array([0.25, 0.08]) * naive).all()
+    assert (result["bias"].abs().to_numpy() < np.array([0.25, 0.08]) * naive).all()
     assert result["se"][1] == pytest.approx(result["sd"][1], rel=0.25)
