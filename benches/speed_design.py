@@ -14,12 +14,12 @@ JOBS = {"means": "Means by 50 groups", "quantiles": "Three quantiles", "glm": "L
 
 def nhanes(frame):
     return frame.select(
-        y=pl.col("BPSysAve").cast(float),
+        y="BMI",
         event=(pl.col("Diabetes") == "Yes").cast(float),
         group=pl.col("ID") % 50,
         level=pl.col("Race1").to_physical().cast(pl.String),
         x1="Age",
-        x2="BMI",
+        x2="BPSysAve",
         x3="Pulse",
         w="WTMEC2YR",
         stratum="SDMVSTRA",

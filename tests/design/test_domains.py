@@ -150,6 +150,12 @@ def test_a_group_of_lone_clusters_has_nothing_to_average():
         assert design.mean("api00", by="alone")["se"].is_null().to_list() == [False, True]
 
 
+def test_a_share_of_zero_or_one_has_the_exact_binomial_bound():
+    result = sv.Design(pl.DataFrame({"never": [False] * 50, "always": True})).mean(cs.all())
+    bound = stats.beta.ppf(0.975, 1, 50)
+    np.testing.assert_allclose(result["lower", "upper"], [[0, bound], [1 - bound, 1]])
+
+
 def test_a_census_has_no_variance():
     census = sv.Design(SCHOOLS.with_columns(all=1.0), strata="lonely", fpc="all")
     for design in (census, census.bootstrap(20), census.jackknife()):

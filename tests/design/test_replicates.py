@@ -124,6 +124,14 @@ def test_an_incomplete_description_is_refused(method, options, message):
         published(1 + SIGNS, method, **options)
 
 
+def test_folds_and_forests_say_when_replicates_hide_the_clusters():
+    design = published(1 + SIGNS, "brr")
+    for use in (lambda: design.folds(5), lambda: sv.fit_forest(design, "api00", "ell", trees=3)):
+        with pytest.warns(sv.SurveyWarning, match="row by row"):
+            use()
+    assert sv.fit_tree(design, "api00", "ell").diagnostics().leaves["clusters"].is_null().all()
+
+
 def test_published_replicates_are_not_resampled():
     with pytest.raises(sv.SurveyError, match="published replicate weights"):
         published(1 + SIGNS, "brr").bootstrap()

@@ -121,3 +121,24 @@ def test_a_node_draws_again_when_its_columns_offer_no_cut():
     frame = pl.DataFrame({"x": range(200), **dict.fromkeys("abcdefg", 1)}).with_columns(y="x")
     forest = sv.fit_forest(frame, "y", pl.all(), trees=5, max_features=1)
     assert (forest.predict(frame) - frame["y"]).abs().max() < 10
+
+
+def test_noise_with_many_values_has_next_to_no_importance():
+    random = np.random.default_rng(0)
+    signal = random.integers(0, 2, 3000)
+    columns = {
+        "signal": signal,
+        "noise": random.random(3000),
+        "y": signal + random.normal(size=3000),
+    }
+    importance = sv.fit_forest(pl.DataFrame(columns), "y", ["noise", "signal"], trees=40).importance
+    assert importance.filter(variable="noise")["importance"].item() < 0.1
+
+
+def test_a_forest_of_a_rare_outcome_nears_the_best_possible_error():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3, 8000))
+    chance = 1 / (1 + np.exp(2.5 - x[0]))
+    frame = pl.DataFrame(x.T).with_columns(y=random.random(8000) < chance)
+    best = np.mean((frame["y"].to_numpy() - chance) ** 2)
+    assert sv.fit_forest(frame, "y", frame.columns[:3], trees=60).oob_error < 1.025 * best

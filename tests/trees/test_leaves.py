@@ -134,3 +134,20 @@ def test_tables_cannot_change_the_tree():
     for table in tables():
         table.drop_in_place(table.columns[-1])
     assert [table.width for table in tables()] == widths
+
+
+def test_a_cut_of_the_nulls_alone_does_not_shrink_the_norm():
+    frame = pl.DataFrame({"x": [None] * 900 + list(range(100)), "y": [0.0] * 900 + [5.0] * 100})
+    assert_allclose(sv.fit_tree(frame, "y", "x").diagnostics().norms["norm"], 0.99)
+
+
+def test_a_pure_leaf_has_an_interval_of_some_width():
+    frame = pl.DataFrame({"x": range(200)}).with_columns(y=pl.col("x") >= 100)
+    assert_allclose(sv.fit_tree(frame, "y", "x").leaves["upper"], [1 - 0.025**0.01, 1])
+
+
+def test_bands_sorted_as_text_are_not_taken_for_an_order():
+    bands = sorted(["0-4", "5-9", "10-14"])
+    frame = pl.DataFrame({"x": pl.Series(bands * 9, dtype=pl.Enum(bands)), "y": range(27)})
+    with pytest.warns(sv.SurveyWarning, match="alphabetical order: '0-4', '10-14', '5-9'"):
+        sv.fit_tree(frame, "y", "x", ordinal="x")

@@ -89,3 +89,9 @@ def test_an_executor_and_the_threads_change_nothing(capsys):
 def test_a_tree_with_nothing_to_prune():
     frame = pl.DataFrame({"x": range(30), "y": 2.0})
     assert sv.fit_tree(frame, "y", "x").prune().predict(frame).to_list() == [2.0] * 30
+
+
+def test_a_pruned_tree_is_not_cross_validated_as_if_it_were_full():
+    tree = sv.fit_tree(sv.datasets.load("apistrat"), "api00", ["meals", "ell"])
+    with pytest.raises(sv.SurveyError, match="already pruned"):
+        tree.prune(2).prune()

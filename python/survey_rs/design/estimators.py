@@ -68,7 +68,7 @@ class Cells:
         self, name: str, estimate: Floats, se: Floats, confidence: float, *, share: bool = False
     ) -> Estimates:
         n, _, df = self.sizes
-        lower, upper = interval(estimate, se, df[:, None], confidence, share=share)
+        lower, upper = interval(estimate, se, df[:, None], confidence, share=share, n=n[:, None])
         return Estimates(name, estimate, se, lower, upper, df, n)
 
     def _ratios(self, values: list[Floats], over: Floats | None) -> tuple[Floats, Floats]:
@@ -161,7 +161,9 @@ def read_outcomes(frame: pl.DataFrame, y: Columns, skip: Collection[str] = ()) -
 
 def read_points(name: str, points: float | Sequence[float]) -> pl.Series:
     """The values of `q` or `at`, as the result column of that name."""
-    given = list(points) if isinstance(points, Iterable) else [points]
+    given = (
+        list(points) if isinstance(points, Iterable) and not isinstance(points, str) else [points]
+    )
     if not given:
         raise SurveyError(f"{name} is empty. Give a number, or a list of them.")
     if name == "at" and all(isinstance(point, dt.date | dt.timedelta) for point in given):

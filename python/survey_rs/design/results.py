@@ -66,21 +66,33 @@ def critical_value(df: Floats | float, confidence: float) -> Floats:
 
 
 def interval(
-    estimate: Floats, se: Floats, df: Floats | float, confidence: float, *, share: bool = False
+    estimate: Floats,
+    se: Floats,
+    df: Floats | float,
+    confidence: float,
+    *,
+    share: bool = False,
+    n: np.ndarray | None = None,
 ) -> tuple[Floats, Floats]:
-    """estimate ± t·se; for a `share`, on the logit scale, so that it stays within [0, 1]."""
-    reach = critical_value(df, confidence) * se
+    """estimate ± t·se; for a `share`, on the logit scale, so that it stays within [0, 1].
+
+    A share of 0 or 1 among `n` rows gets Korn and Graubard's bound, in place of no width at all.
+    """
+    t = critical_value(df, confidence)
+    reach = t * se
     if not share:
         return estimate - reach, estimate + reach
     p = np.clip(estimate, 0, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = np.exp(np.minimum(reach / (p * (1 - p)), 700))
         lower, upper = p / (p + (1 - p) * ratio), p / (p + (1 - p) / ratio)
+        if n is not None:
+            effective = n * (critical_value(n - 1.0, confidence) / t) ** 2
+            reach = np.maximum(reach, 1 - ((1 - confidence) / 2) ** (1 / effective))
     # The logit of 0 or 1 is infinite.
     edge = (p == 0) | (p == 1)
-    return np.where(edge, np.maximum(p - reach, 0), lower), np.where(
-        edge, np.minimum(p + reach, 1), upper
-    )
+    lower = np.where(edge, np.maximum(p - reach, 0), lower)
+    return lower, np.where(edge, np.minimum(p + reach, 1), upper)
 
 
 def tidy(domains: Domains, results: Sequence[Estimates]) -> pl.DataFrame:

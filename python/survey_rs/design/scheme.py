@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._errors import SingleClusterError, SurveyError, check_count, check_seed
+from survey_rs._errors import SingleClusterError, SurveyError, check_count, check_seed, warn
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
 from survey_rs.design.calibration import Calibration
@@ -89,7 +89,21 @@ class Scheme:
 
     def folds(self, k: int, seed: int) -> Indices:
         """Each row's fold. Clusters stay whole, and each stratum spreads over the folds."""
+        self.warn_if_clusters_hidden("Folds are made")
         return assign_folds(self.clusters, self.stages[0].strata, self.weights > 0, k, seed)
+
+    @property
+    def hides_clusters(self) -> bool:
+        """Whether published replicates stand for clusters that no column names."""
+        return isinstance(self.replication, Published) and self.stages[0].units is None
+
+    def warn_if_clusters_hidden(self, action: str) -> None:
+        if self.hides_clusters:
+            warn(
+                f"{action} row by row, since published replicate weights do not name the clusters. "
+                "If the sample is clustered, held-out errors will be too small. Give Design the "
+                "largest unit that the file has, such as the household, in clusters=."
+            )
 
     # Degrees of freedom
 

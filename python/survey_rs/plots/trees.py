@@ -145,7 +145,9 @@ def _draw_estimates(
     axes.axvline(overall, color=GREY, lw=0.7, ls="--")
     axes.hlines(downs, [t.lower for t in tips], [t.upper for t in tips], color=PALETTE[0], lw=1.3)
     axes.plot([tip.estimate for tip in tips], downs, "o", color=PALETTE[0], markersize=3.5)
-    axes.set_title("95% interval (dashed: all rows)", size=FONT_SIZE)
+    merged = any("-" in tip.leaves for tip in tips)
+    title = "95% intervals, for single leaves only" if merged else "95% interval (dashed: all rows)"
+    axes.set_title(title, size=FONT_SIZE)
     axes.set_xlabel(literal(_wrap(_sentence(target), 30, lines=3)), size=FONT_SIZE)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
@@ -168,6 +170,6 @@ def plot_importance(importance: pl.DataFrame, target: str) -> "Figure":
         axes.set_yticks(range(top.height), labels, size=FONT_SIZE + 1)
         axes.set_ylim(top.height - 0.4, -0.6)
         axes.margins(x=0.08)
-        axes.set_xlabel("Share of the fall in weighted squared error (%)")
+        axes.set_xlabel("Share of the out-of-bag fall in weighted squared error (%)")
         axes.set_title(literal(_wrap(f"Importance for the {target}", 55, lines=2)), loc="left")
     return figure

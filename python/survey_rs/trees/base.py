@@ -10,6 +10,7 @@ import polars as pl
 from survey_rs._errors import counted, warn
 from survey_rs._frames import Floats, FrameLike, Predictors, Unseen
 from survey_rs._models import FittedModel, Training
+from survey_rs._models.summary import format_number
 from survey_rs.design.estimators import read_points
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
@@ -26,7 +27,10 @@ class TreeModel(FittedModel):
 
     @property
     def importance(self) -> pl.DataFrame:
-        """Per `variable`: its share of the fall in weighted squared error, and its `splits`."""
+        """Per `variable`: its share of the fall in weighted squared error, and its `splits`.
+
+        A forest measures the fall out of bag. A tree measures it on its own rows, so prune first.
+        """
         gains, structure = self._gains, self.structure
         splits = np.bincount(structure.columns[structure.is_split], minlength=len(gains))
         shares = gains / (gains.sum() or 1.0)
@@ -95,7 +99,9 @@ class TreeModel(FittedModel):
         outcome = self.outcome
         if outcome.is_category:
             return f"share with {outcome.name} = {outcome.levels[-1]}"
-        return f"{'share with' if outcome.kind == 'boolean' else 'mean'} {outcome.name}"
+        target = f"{'share with' if outcome.kind == 'boolean' else 'mean'} {outcome.name}"
+        clip = self.settings.clip
+        return target if clip is None else f"{target}, clipped to ±{format_number(clip)}"
 
     def _check_structure(self, trees: int) -> None:
         if self.structure.count_trees(self.variables) != trees:

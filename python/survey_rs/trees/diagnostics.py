@@ -77,18 +77,22 @@ def _leaf_weights(tree: "Tree", training: Training) -> pl.DataFrame:
     one_row = largest > np.maximum(MAX_ROW_SHARE, MAX_WEIGHTING_EFFECT / n)
     dominated = one_row | (n > MAX_WEIGHTING_EFFECT * effective)
     columns = [np.arange(len(n)), n, clusters, effective, largest, dominated]
-    return pl.DataFrame(dict(zip(_LEAVES, columns, strict=True)), _LEAVES)
+    table = pl.DataFrame(dict(zip(_LEAVES, columns, strict=True)), _LEAVES)
+    unknown = pl.lit(None, pl.Int64)
+    return table.with_columns(clusters=unknown) if training.scheme.hides_clusters else table
 
 
 def _norms(tree: "Tree", training: Training) -> pl.DataFrame:
     structure = tree.structure
     every = zip(boxes(structure, tree.variables, structure.values), structure.is_split, strict=True)
     leaves = [box for box, is_split in every if not is_split]
-    chances = tree.figures.weights[structure.leaf_nodes] / tree.figures.weights[0]
     whole, rows = Side(), []
     for position, variable in enumerate(tree.variables):
         known = ~training.predictors.is_null(position)
         values, weights = training.predictors.columns[position][known], training.weights[known]
+        chances = np.bincount(tree._training_leaves[known], weights, len(leaves)) / (
+            weights.sum() or 1
+        )
         sides = [box.get(position, whole) for box in leaves]
         if not known.any():
             widths = np.zeros((2, len(sides)))

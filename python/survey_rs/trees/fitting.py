@@ -1,5 +1,7 @@
 """From a user's data to a tree or a forest."""
 
+import re
+
 import polars as pl
 
 from survey_rs._errors import listing, warn
@@ -97,6 +99,7 @@ def fit_forest(
         trees: How many trees to grow.
         seed: Fixes the draws of clusters and of variables.
         min_leaf: The fewest distinct respondents in a leaf; by default 5, or n / 10,000 if larger.
+            For a binary outcome it is at least √n / 2.
         max_features: How many variables each node draws, or as a float their share; by default a
             third, and at least two.
 
@@ -136,11 +139,17 @@ def _prepare(
     frame = data.data if isinstance(data, Design) else data
     schema, variables = frame.collect_schema(), training.predictors.variables
     names = column_names(frame, ordinal, "ordinal", skip={*schema} - {v.name for v in variables})
-    for variable in variables:
+    for variable in (variable for variable in variables if variable.name in names):
         is_sorted_text = isinstance(schema[variable.name], pl.String | pl.Categorical)
-        if variable.name in names and is_sorted_text and len(variable.levels) > 2:
+        if len(variable.levels) > 2 and (is_sorted_text or _misordered(variable.levels)):
             warn(
-                f"Ordinal column {variable.name!r} has no order of its own, so it is cut in "
-                f"alphabetical order: {listing(variable.levels)}. Cast it to an Enum to set one."
+                f"Ordinal column {variable.name!r} is cut in alphabetical order: "
+                f"{listing(variable.levels, 12)}. Cast it to an Enum in the order that you mean."
             )
     return training, names
+
+
+def _misordered(levels: tuple[str, ...]) -> bool:
+    """Whether bands such as "5000-9999" and "10000-14999" were sorted as text."""
+    starts = [int(found[0]) for level in levels if (found := re.search(r"\d+", level))]
+    return list(levels) == sorted(levels) and starts != sorted(starts)

@@ -125,9 +125,13 @@ def grow_forest(
     height, variables = training.height, training.predictors.variables
     if min_leaf is None:
         min_leaf = max(DEFAULT_MIN_LEAF, math.ceil(height / DEFAULT_MAX_LEAVES))
+        if training.is_binary:
+            # A share of a few rows is mostly noise, which averaging the trees does not remove.
+            min_leaf = max(min_leaf, math.ceil(math.sqrt(height) / 2))
     settings = Settings.read(training, min_leaf, max_depth, ordinal)
     trees, draws = check_count("trees", trees, 1, MAX_TREES), _draws(max_features, len(variables))
     _check_size(trees, height, settings)
+    training.scheme.warn_if_clusters_hidden("Trees are drawn")
     plan = (*_clusters(training), trees, draws, check_seed(seed))
     with progress_bar(trees, "Trees", progress) as watch:
         nodes, gains, out_of_bag, smallest_leaf = _core.grow_forest(
@@ -143,7 +147,7 @@ def grow_forest(
         max_features=draws,
         n=height,
         smallest_leaf=smallest_leaf,
-        gains=np.array(gains),
+        gains=np.array(gains).clip(0),
         oob_error=error,
         oob_r2=r2,
         training=training,

@@ -40,7 +40,8 @@ class LeafErrors:
         except SurveyError as error:
             unknown = np.full(len(estimates), np.nan)
             return cls(unknown, unknown, unknown, str(error))
-        bounds = interval(estimates, se, cells.sizes[2], CONFIDENCE, share=training.is_binary)
+        n, _, df = cells.sizes
+        bounds = interval(estimates, se, df, CONFIDENCE, share=training.is_binary, n=n)
         return cls(se, *bounds)
 
     def check(self, count: int) -> None:

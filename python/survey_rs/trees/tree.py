@@ -11,11 +11,10 @@ import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import check_count, counted
+from survey_rs._errors import SurveyError, check_count, counted, listing
 from survey_rs._frames import Bools, Floats, FrameLike, Indices, Predictors, Unseen, Variable
 from survey_rs._jobs import progress_bar, thread_count, using_threads
 from survey_rs._models import Summary, Training
-from survey_rs._models.summary import format_number
 from survey_rs.plots.trees import plot_tree
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
@@ -46,6 +45,7 @@ class Tree(TreeModel):
     structure: Structure
     figures: NodeFigures
     training: Training | None
+    is_pruned: bool = False
     #: What cross-validation found, if that is how the tree was pruned.
     pruning_errors: pl.DataFrame | None = None
     #: These two are worked out from the rows on demand, and kept when the rows go.
@@ -123,6 +123,11 @@ class Tree(TreeModel):
             if leaves is not None:
                 count = min(check_count("leaves", leaves), len(self.structure.leaf_nodes))
                 return self._keeping(best_splits(self.structure, self.figures.gains, count), None)
+            if self.is_pruned:
+                raise SurveyError(
+                    "Cross-validation judges the subtrees of a full tree, and this one is already "
+                    "pruned. Call prune() on the tree from fit_tree, or give leaves=."
+                )
             dealt = training.scheme.folds(folds, seed)
             chosen = cross_validated_splits(self, training, _grow, dealt, progress, executor)
             return self._keeping(*chosen)
@@ -142,7 +147,8 @@ class Tree(TreeModel):
         structure = self.structure.pruned(splits, self.figures.estimates)
         figures = self.figures.pruned(splits, self.structure.reached(splits))
         fields = (self.outcome, self.variables, self.settings, structure, figures, self.training)
-        return type(self)(*fields, pruning_errors)
+        is_pruned = self.is_pruned or len(structure.columns) < len(self.structure.columns)
+        return type(self)(*fields, is_pruned, pruning_errors)
 
     @cached_property
     def _training_leaves(self) -> Indices:
@@ -203,9 +209,11 @@ class Tree(TreeModel):
             f"{counted(int(figures.rows[0]), 'row')}, {leaves} (min_leaf "
             f"{self.settings.min_leaf:,}), weighted R² {explained:.3f} on these rows"
         )
-        facts += "" if clip is None else f"; outcome clipped to ±{format_number(clip)}"
+        facts += "" if clip is None else " before clipping"
         problem = [f"No standard errors: {self._errors.problem}"] * bool(self._errors.problem)
-        blocks = [facts, as_text(self, PRINTED_LEAVES), *problem]
+        ordinal = (v for v in self.variables if v.name in self.settings.ordinal and v.is_category)
+        orders = [f"Order of {v.name}: {listing(v.levels, 20)}" for v in ordinal]
+        blocks = [facts, as_text(self, PRINTED_LEAVES), *orders, *problem]
         return Summary(f"Survey tree: {self._target}", blocks)
 
 

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::bins::Binning;
 use super::grow::{Data, Grower, Lottery, Rules};
+use super::importance::held_out_gains;
 use super::nodes::Nodes;
 use super::route::average;
 use super::rows::{Row, Rows};
@@ -27,7 +28,7 @@ pub struct Resampling<'a> {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Forest {
     pub nodes: Nodes<'static>,
-    /// Per column, the fall in the weighted sum of squared errors over all trees.
+    /// Per column, the out-of-bag gain of its splits over all trees. It may be negative.
     pub gains: Vec<f64>,
     /// Each row's mean prediction by the trees that lacked its cluster; NaN if none did.
     pub out_of_bag: Vec<f64>,
@@ -68,9 +69,12 @@ pub fn grow_forest(data: &Data, rules: Rules, plan: Resampling, job: &Job) -> Re
         smallest_leaf = smallest_leaf.min(member.smallest_leaf);
         bags.push(member.in_bag);
     }
-    let is_out = |tree: usize, row: usize| bags[tree][row / 64] >> (row % 64) & 1 == 0;
-    let out_of_bag = average(&nodes, data.columns, job, is_out)?;
+    let out_of_bag = average(&nodes, data.columns, job, |tree, row| is_out(&bags[tree], row))?;
     Ok(Forest { nodes, gains, out_of_bag, smallest_leaf })
+}
+
+fn is_out(in_bag: &[u64], row: usize) -> bool {
+    in_bag[row / 64] >> (row % 64) & 1 == 0
 }
 
 /// The rows drawn for one tree.
@@ -99,16 +103,17 @@ impl Nursery<'_> {
             random.set_stream(!(tree as u64));
             Lottery { random, draws: self.plan.draws }
         });
-        let (nodes, gains) = (Nodes::default(), vec![0.0; width]);
-        let mut member = Member { nodes, gains, smallest_leaf: usize::MAX, in_bag };
+        let (mut nodes, mut means, mut smallest_leaf) = (Nodes::default(), Vec::new(), usize::MAX);
         let rows = Rows { rows: &mut bag.rows, bins: &mut bag.bins, stride };
         self.grower.grow_alone(rows, lottery, |node| {
-            member.nodes.push(&node);
-            member.smallest_leaf = member.smallest_leaf.min(node.summary.rows);
-            node.split.iter().for_each(|split| member.gains[split.column] += split.gain);
+            nodes.push(&node);
+            means.push(node.summary.mean);
+            smallest_leaf = smallest_leaf.min(node.summary.rows);
         })?;
+        let left_out = (0..self.data.y.len()).filter(|&row| is_out(&in_bag, row));
+        let gains = held_out_gains(&nodes, &means, self.data, left_out, self.grower.job)?;
         self.grower.job.advance(1);
-        Ok(member)
+        Ok(Member { nodes, gains, smallest_leaf, in_bag })
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.

@@ -12,6 +12,7 @@ mod forest;
 mod goal;
 mod grow;
 mod histogram;
+mod importance;
 mod nodes;
 mod refine;
 mod route;
