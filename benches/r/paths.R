@@ -4,7 +4,7 @@ if (exists("codes")) {
   # Categories go in as sparse indicators, which is glmnet's fastest form for them.
   factors <- as.data.frame(lapply(as.data.frame(codes), factor))
   indicators <- Matrix::sparse.model.matrix(~., factors)[, -1]
-  x <- if (exists("x")) cbind(x, indicators) else indicators
+  x <- cbind(x, indicators)
 }
 fit <- function(weights, thresh) {
   glmnet(x, y, settings$family, weights, lambda = lambdas, control = list(thresh = thresh, maxit = 1e7))

@@ -56,7 +56,7 @@ pub struct Quadratic<'a> {
     pub blocks: Vec<Block>,
     /// The Hessian, column by column, so that it can grow.
     pub columns: Vec<Vec<f64>>,
-    /// The same in single precision, over its first cell, for sweeps that wait on memory.
+    /// A single-precision copy, divided by the first cell to stay in range, for faster sweeps.
     pub rounded: Option<Vec<Vec<f32>>>,
 }
 
