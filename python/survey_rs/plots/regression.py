@@ -88,7 +88,12 @@ def _draw_paths(axes: Any, model: "Penalized") -> None:
         labels = [
             literal(layout.variables[at].name) + " (size)" * int(unsigned[at]) for at in named
         ]
-        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=9)
+        legend = axes.legend(
+            lines, ["."] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), fontsize=9
+        )
+        # Older matplotlib drops an entry whose label starts with an underscore.
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
 
 
 def plot_rates(stability: "Stability") -> "Figure":

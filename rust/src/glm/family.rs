@@ -1,6 +1,7 @@
 //! Exponential families with their canonical links.
 
-use super::simd::{dot, exp, ln_1p, vectorized};
+use super::simd::{dot, exp, ln_1p};
+use crate::simd::vectorized;
 use crate::{Error, Result};
 
 /// One row's contribution, before its weight.
@@ -51,7 +52,8 @@ pub trait Family: Sync {
         vectorized(
             #[inline(always)]
             || {
-                let rows = eta.iter_mut().zip(y).zip(weights).zip(residual).zip(curvature);
+                let rows =
+                    eta.iter_mut().zip(y).zip(weights).zip(&mut *residual).zip(&mut *curvature);
                 for ((((eta, &y), &weight), residual), curvature) in rows {
                     let Unit { loss, mean, variance } = self.unit(y, *eta);
                     (*eta, *residual, *curvature) = (loss, weight * (y - mean), weight * variance);

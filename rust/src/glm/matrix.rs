@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::simd::{add_columns, products, vectorized};
+use super::simd::{add_columns, products};
 use crate::gram::{BLOCK_ROWS, Buffer, TILE, blocks};
+use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Below this many cells, a piece of a pass costs less than handing it to another thread.
@@ -99,17 +100,16 @@ impl<'a> Scalar<'a> {
         out: &mut [f64],
     ) {
         let Self { centre, scale, .. } = *self;
-        let cells = out.iter_mut().zip(items);
         vectorized(
             #[inline(always)]
             move || match weights {
                 None => {
-                    for (out, &item) in cells {
+                    for (out, &item) in out.iter_mut().zip(items) {
                         *out = (read(item) - centre) * scale;
                     }
                 }
                 Some(weights) => {
-                    for ((out, &item), weight) in cells.zip(weights) {
+                    for ((out, &item), weight) in out.iter_mut().zip(items).zip(weights) {
                         *out = (read(item) - centre) * scale * weight;
                     }
                 }

@@ -4,14 +4,10 @@ use std::array::from_fn;
 
 use pulp::{Arch, Simd, WithSimd};
 
+use crate::simd::vectorized;
+
 /// Adding this leaves the nearest whole number in the low bits.
 const ROUND: f64 = 1.5 * (1_u64 << 52) as f64;
-
-/// Runs `work`, which must be `#[inline(always)]`, compiled for this machine's widest vectors.
-#[inline(always)]
-pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
-    Arch::new().dispatch(work)
-}
 
 /// Σ (a − centre)·b, for each of the `left` columns a and the `right` columns b.
 #[inline]

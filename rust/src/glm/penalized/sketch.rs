@@ -4,8 +4,9 @@
 
 use crate::column::scan;
 use crate::glm::Scalar;
-use crate::glm::simd::{dot, integer_dot, nearest, vectorized};
+use crate::glm::simd::{dot, integer_dot, nearest};
 use crate::gram::{BLOCK_ROWS, blocks};
+use crate::simd::vectorized;
 
 /// √w·x, which has length one, is about `step` times `cells`, and at most `error` away.
 #[derive(Debug)]
