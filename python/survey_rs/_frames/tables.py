@@ -92,13 +92,13 @@ def column_names(
     return list(dict.fromkeys(names))
 
 
-def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame | None = None) -> list[str]:
+def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame) -> list[str]:
     """The columns that an outcome reads, those of any selector inside it included."""
     if isinstance(y, str):
         return [y]
     _check_outcome(y, "y")
     names, parts = y.meta.root_names(), [y]
-    while parts and frame is not None:
+    while parts:
         part = parts.pop()
         if part.meta.is_column_selection() and not part.meta.is_column():
             names += _expand(frame, part)

@@ -240,18 +240,17 @@ def woodruff(
     share_se: Floats,
     df: Floats,
     confidence: float,
-    q: Floats | None = None,
+    q: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """`se`, `lower` and `upper` of quantiles, from the interval for F at each, read back through F.
 
     An end that falls outside [0, 1] is unknown: the sample says nothing past its extremes.
     """
     t = critical_value(df[:, None], confidence)
-    ends = share - t * share_se, share + t * share_se
-    if q is not None:
-        # On tied values F's step can be wider than the interval, which then never looks below it.
-        stuck = ends[0] > functions.below(functions.quantile(q))
-        ends = np.where(stuck, np.clip(q - t * share_se, 0, ends[0]), ends[0]), ends[1]
+    low, high = share - t * share_se, share + t * share_se
+    # On tied values F's step can be wider than the interval, which then never looks below it.
+    stuck = low > functions.below(functions.quantile(q))
+    ends = np.where(stuck, np.clip(q - t * share_se, 0, low), low), high
     lower, upper = (functions.quantile(np.where((p < 0) | (p > 1), np.nan, p)) for p in ends)
     return (upper - lower) / (2 * t), lower, upper
 

@@ -146,7 +146,7 @@ def _draw_estimates(
     axes.hlines(downs, [t.lower for t in tips], [t.upper for t in tips], color=PALETTE[0], lw=1.3)
     axes.plot([tip.estimate for tip in tips], downs, "o", color=PALETTE[0], markersize=3.5)
     merged = any("-" in tip.leaves for tip in tips)
-    title = "95% intervals, for single leaves only" if merged else "95% interval (dashed: all rows)"
+    title = "95% interval (single leaves only)" if merged else "95% interval (dashed: all rows)"
     axes.set_title(title, size=FONT_SIZE)
     axes.set_xlabel(literal(_wrap(_sentence(target), 30, lines=3)), size=FONT_SIZE)
     axes.set_yticks([])

@@ -105,7 +105,7 @@ class Wording:
 
     def _list(self, labels: Sequence[str], codes: np.ndarray) -> str:
         shown = [labels[code] for code in codes[: self.most_levels]]
-        rest = [f"… +{len(codes) - len(shown):,} more"] if len(codes) > len(shown) else []
+        rest = [f"and {len(codes) - len(shown):,} more"] if len(codes) > len(shown) else []
         # A comma inside a label would read as two levels.
         return "{" + ", ".join([f'"{s}"' if "," in s else s for s in shown] + rest) + "}"
 
