@@ -1,9 +1,14 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, final
 
-from survey_rs._frames import Floats, Indices
-from survey_rs._stubs.glm import *  # noqa: F403
-from survey_rs._stubs.tree import *  # noqa: F403
+from survey_rs._frames import Codes, Floats, Indices
 from survey_rs.design.scheme import Scheme
+from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.matrix import Slots
+from survey_rs.regression.problem import Problem
+from survey_rs.regression.recipe import Recipe
+from survey_rs.trees.settings import Settings
+from survey_rs.trees.structure import Structure
 
 __version__: str
 NULL: int
@@ -12,6 +17,7 @@ NO_GROUP: int
 
 def scan_numbers(arrays: Sequence[Floats], threads: int) -> list[tuple[float, float]]: ...
 
+@final
 class Distributions:
     """A weighted distribution function per group. Points come as one row per group."""
 
@@ -41,3 +47,92 @@ def grouped_totals(
 def bootstrap_factors(
     strata: Indices, shrinkage: Floats, seed: int, replicates: Sequence[int], threads: int
 ) -> list[Floats]: ...
+
+# Trees and forests
+
+_Columns: TypeAlias = Sequence[Floats | tuple[Codes, int]]
+_Data: TypeAlias = tuple[_Columns, Sequence[bool], Floats, Floats]
+_Watch: TypeAlias = Callable[[int], None] | None
+
+NULLS_LEFT: int
+LEFT_HEAVIER: int
+SAW_NULLS: int
+FALLBACK: int
+
+def grow_tree(
+    data: _Data, settings: Settings, threads: int, watch: _Watch
+) -> tuple[dict[str, Any], dict[str, Any]]: ...
+def grow_forest(
+    data: _Data,
+    settings: Settings,
+    plan: tuple[Indices, Indices, int, int, int],
+    threads: int,
+    watch: _Watch,
+) -> tuple[dict[str, Any], list[float], Floats, int]: ...
+def count_trees(nodes: Structure, levels: Sequence[int]) -> int: ...
+def predict_trees(nodes: Structure, rows: tuple[_Columns, int], threads: int) -> Floats: ...
+def leaf_numbers(nodes: Structure, rows: tuple[_Columns, int], threads: int) -> Indices: ...
+def forest_distributions(
+    nodes: Structure,
+    data: _Data,
+    rows: tuple[_Columns, int],
+    points: tuple[Sequence[float], bool],
+    threads: int,
+    watch: _Watch,
+) -> Floats: ...
+
+# Regression
+
+_Solution: TypeAlias = tuple[list[float], list[list[float]], list[float] | None]
+_Sparse: TypeAlias = tuple[Indices, Floats]
+_Moments: TypeAlias = list[tuple[float, float]]
+
+def matrix_times(slots: Slots, beta: Floats, threads: int) -> Floats: ...
+def matrix_transposed(slots: Slots, values: Floats, threads: int) -> Floats: ...
+def matrix_gram(slots: Slots, weights: Floats, threads: int) -> Floats: ...
+def column_moments(
+    columns: Sequence[Floats | tuple[Codes, int]],
+    indicated: Sequence[bool],
+    weights: Floats,
+    threads: int,
+) -> _Moments: ...
+def fit_glm(problem: Problem, threads: int) -> tuple[_Solution, _Moments]: ...
+def refit_glm(
+    problem: Problem, weights: Sequence[Floats], threads: int
+) -> list[_Solution | None]: ...
+def glm_sandwich(
+    problem: Problem, scheme: Scheme | None, threads: int
+) -> tuple[Floats, Floats | None, Floats, list[int], float]: ...
+def congruence(outer: Floats, inner: Floats, threads: int) -> Floats: ...
+def glm_scores(problem: Problem, threads: int) -> list[Floats]: ...
+def glm_score_totals(
+    problem: Problem, weights: Sequence[Floats], threads: int
+) -> list[list[float]]: ...
+
+@final
+class Path:
+    """The points of a penalized path, from the largest λ down."""
+
+    def __new__(
+        cls, problem: Problem, recipe: Recipe, threads: int, watch: Callable[[int], None]
+    ) -> Path: ...
+    def summary(self) -> list[tuple[float, float, int, int]]: ...
+    def coefficients(self) -> list[_Sparse]: ...
+    def scores(self, criterion: Criterion) -> list[float]: ...
+    def ending(self) -> Literal["complete", "saturated", "separated", "stalled", "toolarge"]: ...
+    def abandoned(self) -> tuple[_Sparse, int] | None: ...
+    def lambda_max(self) -> float: ...
+    def duplicates(self) -> list[tuple[int, int]]: ...
+    def moments(self) -> _Moments: ...
+
+def first_minimum(scores: Sequence[float]) -> int: ...
+def held_out_deviances(
+    problem: Problem, recipe: Recipe, folds: Indices, fold: int, threads: int
+) -> list[float]: ...
+def repeat_selection(
+    problem: Problem,
+    recipe: Recipe,
+    tuning: tuple[Criterion | None, Indices | None],
+    weights: Sequence[Floats],
+    threads: int,
+) -> list[tuple[_Sparse, list[float], bool] | None]: ...

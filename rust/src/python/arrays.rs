@@ -38,7 +38,6 @@ impl<'py> FromPyObject<'_, 'py> for ColumnArray<'py> {
 }
 
 /// Borrows the columns, checking that each has `height` rows.
-#[allow(dead_code)]
 pub fn columns<'a>(arrays: &'a [ColumnArray], height: usize) -> PyResult<Vec<Column<'a>>> {
     let borrow = |array: &'a ColumnArray| {
         let column = match array {
