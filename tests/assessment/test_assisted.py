@@ -79,7 +79,10 @@ def test_a_population_of_another_scope_is_noticed():
         (lambda fit: fit(CENSUS.drop("api99")), "no column 'api99'"),
         (lambda fit: fit(CENSUS.clear()), "no rows"),
         (lambda fit: fit(CENSUS.with_columns(stype=pl.lit("e"))), "has not seen.*'e'"),
-        (lambda fit: fit(CENSUS.with_columns(both=1)).mean("both"), "both=No, but the population"),
+        (
+            lambda fit: fit(CENSUS.with_columns(both=1)).mean("both"),
+            "both=No and 1 more, but the population",
+        ),
         (lambda fit: fit(CENSUS, learner=Ridge()).weights, "Only a tree or a linear model"),
     ],
 )

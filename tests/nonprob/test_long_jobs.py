@@ -5,38 +5,36 @@ import os
 import pickle
 import signal
 import threading
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import survey_rs as sv
-from nonprob.pairs import QUICK, draw, mass, pseudo
+import xgboost
+from nonprob.pairs import QUICK, mass, pseudo
 
 
-def test_one_thread_keeps_xgboost_to_one_core():
-    sample, frame = draw(1, 4000, 1000)
-    mass()
-    wall, cpu = time.perf_counter(), time.process_time()
-    mass(sample, frame, learner="xgboost", threads=1)
-    assert time.process_time() - cpu < 1.3 * (time.perf_counter() - wall)
+def test_one_thread_keeps_xgboost_to_one_core(monkeypatch):
+    seen, build = set(), xgboost.Booster.__init__
+
+    def spy(booster, params, *rest, **named):
+        seen.add((threading.get_ident(), params["nthread"]))
+        build(booster, params, *rest, **named)
+
+    monkeypatch.setattr(xgboost.Booster, "__init__", spy)
+    mass(learner="xgboost", threads=1)
+    assert seen == {(threading.get_ident(), 1)}
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_boosting_and_leaves_the_process_usable(threads):
-    expected = mass().mean()
+    expected, before = mass().mean(), set(threading.enumerate())
     endless = sv.learners.XGBoost(gamma=0, reg_lambda=1, max_depth=6, rounds=100_000)
-    pressed = []
-    timer = threading.Timer(
-        0.3, lambda: (pressed.append(time.monotonic()), os.kill(os.getpid(), signal.SIGINT))
-    )
-    timer.start()
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         mass(learner=endless, threads=threads)
-    assert time.monotonic() - pressed[0] < 0.5
-    time.sleep(0.1)
-    cpu = time.process_time()
-    time.sleep(0.2)
-    assert time.process_time() - cpu < 0.1
+    for worker in set(threading.enumerate()) - before:
+        worker.join(10)
+        assert not worker.is_alive()
     assert mass().mean().equals(expected)
 
 

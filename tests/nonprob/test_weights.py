@@ -71,7 +71,7 @@ def test_copies_of_a_row_are_capped_as_separate_rows():
 
 
 def test_volunteers_from_outside_the_references_population_get_no_weight():
-    reference = REFERENCE.subset(pl.col("group") != "a")
+    reference = sv.Design(FRAME.filter(pl.col("group") != "a"), weights="w")
     with pytest.warns(sv.SurveyWarning, match="'group' that the reference lacks"):
         result = pseudo(reference=reference, calibrate=True)
     assert ((result.weights == 0) == (SAMPLE["group"] == "a")).all()
@@ -81,7 +81,7 @@ def test_volunteers_from_outside_the_references_population_get_no_weight():
 
 @pytest.mark.parametrize("calibrate", [False, True])
 def test_samples_that_do_not_overlap_are_refused(calibrate):
-    young = REFERENCE.subset(pl.col("age") < 30)
+    young = sv.Design(FRAME.filter(pl.col("age") < 30), weights="w")
     with pytest.raises(sv.SurveyError, match="barely overlap"), pytest.warns(sv.SurveyWarning):
         pseudo(SAMPLE.filter(pl.col("age") > 50), young, calibrate=calibrate)
 

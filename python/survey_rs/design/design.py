@@ -55,7 +55,7 @@ class Design:
         (662.29, 9.41)
     """
 
-    __slots__ = ("_columns", "_frame", "_scheme")
+    __slots__ = ("_columns", "_conditions", "_frame", "_scheme")
 
     def __init__(
         self,
@@ -88,12 +88,14 @@ class Design:
             used += replicate_names
         self._frame = frame
         self._columns = tuple(dict.fromkeys(used))
+        self._conditions: tuple[Outcome, ...] = ()
         self._scheme = Scheme(values, stages, single_cluster, labels, replication=published)
 
     @classmethod
     def _assemble(cls, frame: pl.DataFrame, scheme: Scheme, columns: Iterable[str] = ()) -> Self:
         design = cls.__new__(cls)
         design._frame, design._scheme, design._columns = frame, scheme, tuple(columns)
+        design._conditions = ()
         return design
 
     @property
@@ -118,6 +120,11 @@ class Design:
         return self._columns
 
     @property
+    def conditions(self) -> tuple[Outcome, ...]:
+        """The predicates of the `subset` calls that made this domain."""
+        return self._conditions
+
+    @property
     def scheme(self) -> Scheme:
         """The design in numbers, for this package's estimators. Not a stable interface."""
         return self._scheme
@@ -130,7 +137,9 @@ class Design:
         rows = inside.arg_true().to_numpy().astype(np.uint32)
         if not len(rows):
             raise SurveyError(f"No row meets the condition {predicate}.")
-        return self._with(self._frame.filter(inside), self._scheme.take(rows))
+        design = self._with(self._frame.filter(inside), self._scheme.take(rows))
+        design._conditions = (*self._conditions, predicate)
+        return design
 
     def with_columns(self, *expressions: Any, **named: Any) -> Self:
         """Adds or replaces columns as Polars does, with NaN as null. Design columns are fixed."""

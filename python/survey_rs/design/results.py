@@ -7,8 +7,19 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from survey_rs import _core
 from survey_rs._errors import check_number, warn
-from survey_rs._frames import Bools, Floats, column, cross, frame_of, to_series
+from survey_rs._frames import (
+    Bools,
+    Floats,
+    Indices,
+    column,
+    cross,
+    factorize,
+    frame_of,
+    label_strings,
+    to_series,
+)
 from survey_rs.design.scheme import Grouping
 from survey_rs.design.stages import describe_key
 
@@ -28,6 +39,19 @@ class Domains:
             return cls(Grouping(np.zeros(frame.height, np.uint32), 1), pl.DataFrame())
         codes, keys = cross([column(frame, name) for name in by])
         return cls(Grouping(codes, keys.height), keys)
+
+    def place_among(self, others: "Domains") -> Indices:
+        """Each group's number among `others` with the same labels, or `NO_GROUP`."""
+        numbers = {key: number for number, key in enumerate(others._labels())}
+        return np.array([numbers.get(key, _core.NO_GROUP) for key in self._labels()], np.uint32)
+
+    def _labels(self) -> list[tuple[str | None, ...]]:
+        columns = []
+        for key in self.keys:
+            codes, labels = factorize(key.cast(pl.UInt8) if key.dtype == pl.Boolean else key)
+            texts = [*label_strings(labels), None]
+            columns.append([texts[code] for code in codes])
+        return list(zip(*columns, strict=True)) or [()]
 
     def describe(self, which: Bools, most: int = 5) -> str:
         """Names the groups where `which` is true, for a message."""
@@ -65,6 +89,12 @@ def critical_value(df: Floats | float, confidence: float) -> Floats:
     return -stdtrit(np.where(np.greater(df, 0), df, np.nan), tail)
 
 
+def zero_count_bound(n: np.ndarray, df: Floats | float, confidence: float) -> Floats:
+    """Korn and Graubard's upper bound for a share of which none of `n` rows is a case."""
+    discount = critical_value(n - 1.0, confidence) / critical_value(df, confidence)
+    return 1 - ((1 - confidence) / 2) ** (1 / (n * np.minimum(discount, 1) ** 2))
+
+
 def interval(
     estimate: Floats,
     se: Floats,
@@ -78,8 +108,7 @@ def interval(
 
     A share of 0 or 1 among `n` rows gets Korn and Graubard's bound, in place of no width at all.
     """
-    t = critical_value(df, confidence)
-    reach = t * se
+    reach = critical_value(df, confidence) * se
     if not share:
         return estimate - reach, estimate + reach
     p = np.clip(estimate, 0, 1)
@@ -87,8 +116,7 @@ def interval(
         ratio = np.exp(np.minimum(reach / (p * (1 - p)), 700))
         lower, upper = p / (p + (1 - p) * ratio), p / (p + (1 - p) / ratio)
         if n is not None:
-            effective = n * (critical_value(n - 1.0, confidence) / t) ** 2
-            reach = np.maximum(reach, 1 - ((1 - confidence) / 2) ** (1 / effective))
+            reach = np.maximum(reach, zero_count_bound(n, df, confidence))
     # The logit of 0 or 1 is infinite.
     edge = (p == 0) | (p == 1)
     lower = np.where(edge, np.maximum(p - reach, 0), lower)

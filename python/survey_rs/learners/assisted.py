@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from survey_rs import _core
 from survey_rs._errors import SurveyError, check_number, counted, warn
 from survey_rs._frames import (
     Columns,
@@ -19,7 +20,6 @@ from survey_rs._frames import (
     as_frame,
     column_names,
     exact,
-    label_strings,
 )
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
@@ -27,7 +27,6 @@ from survey_rs.design import Design
 from survey_rs.design.estimators import Cells
 from survey_rs.design.results import Domains, Estimates, interval, tidy
 from survey_rs.design.scheme import Grouping
-from survey_rs.design.stages import describe_key
 from survey_rs.learners import own
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Plan
@@ -39,8 +38,6 @@ from survey_rs.trees import Tree
 BATCH_ROWS = 1 << 18
 #: How far the sum of the weights may be from the population's size, as a fraction, unremarked.
 SIZE_SLACK = 0.2
-
-Key = tuple[str | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,16 +170,14 @@ class ModelAssisted(Summarized):
     def _sample_groups(self, population: Domains) -> Grouping:
         """Each sample row's number among the population's groups, matched by label."""
         sample = Domains.read(self._design.data[self._positions], population.keys.columns)
-        numbers = {key: number for number, key in enumerate(_keys(population))}
-        for position, key in enumerate(keys := _keys(sample)):
-            if key not in numbers:
-                group = describe_key(sample.keys.row(position, named=True))
-                raise SurveyError(
-                    f"The sample has rows with {group}, but the population has none. Its groups "
-                    f"are {population.describe(np.ones(len(numbers), bool))}. Match the labels."
-                )
-        codes = np.array([numbers[key] for key in keys], np.uint32).take(sample.groups.codes)
-        return Grouping(codes, population.groups.count)
+        places = sample.place_among(population)
+        if (strangers := places == _core.NO_GROUP).any():
+            known = population.describe(np.ones(population.groups.count, bool))
+            raise SurveyError(
+                f"The sample has rows with {sample.describe(strangers, 1)}, but the population has "
+                f"none. Its groups are {known}. Match the labels."
+            )
+        return Grouping(places.take(sample.groups.codes), population.groups.count)
 
     def _summary(self) -> Summary:
         training = self._population.training
@@ -265,11 +260,3 @@ def _check_scope(design: Design, size: float) -> None:
 
 def _is_linear(model: object) -> bool:
     return isinstance(model, Glm) and model.family == "gaussian"
-
-
-def _keys(domains: Domains) -> list[Key]:
-    def labels(series: pl.Series) -> list[str | None]:
-        known = iter(label_strings(series.drop_nulls()))
-        return [None if missing else next(known) for missing in series.is_null()]
-
-    return list(zip(*map(labels, domains.keys), strict=True)) or [()]

@@ -4,9 +4,45 @@ import numpy as np
 import polars as pl
 
 from survey_rs import _core
+from survey_rs._errors import warn
 from survey_rs._frames import Floats, Predictors, to_series
-from survey_rs.nonprob.weighting import Weighting
+from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
+from survey_rs.nonprob.weighting import Weighting, effective_size
 from survey_rs.regression.layout import MISSING
+
+#: Weights have collapsed when the volunteers are worth less than this share of their number.
+LEAST_EFFECTIVE_SHARE = 0.03
+#: A gap, in standard deviations, that sampling error aside should not survive weighting.
+LARGEST_GAP = 0.25
+
+
+def warn_of_poor_weights(weighting: Weighting) -> None:
+    """Either fault nearly always means that the two files code or cover something differently."""
+    size, count = effective_size(weighting.weights), weighting.samples.height
+    collapsed = size < LEAST_EFFECTIVE_SHARE * count
+    gap = pl.col("before" if collapsed else "after").abs()
+    worst = (
+        balance_table(weighting).select("variable", "level", gap).drop_nulls(gap.meta.output_name())
+    )
+    # Where the overlap already shows the cause, it has had its own warning or the user's consent.
+    shares = pl.sum_horizontal(pl.selectors.float())
+    explained = weighting.samples.overlap.filter(shares > MAX_UNSEEN_SHARE)["variable"].to_list()
+    worst = worst if collapsed else worst.filter(~pl.col("variable").is_in(explained))
+    if not worst.height:
+        return
+    name, level, distance = worst.row(int(worst.to_series(2).to_numpy().argmax()))
+    term = repr(name if level is None else f"{name}={level}")
+    advice = "Check its units, its nulls and whom each file covers; see .balance."
+    if collapsed:
+        warn(
+            f"Once weighted, the {count:,} volunteers are worth {size:,.0f}, so the estimates rest "
+            f"on a few of them. The samples differ most in {term}. {advice}"
+        )
+    elif distance > LARGEST_GAP + 2 / np.sqrt(min(size, len(weighting.samples.reference_weights))):
+        warn(
+            f"Once weighted, the volunteers are still {distance:.2f} standard deviations from the "
+            f"reference in {term}, so bias may remain. {advice}"
+        )
 
 
 def balance_table(weighting: Weighting) -> pl.DataFrame:

@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from survey_rs import _core
 from survey_rs._errors import SurveyError, listing, warn
-from survey_rs._frames import Floats, Indices, column, factorize, label_strings
+from survey_rs._frames import Floats
 from survey_rs._jobs import check_cancelled
 from survey_rs.design.estimators import Cells
 from survey_rs.design.results import Domains
@@ -47,7 +46,7 @@ class Partition:
         if not set(domains.keys.columns) <= set(frame.columns):
             return cls(samples, None, groups)
         own = Domains.read(frame, domains.keys.columns)
-        codes = place(own, domains).take(own.groups.codes.take(samples.rows))
+        codes = own.place_among(domains).take(own.groups.codes.take(samples.rows))
         return cls(samples, Grouping(codes, groups.count), groups)
 
     def __iter__(self) -> Iterator[Domain]:
@@ -84,24 +83,9 @@ def read_domains(frame: pl.DataFrame, by: Sequence[str]) -> Domains:
     return domains
 
 
-def place(domains: Domains, among: Domains) -> Indices:
-    """Each group's number `among` other groups with the same labels, or `NO_GROUP`."""
-    numbers = {key: number for number, key in enumerate(_keys(among))}
-    return np.array([numbers.get(key, _core.NO_GROUP) for key in _keys(domains)], np.uint32)
-
-
 def warn_of_unknown_groups(samples: Samples, by: Sequence[str]) -> None:
     if absent := [name for name in by if name not in samples.sources.sample.data.columns]:
         warn(
             f"The volunteers have no column {listing(absent)}, so its groups can differ only "
             "through x. Any direct link to the outcome is missed, and is not in the intervals."
         )
-
-
-def _keys(domains: Domains) -> list[tuple[str | None, ...]]:
-    columns = []
-    for name in domains.keys.columns:
-        codes, labels = factorize(column(domains.keys, name))
-        texts = [*label_strings(labels), None]
-        columns.append([texts[code] for code in codes])
-    return list(zip(*columns, strict=True)) or [()]

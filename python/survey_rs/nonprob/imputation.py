@@ -135,7 +135,10 @@ class Matched(Adjusted):
         self, y: Columns | None, by: Columns | None
     ) -> tuple[Domains, list[tuple[Estimator, Partition]]]:
         estimators, reference = self._select(y), self._weighting.samples.sources.reference
-        names = column_names(reference.data, by, "by", skip=reference.design_columns)
+        try:
+            names = column_names(reference.data, by, "by", skip=reference.design_columns)
+        except SurveyError as error:
+            raise SurveyError(f"by names columns of the reference. {error}") from None
         domains = read_domains(reference.data, names)
         warn_of_unknown_groups(self._weighting.samples, names)
         distinct = {estimator.samples for estimator in estimators}

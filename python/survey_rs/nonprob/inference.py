@@ -13,7 +13,7 @@ from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs.design.estimators import woodruff
-from survey_rs.design.results import Domains, Estimates, interval, tidy
+from survey_rs.design.results import Domains, Estimates, interval, tidy, zero_count_bound
 from survey_rs.design.scheme import BATCH_CELLS
 from survey_rs.nonprob.domains import Domain, Partition
 from survey_rs.nonprob.outcomes import Outcome
@@ -122,6 +122,8 @@ def summarize(
     estimate, se = _stack(columns, "estimate"), _stack(columns, "se")
     # A correction can carry a rare share just past its bounds.
     estimate = estimate.clip(0, 1) if share else estimate
+    if share and points is None and len(columns) > 1:
+        estimate = estimate / estimate.sum(1, keepdims=True)
     extras = {
         "naive": _stack(columns, "naive"),
         "se_reference": np.sqrt(_stack(columns, "reference_variance")),
@@ -130,6 +132,10 @@ def summarize(
         "n_sample": np.where(partition.sample is None, np.nan, partition.sample_sizes[0])[:, None],
     }
     bounds = interval(estimate, se, df, confidence, share=share)
+    if share:
+        # Volunteers among whom an answer never occurs give no variance, but do not rule it out.
+        unseen = zero_count_bound(partition.sample_sizes[0][:, None], df, confidence)
+        bounds = np.minimum(bounds[0], 1 - unseen), np.maximum(bounds[1], unseen)
     name, levels = estimator.outcome.name, estimator.outcome.variable.levels
     return Report(Estimates(name, estimate, se, *bounds, df[:, 0], n, levels, points, extras), df)
 

@@ -16,6 +16,7 @@ from survey_rs.design.estimators import read_outcomes
 from survey_rs.design.replication import MAX_REPLICATES
 from survey_rs.learners.protocol import Learner, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
+from survey_rs.nonprob.balance import warn_of_poor_weights
 from survey_rs.nonprob.donors import DEFAULT_DONORS, MAX_DONORS
 from survey_rs.nonprob.imputation import DoublyRobust, MassImputation
 from survey_rs.nonprob.matching import Corrected, Imputed, Matching
@@ -53,7 +54,8 @@ def mass_impute(
 
     Args:
         sample: The volunteers: a frame, or a `Design` if they have weights or clusters.
-        reference: The probability sample. A frame counts as equally weighted.
+        reference: The probability sample. A frame counts as equally weighted. If it is a `subset`,
+            volunteers who fail its conditions are left out.
         y: One outcome or several: numbers, Booleans or categories.
         x: The predictors, which both samples must have.
         learner: `"xgboost"`, `"glm"`, `"scad"`, `"tree"`, `"forest"`, a learner from
@@ -198,6 +200,7 @@ def _weigh(
             weightings[key] = fit_propensity(
                 sources.pair(known.to_numpy(), ordinal), propensity, plan
             )
+            warn_of_poor_weights(weightings[key])
         rows = weightings[key].samples.rows
         outcomes[series.name] = Outcome.read(series.gather(rows), sources.declared), weightings[key]
     return outcomes

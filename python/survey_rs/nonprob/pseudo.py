@@ -22,7 +22,8 @@ from survey_rs.learners.own import Glm
 from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import LearnerLike
 from survey_rs.nonprob.adjusted import Adjusted
-from survey_rs.nonprob.domains import Domain, Partition, place, read_domains
+from survey_rs.nonprob.balance import warn_of_poor_weights
+from survey_rs.nonprob.domains import Domain, Partition, read_domains
 from survey_rs.nonprob.inference import Cell, Column, Estimator, centred, naive_mean
 from survey_rs.nonprob.outcomes import Outcome
 from survey_rs.nonprob.propensity import fit_propensity, resolve_propensity
@@ -225,6 +226,7 @@ def pseudo_weights(
         )
         samples = sources.pair(ordinal=chosen.ordinal if chosen else ())
         fit = fit_propensity(samples, chosen, plan, calibrate)
+        warn_of_poor_weights(fit)
         final = fit if trim in (None, 1) else Trimmed(fit, trim)
         if isinstance(chosen, Glm) or (chosen is None and not calibrate):
             result = PseudoWeights(final, final, None if final is fit else fit, threads)
@@ -243,5 +245,5 @@ def _warn_of_absent_groups(domains: Domains, reference: Design) -> None:
     names = domains.keys.columns
     if names and set(names) <= set(reference.data.columns):
         wanted = Domains.read(reference.data, names)
-        if (absent := place(wanted, domains) == _core.NO_GROUP).any():
+        if (absent := wanted.place_among(domains) == _core.NO_GROUP).any():
             warn(f"There are no volunteers for {wanted.describe(absent)}, so no estimate either.")

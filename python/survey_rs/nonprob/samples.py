@@ -1,5 +1,6 @@
 """The volunteers and the reference sample, read into one encoding."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, check_choice, check_number, counted
+from survey_rs._errors import SurveyError, check_choice, check_number, counted, listing, warn
 from survey_rs._frames import (
     Bools,
     Columns,
@@ -20,7 +21,9 @@ from survey_rs._frames import (
     Unseen,
     column,
     column_names,
+    evaluate,
     frame_of,
+    inputs_of,
     is_text,
 )
 from survey_rs._models import as_design
@@ -59,7 +62,7 @@ class Sources:
         check_choice("unseen", unseen, ("raise", "average"))
         if population_size is not None:
             population_size = check_number("population_size", population_size, 0, 1e70)
-        target = as_design(reference)
+        target = reference if isinstance(reference, Design) else _equally_weighted(reference)
         own, other = sample.data, target.data
         reserved = {*outcome_inputs, *sample.design_columns, *target.design_columns}
         names = predictor_names(own, x, None, reserved)
@@ -75,9 +78,24 @@ class Sources:
         declared += [name for name in text if not is_text(column(own, name).dtype)]
         return cls(sample, target, names, declared, unseen, population_size)
 
+    @cached_property
+    def in_scope(self) -> Bools:
+        """Who meets the conditions of the reference's subset, where they have the columns."""
+        frame = self.sample.data
+        inside = np.ones(frame.height, bool)
+        for condition in self.reference.conditions:
+            if set(inputs_of(condition, self.reference.data)) <= set(frame.columns):
+                inside &= evaluate(frame, condition).cast(pl.Boolean).fill_null(False).to_numpy()
+                if not inside.any():
+                    raise SurveyError(
+                        f"The reference is a subset where {condition}, and no volunteer meets "
+                        "that. Code its columns alike in both files."
+                    )
+        return inside
+
     def pair(self, known: Bools | None = None, ordinal: Collection[str] = ()) -> "Samples":
-        """The volunteers of positive weight that are `known`, beside the whole reference."""
-        used = self.sample.scheme.weights > 0
+        """The `known` volunteers in scope and of positive weight, beside the whole reference."""
+        used = (self.sample.scheme.weights > 0) & self.in_scope
         rows = np.flatnonzero(used if known is None else used & known).astype(np.uint32)
         scheme = self.sample.scheme.take(rows)
         if np.count_nonzero(np.bincount(scheme.clusters)) < 2:
@@ -215,6 +233,20 @@ def in_label_order(predictors: Predictors, ordinal: Collection[str] = ()) -> Pre
             variables[position] = replace(variable, levels=tuple(levels))
             columns[position] = table.take(columns[position])
     return replace(predictors, variables=tuple(variables), columns=tuple(columns))
+
+
+def _equally_weighted(frame: FrameLike) -> Design:
+    design = as_design(frame)
+    numeric = (name for name, dtype in design.data.schema.items() if dtype.is_numeric())
+    if likely := [
+        name for name in numeric if re.search(r"weight|wgt|^wt|wt\d*$|^p?w$", name.lower())
+    ]:
+        warn(
+            f"The reference is a plain frame, so its rows count equally, yet it has "
+            f"{listing(likely, 3)}. Pass sv.Design(frame, weights=...), or sv.Design(frame) if "
+            "equal weights are meant."
+        )
+    return design
 
 
 def _ranks(values: Floats) -> tuple[Positions, int]:

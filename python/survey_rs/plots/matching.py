@@ -22,7 +22,7 @@ def plot_diagnostics(
     bands: pl.DataFrame | None,
 ) -> "Figure":
     rows = 1 if estimates is None else 2
-    with canvas(10, 3.8 * rows, rows, 2) as (figure, axes):
+    with canvas(10, 4.4 * rows, rows, 2) as (figure, axes):
         _balance(axes[0], balance)
         _overlap(axes[1], weighting)
         if estimates is not None and bands is not None:
@@ -83,7 +83,9 @@ def _adjustment(axes: Any, estimates: pl.DataFrame) -> None:
     axes.scatter(naive, places, color=PALETTE[1], marker="x", label="naive")
     changes = (f"{a:.4g} → {b:.4g}" for a, b in shown.select("naive", "estimate").rows())
     axes.set_yticks(places, ["\n".join(pair) for pair in zip(_labels(shown), changes, strict=True)])
-    axes.set(title="Adjustment", xlabel="standard errors from the adjusted mean")
+    axes.tick_params("y", labelsize=8)
+    part = f" (the first {shown.height} of {estimates.height})" * (estimates.height > MAX_OUTCOMES)
+    axes.set(title=f"Adjustment{part}", xlabel="standard errors from the adjusted mean")
     axes.set_ylim(-0.5, 1.3 * shown.height + 0.3)
     axes.legend(loc="upper center", ncols=2)
 
@@ -97,7 +99,7 @@ def _fit(axes: Any, bands: pl.DataFrame) -> None:
         xlabel="mean prediction, in standard deviations",
         ylabel="mean outcome",
     )
-    axes.legend(lines, [_labels(part)[0] for part in parts])
+    axes.legend(lines, [_labels(part)[0] for part in parts], fontsize=8, loc="lower right")
 
 
 def _labels(table: pl.DataFrame) -> list[str]:

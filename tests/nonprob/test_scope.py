@@ -1,0 +1,60 @@
+"""Two files that do not cover the same people, or code them alike."""
+
+import numpy as np
+import polars as pl
+import pytest
+import survey_rs as sv
+
+CENSUS = sv.datasets.load("apipop")
+VOLUNTEERS = CENSUS.filter(pl.col("snum") % 150 > pl.col("meals") + 20)
+SCHOOLS = sv.datasets.load("apistrat")
+REFERENCE = sv.Design(SCHOOLS, weights="pw", strata="stype")
+METHODS = {
+    "mass_impute": lambda s, r, y, x: sv.mass_impute(s, r, y, x, learner="glm"),
+    "doubly_robust": lambda s, r, y, x: sv.doubly_robust(s, r, y, x, learner="glm"),
+    "pseudo_weights": lambda s, r, y, x: sv.pseudo_weights(s, r, x, learner="splines"),
+}
+each = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+
+
+@each
+def test_volunteers_outside_the_references_subset_are_left_out(method):
+    high = pl.col("stype") == "H"
+    result = method(VOLUNTEERS, REFERENCE.subset(high), "api00", ["meals"])
+    filtered = method(VOLUNTEERS.filter(high), REFERENCE.subset(high), "api00", ["meals"])
+    row = result.mean("api00").row(0, named=True)
+    assert row["estimate"] == pytest.approx(filtered.mean("api00")["estimate"].item())
+    assert row["lower"] < CENSUS.filter(high)["api00"].mean() < row["upper"]
+    assert "outside the reference's subset" in repr(result)
+
+
+@each
+def test_weights_that_collapse_name_the_predictor(method):
+    reference = REFERENCE.with_columns(pl.when(pl.col("snum") % 2 == 0).then("ell"))
+    volunteers = VOLUNTEERS.with_columns(pl.when(pl.int_range(pl.len()) > 3).then("ell"))
+    with pytest.warns(sv.SurveyWarning, match=r"rest on a few of them.*'ell=\(missing\)'"):
+        method(volunteers, reference, "api00", ["meals", "ell"])
+
+
+@each
+def test_a_frame_with_a_weight_column_is_not_taken_as_unweighted_in_silence(method):
+    with pytest.warns(sv.SurveyWarning) as caught:
+        method(VOLUNTEERS, SCHOOLS, "api00", ["meals"])
+    assert "yet it has 'pw'" in str(caught[0].message)
+
+
+@each
+def test_an_answer_that_no_volunteer_of_a_group_gave_is_not_ruled_out(method):
+    volunteers = VOLUNTEERS.with_columns(y=(pl.col("snum") % 40 == 0) & (pl.col("stype") != "H"))
+    row = method(volunteers, REFERENCE, "y", ["meals"]).mean("y", by="stype").row(1, named=True)
+    assert row["upper"] >= 1 - 0.025 ** (1 / row["n_sample"])
+
+
+def test_corrected_shares_sum_to_one_in_groups_matched_across_types():
+    band = (pl.col("api00") // 120).cast(pl.String).cast(pl.Categorical)
+    volunteers = VOLUNTEERS.with_columns(band=band, poor=pl.col("meals") > 50)
+    reference = REFERENCE.with_columns(poor=(pl.col("meals") > 50).cast(pl.Int8))
+    robust = sv.doubly_robust(volunteers, reference, "band", ["meals"], learner="glm")
+    shares = robust.mean(by=["poor", "stype"])
+    np.testing.assert_allclose(shares.group_by("poor", "stype").agg(pl.sum("estimate"))[:, 2], 1)
+    assert not shares["se"].has_nulls()
