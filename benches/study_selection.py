@@ -25,6 +25,10 @@ class Setting:
     candidates: int = 20
     true: int = 4
     family: str = "binomial"
+    #: The log odds at the candidates' means.
+    intercept: float = -0.5
+    mean_count: float = 1
+    rescaled: bool = False
 
     def draw(self, seed):
         random = np.random.default_rng([2010, seed])
@@ -35,7 +39,10 @@ class Setting:
             x[j] = shared[1 + j]
         eta = SLOPES[: self.true] @ x[: self.true] + self.cluster_effect * shared[0]
         if self.family == "binomial":
-            y = eta + random.logistic(size=height) > 0.5
+            y = eta + random.logistic(size=height) > -self.intercept
+        elif self.family == "poisson":
+            y = random.poisson(self.mean_count * np.exp(eta / 2) / np.exp(eta / 2).mean())
+            y = y / y.mean() if self.rescaled else y
         else:
             y = eta + random.normal(size=height)
         weights = random.lognormal(0, self.weight_spread, height)
@@ -45,6 +52,8 @@ class Setting:
 
 
 CLUSTERED = [(3000, 2), (150, 40), (30, 200)]
+ROWS = {"clusters": 2000, "size": 1, "cluster_effect": 0}
+COUNTS = ROWS | {"weight_spread": 0.5, "family": "poisson"}
 SETTINGS = [
     Setting("simple random sample of 6,000", 6000, 1, weight_spread=0, cluster_effect=0),
     *(Setting(f"{m:,} clusters of {k}", m, k) for m, k in CLUSTERED),
@@ -55,13 +64,18 @@ SETTINGS = [
     Setting("400 rows, pure noise", 400, 1, weight_spread=0.5, cluster_effect=0, true=0),
     Setting("300 rows, 600 candidates, gaussian", 300, 1, 0, 0.3, 0, 600, family="gaussian"),
     Setting("300 rows, 600 candidates, pure noise", 300, 1, 0, 0.3, 0, 600, true=0),
+    Setting("2,000 rows, 2% outcome, pure noise", **ROWS, true=0, intercept=-3.9),
+    Setting("2,000 rows, Poisson, mean 1", **COUNTS),
+    Setting("2,000 rows, Poisson, mean 50", **COUNTS, mean_count=50),
+    Setting("2,000 rows, Poisson, mean 50, y / mean(y)", **COUNTS, mean_count=50, rescaled=True),
 ]
 
 
 def outcome(setting, seed, tune):
     """Whether the selection is exact, and whether it misses a true variable."""
     names = [f"x{j}" for j in range(setting.candidates)]
-    selected = sv.fit_penalized(setting.draw(seed), "y", names, tune=tune, threads=1).selected
+    options = {"family": setting.family, "tune": tune, "threads": 1}
+    selected = sv.fit_penalized(setting.draw(seed), "y", names, **options).selected
     true = names[: setting.true]
     return selected == true, not set(true) <= set(selected)
 
@@ -69,13 +83,15 @@ def outcome(setting, seed, tune):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=300, help="a third as many for cv")
-    samples = parser.parse_args().samples
+    parser.add_argument("--only", default="", help="run the rows whose label holds this text")
+    arguments = parser.parse_args()
     # On wide data the plain BIC runs into the cap on the model's size, and says so every time.
     warnings.filterwarnings("ignore", "These rows support")
+    warnings.filterwarnings("ignore", "The mean count is")
     print("| Design | `design_bic` | `bic` | `cv` | `design_bic` misses a true variable |")
     print("| --- | --: | --: | --: | --: |")
-    for setting in SETTINGS:
-        count = samples // (3 if setting.candidates > 100 else 1)
+    for setting in (s for s in SETTINGS if arguments.only in s.label):
+        count = arguments.samples // (3 if setting.candidates > 100 else 1)
         shares = {
             tune: np.mean(
                 [outcome(setting, s, tune) for s in range(count // (3 if tune == "cv" else 1))], 0

@@ -70,7 +70,8 @@ def test_a_reference_level_of_tiny_weight_is_still_estimated():
 
 
 def test_more_coefficients_than_degrees_of_freedom():
-    model = sv.fit_glm(CLUSTERED, "api00", ["cname", "ell", "meals", "api99", "stype", "full"])
+    design = CLUSTERED.with_columns(group=(pl.int_range(pl.len()) % 11).cast(pl.String) + "th")
+    model = sv.fit_glm(design, "api00", ["group", "ell", "meals", "api99", "stype", "full"])
     assert model.coefficients.height > model.degrees_of_freedom == 14
     assert model.coefficients.drop("level").null_count().sum_horizontal()[0] == 0
     with pytest.warns(sv.SurveyWarning, match="singular, with 14 design degrees"):
@@ -149,7 +150,7 @@ def test_a_replicate_that_lacks_a_level_is_reported_and_spares_the_other_terms()
     design = CLUSTERED.with_columns(
         place=pl.when(dnum=716).then(pl.lit("z")).otherwise(pl.lit("a"))
     )
-    with pytest.warns(sv.SurveyWarning, match="1 replicate of 15 cannot estimate 'place=z':"):
+    with pytest.warns(sv.SurveyWarning, match="No standard error for 'place=z':"):
         model = sv.fit_glm(design.jackknife(), "api00", ["meals", "place"])
     data, slopes = design.data, []
     for left_out in [None, *data["dnum"].unique()]:
@@ -158,6 +159,12 @@ def test_a_replicate_that_lacks_a_level_is_reported_and_spares_the_other_terms()
         slopes.append(np.linalg.lstsq(matrix, rows["api00"].to_numpy(), rcond=None)[0][1])
     variance = (1 - 15 / 757) * 14 / 15 * np.square(np.array(slopes[1:]) - slopes[0]).sum()
     assert_allclose(model.covariance[1, 1], variance, rtol=1e-8)
+
+    data = data.with_columns(place=pl.col("dnum").is_in([637, 716]))
+    design = sv.Design(data, weights="pw", clusters="dnum")
+    with pytest.warns(sv.SurveyWarning, match="replicates of 100 cannot estimate 'place':"):
+        model = sv.fit_glm(design.bootstrap(100), "api00", ["meals", "place"])
+    assert model.coefficients["se"].null_count() == 0
 
 
 def gappy(family="gaussian"):

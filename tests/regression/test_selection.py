@@ -184,8 +184,10 @@ def test_an_overdispersed_count():
     frame, x = sample("poisson", height=3000)
     random = np.random.default_rng(0)
     frame = frame.with_columns(y=random.poisson(20 * frame["y"] * random.gamma(2, 0.5, 3000)))
-    assert fit(frame, x, family="poisson").selected == TRUE
-    assert len(fit(frame, x, family="poisson", tune="bic").selected) > 6
+    with pytest.warns(sv.SurveyWarning, match="The mean count is 40"):
+        assert fit(frame, x, family="poisson").selected == TRUE
+    with pytest.warns(sv.SurveyWarning, match="The mean count is 40"):
+        assert len(fit(frame, x, family="poisson", tune="bic").selected) > 6
 
 
 def test_a_census_is_a_sample_of_its_process():

@@ -26,6 +26,7 @@ from survey_rs._frames import (
     inputs_of,
     read_numbers,
 )
+from survey_rs._models.wording import outcome_label
 from survey_rs.design import Design
 from survey_rs.design.scheme import Scheme
 
@@ -104,6 +105,11 @@ def prepare(
     multilevel: bool = False,
 ) -> Training:
     """Applies the input rules once. With `multilevel`, y may have more than two labels."""
+    if offset is not None and not isinstance(offset, str):
+        raise SurveyError(
+            f"offset must name a column; got {type(offset).__name__}. "
+            "Add a computed column first, with with_columns."
+        )
     source = data.data if isinstance(data, Design) else as_frame(data)
     roles = [name for name in (weights, offset) if isinstance(name, str)]
     inputs = inputs_of(y, source)
@@ -126,6 +132,7 @@ def prepare(
         scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
 
     outcome, values = _read_outcome(response, response.name in declared, multilevel)
+    outcome = replace(outcome, name=outcome_label(y, outcome.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
     predictors = Predictors.learn(frame, names, declared)
     return Training(outcome, values, predictors, scheme, offset, offsets)

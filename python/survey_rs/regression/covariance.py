@@ -10,7 +10,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing, warn
-from survey_rs._frames import Floats
+from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import repeat, thread_count
 from survey_rs.design.scheme import Scheme
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
@@ -68,10 +68,14 @@ def design_covariance(
     fitted: Problem,
     layout: Layout,
     aliasing: Aliasing,
+    lone: Bools,
     progress: bool | None = None,
     executor: Executor | None = None,
 ) -> Floats:
-    """The covariance of the coefficients of the fit that `fitted` has as its offset."""
+    """The covariance of the coefficients of the fit that `fitted` has as its offset.
+
+    The `lone` columns get no standard error, so replicates that cannot estimate them are expected.
+    """
     scheme = fitted.training.scheme
     if scheme.replication is None:
         parts = Sandwich.of(fitted, scheme)
@@ -86,7 +90,8 @@ def design_covariance(
         executor=executor,
     )
     stacked = np.concatenate([np.empty((0, layout.width)), *changes])
-    _report_failures(layout, stacked)
+    stacked[:, lone & (np.isfinite(stacked).sum(0) < 2)] = 0
+    _report_failures(layout, np.where(lone, 0, stacked))
     roots = scheme.deviations(stacked, np.zeros(layout.width))
     return roots.T @ roots
 

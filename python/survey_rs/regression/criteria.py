@@ -69,10 +69,23 @@ def design_bic(
     effects[used] = own
     df = scheme.degrees_of_freedom
     effects *= df / max(df - _cluster_leverage(fitted, scheme, sum(parts.sizes)), df / 3)
-    threshold = _threshold(rows / effects.mean(), int((problem.counts > 0).sum()), df)
+    candidates = int((problem.counts > 0).sum())
+    threshold = _threshold(rows / effects.mean(), candidates, min(df, rarer_class_size(problem)))
     spare = 1 if fixed else max(1 - sum(parts.sizes) / rows, 0.5)
     scale = rows if plain.logarithmic else rows * spare / dispersion
     return replace(plain, scale=float(scale), prices=threshold * effects), effects
+
+
+def rarer_class_size(problem: Problem) -> float:
+    """The lesser of the two classes' Kish sizes; infinite unless the outcome is binary.
+
+    A score's variance comes mostly from the rarer class, so it is known no better than that.
+    """
+    if problem.family != "binomial" or not problem.training.is_binary:
+        return np.inf
+    events = problem.weights * problem.y
+    sums = [(w.sum(), np.einsum("i,i", w, w)) for w in (events, problem.weights - events)]
+    return float(min(total**2 / squares if squares else np.inf for total, squares in sums))
 
 
 def _variance_ratios(parts: Sandwich) -> Floats:

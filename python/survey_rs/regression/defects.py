@@ -53,6 +53,15 @@ class Aliasing:
             directions[row] = unit
         return cls(directions, pinned)
 
+    def shared(self, layout: Layout, tested: Bools) -> Bools:
+        """The indicators of nulls that columns outside the `tested` ones help to determine."""
+        shared = np.zeros(layout.width, bool)
+        for direction in self.directions:
+            parts = involved(layout, direction, ALIASED_SHARE)
+            if (parts & ~tested)[1:].any():
+                shared |= parts & layout.marks_nulls
+        return shared
+
     def resolve(self, beta: Floats) -> Floats:
         """The equivalent coefficients, on the last axis, that are zero at the pinned columns."""
         return beta - beta[..., self.pinned] @ self.directions if self.pinned else beta

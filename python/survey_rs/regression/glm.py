@@ -9,14 +9,13 @@ import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, check_number, counted, warn
+from survey_rs._errors import SurveyError, check_number, counted, listing, warn
 from survey_rs._frames import (
     Bools,
     Columns,
     Floats,
     FrameLike,
     Outcome,
-    column_names,
     to_series,
 )
 from survey_rs._jobs import thread_count, using_threads
@@ -26,11 +25,12 @@ from survey_rs.design.results import interval
 from survey_rs.design.scheme import Grouping
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
-from survey_rs.regression.layout import schema_of
+from survey_rs.regression.layout import positions_of
 from survey_rs.regression.linear import Regression, paragraph, shortened
+from survey_rs.regression.lone import CERTAIN, Lone, sampling_units
 from survey_rs.regression.matrix import check_width
 from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
-from survey_rs.regression.wald import wald_tests
+from survey_rs.regression.wald import Hypothesis, wald_tests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +44,8 @@ class Inference:
     df: float
     #: The number of replicates behind it; 0 for linearization.
     replicates: int
+    lone: Lone
+    census: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,21 +69,23 @@ class Glm(Regression):
             raise ValueError("an aliased column is out of range")
         if known and (known.covariance.shape != (width, width) or not known.df >= 0):
             raise ValueError("the covariance does not match the columns")
+        if known and {known.lone.own.shape, known.lone.reference.shape} != {(width,)}:
+            raise ValueError("the terms in one cluster do not match the columns")
         check_number("confidence", self.confidence, 0, 1)
 
     @property
     def coefficients(self) -> pl.DataFrame:
         """`term`, `variable`, `level`, `estimate`, `se`, `lower`, `upper` and `p_value`.
 
-        Intervals and p-values use Student's t on the design's degrees of freedom.
+        Intervals and p-values use Student's t on the design's degrees of freedom. They are null,
+        with `se`, for a term that rests on one cluster.
         """
         from scipy.special import stdtr
 
         df = self.degrees_of_freedom
         estimate = np.where(self._estimable, self.estimates, np.nan)
-        se = np.where(
-            self._estimable, np.sqrt(self._inference.covariance.diagonal().clip(0)), np.nan
-        )
+        measured = self._estimable & ~self._inference.lone.columns
+        se = np.where(measured, np.sqrt(self._inference.covariance.diagonal().clip(0)), np.nan)
         lower, upper = interval(estimate, se, df, self.confidence)
         with np.errstate(divide="ignore", invalid="ignore"):
             p_value = 2 * stdtr(df or np.nan, -np.abs(estimate / se))
@@ -96,10 +100,14 @@ class Glm(Regression):
 
     @property
     def covariance(self) -> Floats:
-        """The design covariance of the coefficients, as a square array in their order."""
+        """The design covariance of the coefficients, as a square array in their order.
+
+        A term that rests on one cluster has a row and a column of NaN.
+        """
         if np.isnan(self._inference.covariance).any():
             raise SurveyError("The rows used lie in one cluster, so there is no covariance.")
-        return self._inference.covariance.copy()
+        lone = self._inference.lone.columns & self._estimable
+        return np.where(lone | lone[:, None], np.nan, self._inference.covariance)
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -125,6 +133,7 @@ class Glm(Regression):
         """The Wald test that all coefficients of `variables` are zero, or of each variable in turn.
 
         F = β'V⁻¹β / q for q coefficients is referred to F(q, the design's degrees of freedom).
+        It leaves out levels in one cluster, and indicators of nulls that untested variables share.
 
         Returns:
             A row per test: `variables`, `f`, `df_numerator`, `df_denominator` and `p_value`.
@@ -135,15 +144,14 @@ class Glm(Regression):
             >>> model.test("stype").select("df_numerator", "df_denominator").row(0)
             (2, 197.0)
         """
-        positions = {variable.name: at for at, variable in enumerate(self.variables)}
-        sets = [[name] for name in positions]
+        sets = [[position] for position in self._used]
         if variables is not None:
-            sets = [column_names(schema_of(self.variables), variables, "variables")]
+            sets = [positions_of(self.variables, variables, "variables")]
         if not sets or not sets[0]:
             raise SurveyError("There is no variable to test. Name at least one of the model's.")
-        owners, estimable = self.layout.owners, self._estimable
-        tests = {", ".join(s): np.isin(owners, [positions[n] for n in s]) & estimable for s in sets}
-        return wald_tests(self.estimates, self._inference.covariance, self._inference.df, tests)
+        tests = {", ".join(self.layout.names(s)): self._hypothesis(s) for s in sets}
+        known = self._inference
+        return wald_tests(self.estimates, known.covariance, known.df, known.census, tests)
 
     def plot(self) -> "Figure":
         """The coefficients, or the odds or rate ratios, with their intervals."""
@@ -165,6 +173,29 @@ class Glm(Regression):
         estimable[self.aliasing.pinned] = False
         return estimable
 
+    def _hypothesis(self, positions: list[int]) -> Hypothesis:
+        owners, lone = self.layout.owners, self._inference.lone
+        tested = np.isin(owners, positions)
+        tested &= self._estimable & ~lone.own & ~self.aliasing.shared(self.layout, tested)
+        bases = np.full(self.layout.width, -1)
+        # In place of a reference level in one cluster, the first sound level serves.
+        for position in self.layout.touched(tested & lone.reference):
+            first, *others = np.flatnonzero(tested & (owners == position))
+            tested[first], bases[others] = False, first
+        return Hypothesis(np.flatnonzero(tested), bases[tested])
+
+    def _lone_note(self, lone: Lone) -> str | None:
+        layout = self.layout
+        if not (terms := layout.terms(lone.columns & self._estimable)):
+            return None
+        note = (
+            f"No standard error for {listing(terms, 8)}: each rests on the rows of one cluster, "
+            "whose sampling error cannot be estimated. Merge rare levels, or drop those rows."
+        )
+        if names := layout.names(layout.touched(lone.reference)):
+            note += f" For {listing(names)} that is the reference level; put another first."
+        return note
+
     @cached_property
     def _inference(self) -> Inference:
         return self.inference or self._infer()
@@ -174,14 +205,21 @@ class Glm(Regression):
         scheme = fitted.training.scheme
         _, (clusters,), (df,) = scheme.sizes(Grouping(np.zeros(self.n, np.uint32), 1))
         covariance = np.full((self.layout.width,) * 2, np.nan)
+        units, lone = sampling_units(scheme), Lone.none(self.layout.width)
         if clusters > 1:
-            covariance = design_covariance(fitted, self.layout, self.aliasing, progress, executor)
+            lone = Lone.find(self.layout, fitted.training.predictors, units)
+            covariance = design_covariance(
+                fitted, self.layout, self.aliasing, lone.columns, progress, executor
+            )
         if df <= 0:
             warn(
                 f"The rows used lie in {counted(clusters, 'cluster')}, which leaves no degrees of "
                 "freedom. The intervals and p-values are null."
             )
-        return Inference(covariance, float(df), scheme.replicate_count)
+        elif note := self._lone_note(lone):
+            warn(note)
+        census = bool(units.max() == CERTAIN)
+        return Inference(covariance, float(df), scheme.replicate_count, lone, census)
 
     def _with_inference(self, progress: bool | None, executor: Executor | None) -> Self:
         return replace(self, inference=self._infer(progress, executor))
@@ -199,6 +237,8 @@ class Glm(Regression):
         notes = self._coding_notes()
         if idle := self.layout.terms(~self._estimable):
             notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
+        if note := self._lone_note(self._inference.lone):
+            notes.append(note)
         table = self.coefficients.drop("variable", "level")
         return Summary(f"Survey-weighted {self._subject()}", [facts, table, *paragraph(notes)])
 

@@ -1,14 +1,15 @@
 """Which coefficient belongs to which variable and level."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from survey_rs._frames import Bools, Codes, Floats, Predictors, Variable
+from survey_rs._errors import SurveyError, listing
+from survey_rs._frames import Bools, Codes, Columns, Floats, Predictors, Variable, column_names
 
 INTERCEPT = "(Intercept)"
 MISSING = "(missing)"
@@ -140,8 +141,20 @@ def core_columns(
     return [(c[0], c[1] + extra) if isinstance(c, tuple) else c for c, extra in pairs]
 
 
-def schema_of(variables: tuple[Variable, ...]) -> pl.DataFrame:
-    """An empty frame with these columns, for names and selectors to be resolved against."""
-    return pl.DataFrame(
-        schema={v.name: pl.String if v.is_category else pl.Float64 for v in variables}
-    )
+def positions_of(variables: tuple[Variable, ...], columns: Columns, role: str) -> list[int]:
+    """Where the variables that an argument names or selects stand among a model's."""
+    positions = {variable.name: at for at, variable in enumerate(variables)}
+    single = isinstance(columns, str | pl.Expr) or not isinstance(columns, Iterable)
+    items: list[Any] = [columns] if single else list(columns)  # type: ignore[arg-type]
+    items = [
+        item.meta.output_name() if isinstance(item, pl.Expr) and item.meta.is_column() else item
+        for item in items
+        if item is not None
+    ]
+    if absent := [item for item in items if isinstance(item, str) and item not in positions]:
+        raise SurveyError(
+            f"{role} must name variables that are in x, but x lacks {listing(absent)}. "
+            f"It has {listing(positions, 12)}."
+        )
+    schema = {v.name: pl.String if v.is_category else pl.Float64 for v in variables}
+    return [positions[name] for name in column_names(pl.DataFrame(schema=schema), items, role)]

@@ -1,5 +1,6 @@
 """What the plain and the penalized regression share: prediction and description."""
 
+import os
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,9 +8,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted
+from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Floats, Predictors, Unseen, Variable, column, read_numbers
 from survey_rs._models import FittedModel, Training
+from survey_rs.regression.disclosure import MIN_ANONYMOUS_ROWS, revealing
 from survey_rs.regression.layout import Layout
 from survey_rs.regression.matrix import ModelMatrix
 from survey_rs.regression.problem import Family, Missing, Problem
@@ -42,6 +44,18 @@ class Regression(FittedModel):
     @property
     def variables(self) -> tuple[Variable, ...]:  # type: ignore[override]
         return self.layout.variables
+
+    def save(self, path: str | os.PathLike[str], *, microdata: bool = False) -> None:
+        """Writes the model as JSON, for `sv.load`. Rows are left out unless `microdata` is true."""
+        if self.training and not microdata:
+            used = self.training.predictors.select(self._used)
+            if names := [used.variables[position].name for position in revealing(used)]:
+                warn(
+                    f"A mean or a level of {listing(names)} rests on fewer than "
+                    f"{MIN_ANONYMOUS_ROWS} respondents, so this file shows their values. Treat it "
+                    "as microdata, or fit again without those variables or with levels merged."
+                )
+        super().save(path, microdata=microdata)
 
     @property
     @abstractmethod
@@ -76,6 +90,9 @@ class Regression(FittedModel):
         if self.missing == "drop":
             for position in np.flatnonzero(used.has_nulls):
                 eta[used.is_null(int(position))] = np.nan
+        return self._mean(eta)
+
+    def _mean(self, eta: Floats) -> Floats:
         if self.family == "binomial":
             return 1 / (1 + np.exp(np.minimum(-eta, _LARGEST_LOG)))
         if self.family == "poisson" and (huge := np.flatnonzero(eta > _LARGEST_LOG)).size:

@@ -1,15 +1,16 @@
 """A path as the core traces it, and as a model stores it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError
-from survey_rs._frames import Floats, Indices, to_series
+from survey_rs._frames import Bools, Floats, Indices, to_series
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs.regression.layout import Layout
 from survey_rs.regression.matrix import check_width
@@ -30,6 +31,8 @@ class Solutions:
     table: pl.DataFrame
     columns: Indices
     values: Floats
+    #: The points that lost coefficients when the model was saved without its rows.
+    partial: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         leading = list(self.table.schema.items())[:3]
@@ -45,6 +48,12 @@ class Solutions:
     @property
     def lambdas(self) -> Floats:
         return self.table["lambda"].to_numpy()
+
+    def without(self, hidden: Bools) -> Self:
+        """The path with no coefficients for these columns of the layout."""
+        gone = hidden[self.columns]
+        partial = {*self.partial, *np.flatnonzero(self.values[:, gone].any(1)).tolist()}
+        return replace(self, values=np.where(gone, 0, self.values), partial=tuple(sorted(partial)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from survey_rs._frames import Floats
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
 from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.disclosure import revealing
 from survey_rs.regression.glm import Glm, solve_glm
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.paths import Solutions, trace
@@ -55,7 +56,7 @@ class Penalized(Regression):
     def __post_init__(self) -> None:
         super().__post_init__()
         solutions, count = self.solutions, len(self.variables)
-        if not 0 <= self.chosen < solutions.table.height:
+        if not 0 <= self.chosen < solutions.table.height or self.chosen in solutions.partial:
             raise ValueError("the chosen point is not on the path")
         if solutions.columns.max() >= self.layout.width or not all(
             0 <= k < count for k in self.recipe.keep
@@ -91,11 +92,17 @@ class Penalized(Regression):
         return self.solutions.table.clone()
 
     def at(self, lambda_: float) -> Self:
-        """The model at this λ. One that is not on the path is fitted, which takes the rows."""
+        """The model at this λ. One that is not on the path is fitted, which takes the rows.
+
+        Without the rows, a λ of the path may be given to the four digits that are printed.
+        """
         value = check_number("lambda_", lambda_, 0, 1e150, ends="[]")
         lambdas, tuning = self.solutions.lambdas, replace(self.tuning, method="fixed")
         nearest = int(np.abs(lambdas - value).argmin())
-        if abs(lambdas[nearest] - value) <= 1e-9 * value:
+        printed = self.training is None and f"{lambdas[nearest]:.4g}" == f"{value:.4g}"
+        if printed or abs(lambdas[nearest] - value) <= 1e-9 * value:
+            if nearest in self.solutions.partial:
+                self._rows(f"at({value:g}), where a variable rests on one or two respondents,")
             model = replace(self, tuning=tuning, chosen=nearest)
         else:
             problem = self._problem(f"at({value:g}), which is not on the path,")
@@ -172,7 +179,13 @@ class Penalized(Regression):
         return sorted({*self.layout.touched(self._estimates != 0), *self.recipe.keep})
 
     def _without_rows(self) -> Self:
-        return replace(self, training=None)
+        if self.training is None:
+            return self
+        unneeded = set(revealing(self.training.predictors)) - set(self._used)
+        hidden = np.isin(self.layout.owners, list(unneeded))
+        means, spreads = np.where(hidden, 0, [self.layout.means, self.layout.spreads])
+        layout = replace(self.layout, means=means, spreads=spreads)
+        return replace(self, training=None, layout=layout, solutions=self.solutions.without(hidden))
 
     def _summary(self) -> Summary:
         tuning, chosen = self.tuning, set(self._used)

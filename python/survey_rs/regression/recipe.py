@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias, get_args
 
+import numpy as np
+
 from survey_rs._errors import SurveyError, check_choice, check_count, check_number
 
 Penalty: TypeAlias = Literal["scad", "lasso", "mcp", "bridge"]
@@ -79,6 +81,7 @@ class Recipe:
 
 
 def _read_lambdas(lambdas: float | Iterable[float]) -> tuple[float, ...]:
+    lambdas = lambdas.tolist() if isinstance(lambdas, np.ndarray) else lambdas
     values = list(lambdas) if isinstance(lambdas, Iterable) else [lambdas]
     if not 1 <= len(values) <= MAX_LAMBDAS:
         raise SurveyError(f"lambdas takes 1 to {MAX_LAMBDAS:,} values; got {len(values):,}.")

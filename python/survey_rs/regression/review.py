@@ -6,16 +6,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, counted, warn
+from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
-from survey_rs.regression.criteria import plain_bic
+from survey_rs.regression.criteria import plain_bic, rarer_class_size
 from survey_rs.regression.defects import describe_separation
 from survey_rs.regression.linear import shortened
-from survey_rs.regression.paths import Traced
+from survey_rs.regression.matrix import ModelMatrix
+from survey_rs.regression.paths import Traced, trace
 from survey_rs.regression.problem import Problem
 
 if TYPE_CHECKING:
     from survey_rs.regression.penalized import Penalized
+
+#: With this many degrees of freedom, the design BIC's bar on |t| is over 6 whatever the data.
+FEWEST_DF = 2
+#: Below this many it is over 4, which may be why nothing is selected.
+FEW_DF = 6
+#: A mean count from which the knots of SCAD and MCP are plainly out of scale.
+LARGE_COUNT = 3
+#: A deviance below this share of the empty model's is rounding error.
+EXACT_FIT = 1e-18
 
 
 def path_notes(traced: Traced) -> tuple[str, ...]:
@@ -37,7 +48,14 @@ def path_notes(traced: Traced) -> tuple[str, ...]:
 def review_choice(model: "Penalized", problem: Problem, traced: Traced) -> "Penalized":
     """Raises or warns where the choice cannot be taken at face value. Warnings become notes."""
     _refuse_separation(model, problem, traced)
-    found = (_cut_short(model, traced), _capped(model, traced), diverging(model, problem))
+    found = (
+        _cut_short(model, traced),
+        _capped(model, traced),
+        _few_degrees_of_freedom(model, problem),
+        _grid_too_short(model, problem, traced),
+        _large_counts(model, problem),
+        diverging(model, problem),
+    )
     caveats = [caveat for caveat in found if caveat]
     for caveat in caveats:
         warn(caveat)
@@ -83,6 +101,97 @@ def _capped(model: "Penalized", traced: Traced) -> str | None:
     return (
         f"These rows support about {counted(criterion.cap, 'coefficient')}, and the choice stopped "
         'there although a later point scores better. See path, or pass tune="cv".'
+    )
+
+
+def _few_degrees_of_freedom(model: "Penalized", problem: Problem) -> str | None:
+    """Whether the design BIC's allowance for noisy design effects bars nearly everything."""
+    if model.tuning.method != "design_bic":
+        return None
+    df, path = problem.training.scheme.degrees_of_freedom, model.solutions.table
+    empty = len(model._used) == len(model.recipe.keep)
+    barred = empty and path["size"][path["bic"].arg_min() or 0] > len(model._used)
+    if df <= FEWEST_DF or (barred and df < FEW_DF):
+        cause = f"The design has {counted(int(df), 'degree')} of freedom in the rows used"
+    elif barred and (size := rarer_class_size(problem)) < FEW_DF:
+        cause = f"The outcome's rarer class has an effective size of {size:.1f}"
+    else:
+        return None
+    return (
+        f"{cause}, so the design BIC can miss even strong variables. Widen the domain, or pass "
+        'tune="bic", which takes the rows as independent and so may select noise.'
+    )
+
+
+def _grid_too_short(model: "Penalized", problem: Problem, traced: Traced) -> str | None:
+    """Whether a dominant variable set λ_max so high that the grid ended before others entered."""
+    layout, used = model.layout, model._used
+    if model.recipe.lambdas or traced.core.ending() != "complete":
+        return None
+    if traced.widths[model.chosen] < traced.widths[-1] or len(used) == len(layout.variables):
+        return None
+    positions = sorted({*used, *_most_promising(model, problem)})
+    rest = problem.select(positions)
+    if model.family == "gaussian":
+        # Next to the dominant variable's sum of squares, the others' would be lost to rounding.
+        rest = replace(rest, y=_residuals(model, problem))
+    keep = tuple(positions.index(at) for at in used)
+    try:
+        further = trace(rest, replace(model.recipe, keep=keep, n_lambdas=10), False)
+    except SurveyError:
+        # The selected variables have no fit without their penalty, so nothing can be said.
+        return None
+    criterion = model.tuning.criterion or plain_bic(problem)
+    # To be clear of doubt, a variable must earn its price twice over.
+    scores = further.core.scores(replace(criterion, prices=2 * criterion.prices[positions]))
+    best = further.estimates(_core.first_minimum(scores))
+    missed = [positions[at] for at in further.layout.touched(best != 0) if at not in keep]
+    if not missed or further.deviances[0] <= EXACT_FIT * traced.deviances[0]:
+        return None
+    return (
+        f"The grid of λ ends before {listing(layout.names(missed))} can enter, although that would "
+        "clearly improve the model. Put the strongest of the selected variables in keep=, which "
+        "starts the grid lower, or pass smaller lambdas."
+    )
+
+
+def _residuals(model: "Penalized", problem: Problem) -> Floats:
+    fitted = problem.select(model._used).at(*model._reduced)
+    assert fitted.offset is not None
+    return problem.y - model._mean(fitted.offset)
+
+
+def _most_promising(model: "Penalized", problem: Problem, count: int = 3) -> list[int]:
+    """The variables left out whose columns correlate most with the residuals."""
+    layout, residuals = model.layout, _residuals(model, problem)
+    matrix = ModelMatrix(layout, problem.training.predictors)
+    sums = matrix.transposed(problem.weights * residuals)
+    scores = (sums - sums[0] * layout.means) / np.where(layout.spreads > 0, layout.spreads, np.inf)
+    totals = np.bincount(layout.owners[1:], np.abs(scores[1:]), len(layout.variables))
+    strengths = totals / np.maximum(layout.counts, 1)
+    strengths[model._used] = -1
+    return np.argsort(-strengths, kind="stable")[:count].tolist()
+
+
+def _large_counts(model: "Penalized", problem: Problem) -> str | None:
+    """λ grows with the mean count, and the knots with λ, but the coefficients do not."""
+    recipe, layout = model.recipe, model.layout
+    if model.family != "poisson" or recipe.penalty not in ("scad", "mcp"):
+        return None
+    if (mean := np.average(problem.y, weights=problem.weights)) < LARGE_COUNT:
+        return None
+    sizes, knots = layout.sizes(model._estimates), recipe.shape * model.lambda_ * layout.counts**0.5
+    shrunk = [
+        at
+        for at in model._used
+        if at not in recipe.keep and sizes[at] < knots[at] < mean * sizes[at]
+    ]
+    if not shrunk:
+        return None
+    return (
+        f"The mean count is {mean:.3g}, and at that scale {recipe.title} shrinks "
+        f"{listing(layout.names(shrunk))} much as the lasso would, which tends to let noise in. "
+        "Divide y by its mean: the slopes keep their meaning."
     )
 
 

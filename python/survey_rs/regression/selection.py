@@ -9,13 +9,13 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, check_count, check_seed, counted
-from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome, column_names
+from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome
 from survey_rs._jobs import repeat, thread_count, using_threads
 from survey_rs._models import Training, prepare
 from survey_rs.design import Design
 from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
 from survey_rs.regression.glm import solve_glm
-from survey_rs.regression.layout import schema_of
+from survey_rs.regression.layout import positions_of
 from survey_rs.regression.paths import Traced, trace
 from survey_rs.regression.penalized import Penalized, Tuning
 from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
@@ -165,12 +165,7 @@ def solve_penalized(
 def _kept_positions(training: Training, keep: Columns) -> list[int]:
     if isinstance(keep, tuple | list) and not keep:
         return []
-    positions = {name: position for position, name in enumerate(training.predictors.names)}
-    try:
-        names = column_names(schema_of(training.predictors.variables), keep, "keep")
-    except SurveyError as error:
-        raise SurveyError(f"keep must name variables that are in x. {error}") from None
-    return sorted(positions[name] for name in names)
+    return sorted(positions_of(training.predictors.variables, keep, "keep"))
 
 
 def _criteria(

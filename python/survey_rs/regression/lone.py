@@ -1,0 +1,126 @@
+"""Finds the coefficients that rest on one cluster.
+
+A fit leaves no total residual in a level. If the level lies in one cluster, its sampling error
+therefore never reaches the design variance, and the standard error is far too small.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from survey_rs._frames import Bools, Floats, Predictors
+from survey_rs.design.scheme import Scheme
+from survey_rs.regression.layout import Layout
+
+#: About this many rows are looked at first, which clears most columns.
+GLANCE = 1024
+#: The unit of a row that was taken with certainty, and so has no sampling error.
+CERTAIN = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Lone:
+    """Per column of a layout, why it has no standard error."""
+
+    #: Its own rows lie in one cluster.
+    own: Bools
+    #: Those of its reference level do. Such columns can still be compared with each other.
+    reference: Bools
+
+    @classmethod
+    def none(cls, width: int) -> Self:
+        return cls(np.zeros(width, bool), np.zeros(width, bool))
+
+    @classmethod
+    def find(cls, layout: Layout, predictors: Predictors, units: np.ndarray) -> Self:
+        lone, rows = cls.none(layout.width), _Rows(units)
+        nulls: dict[int, Bools] = {}
+        for position, variable in enumerate(layout.variables):
+            start, count = int(layout.starts[position]), int(layout.counts[position])
+            values, own = predictors.columns[position], slice(start, start + count)
+            if layout.indicated[position] and count:
+                nulls[start + count - 1] = predictors.is_null(position)
+            if variable.is_category:
+                cells = rows.lone_cells(values, count + 1)
+                lone.own[own], lone.reference[own] = cells[1:], cells[0]
+                lone.own[0] |= cells[0]
+                continue
+            if (usual := rows.value_outside_one(values)) is not None:
+                lone.own[start] = True
+                lone.own[0] |= usual != 0
+            if layout.indicated[position]:
+                known, unknown = rows.lone_cells(nulls[start + 1].view(np.uint8), 2)
+                # With two values, each in one cluster, the line passes through both.
+                known |= usual is not None and _is_one(units[values == usual])
+                lone.own[start + 1] |= unknown
+                lone.own[[0, start, start + 1]] |= known
+        # Two indicators that differ in one cluster alone are told apart by that cluster.
+        for first, second in combinations(nulls, 2):
+            lone.own[[first, second]] |= rows.differ_in_one(nulls[first], nulls[second])
+        return lone
+
+    @property
+    def columns(self) -> Bools:
+        return self.own | self.reference
+
+
+def sampling_units(scheme: Scheme) -> np.ndarray:
+    """Each row's unit at the first stage that did not take it with certainty, or `CERTAIN`."""
+    if not (scheme.stages[0].fractions == 1).any():
+        return scheme.clusters
+    rows, units = scheme.row_numbers, np.full(len(scheme.weights), CERTAIN)
+    for depth, stage in enumerate(scheme.stages):
+        own = (rows if stage.units is None else stage.units.take(rows)).astype(np.int64)
+        drawn = (units == CERTAIN) & (stage.fractions.take(stage.strata.take(own)) < 1)
+        units[drawn] = own[drawn] + depth * len(scheme.sample_weights)
+    return units
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    units: np.ndarray
+
+    @property
+    def _glance(self) -> slice:
+        return slice(None, None, max(len(self.units) // GLANCE, 1))
+
+    def lone_cells(self, codes: np.ndarray, count: int) -> Bools:
+        """Per code, whether it has rows and all lie in one unit. Large codes count as the last."""
+        for rows in (self._glance, slice(None)):
+            cells, units = np.minimum(codes[rows], count - 1, dtype=np.intp), self.units[rows]
+            some = np.full(count, CERTAIN)
+            some[cells] = units
+            spread = np.bincount(cells, units != some.take(cells), count) > 0
+            if spread.all():
+                break
+        return ~spread & (some != CERTAIN)
+
+    def value_outside_one(self, values: Floats) -> float | None:
+        """The value of a number that departs from it in one unit alone, as a Boolean may."""
+        for rows in (self._glance, slice(None)):
+            known = ~np.isnan(values[rows])
+            seen, units = values[rows][known], self.units[rows][known]
+            if not len(seen):
+                continue
+            # Of two rows in different units, at least one has the usual value.
+            usual = [v for v in seen[[0, (units != units[0]).argmax()]] if _alike(units[seen != v])]
+            if not usual:
+                return None
+        found = [v for v in usual if _is_one(units[seen != v])] if len(seen) else []
+        return float(max(found, key=abs)) if found else None
+
+    def differ_in_one(self, first: Bools, second: Bools) -> bool:
+        glance = self._glance
+        if not _alike(self.units[glance][first[glance] != second[glance]]):
+            return False
+        return _is_one(self.units[first != second])
+
+
+def _alike(units: np.ndarray) -> bool:
+    return bool((units == units[:1]).all())
+
+
+def _is_one(units: np.ndarray) -> bool:
+    return len(units) > 0 and units[0] != CERTAIN and _alike(units)
