@@ -1,14 +1,16 @@
 //! Many trees, each on a bootstrap sample of clusters.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::bins::Binning;
 use super::grow::{Data, Grower, Lottery, Rules};
-use super::importance::held_out_gains;
+use super::held_out::HeldOut;
 use super::nodes::Nodes;
-use super::route::average;
 use super::rows::{Row, Rows};
 use crate::design::Bootstrap;
 use crate::error::ensure;
@@ -37,10 +39,46 @@ pub struct Forest {
 
 struct Member {
     nodes: Nodes<'static>,
-    gains: Vec<f64>,
+    held_out: HeldOut,
     smallest_leaf: usize,
-    /// A bit per row.
-    in_bag: Vec<u64>,
+}
+
+/// Takes trees as they finish and adds them up in their own order, so the sums keep their bits.
+struct Harvest {
+    forest: Forest,
+    votes: Vec<u32>,
+    taken: usize,
+    early: BTreeMap<usize, Member>,
+}
+
+impl Harvest {
+    fn new(height: usize, width: usize) -> Self {
+        let (gains, out_of_bag) = (vec![0.0; width], vec![0.0; height]);
+        let forest =
+            Forest { nodes: Nodes::default(), gains, out_of_bag, smallest_leaf: usize::MAX };
+        Self { forest, votes: vec![0; height], taken: 0, early: BTreeMap::new() }
+    }
+
+    fn add(&mut self, tree: usize, member: Member) {
+        self.early.insert(tree, member);
+        while let Some(Member { nodes, held_out, smallest_leaf }) = self.early.remove(&self.taken) {
+            let forest = &mut self.forest;
+            forest.nodes.append(&nodes);
+            forest.gains.iter_mut().zip(held_out.gains).for_each(|(sum, gain)| *sum += gain);
+            forest.smallest_leaf = forest.smallest_leaf.min(smallest_leaf);
+            for (row, leaf) in held_out.leaves {
+                forest.out_of_bag[row as usize] += nodes.values[leaf as usize];
+                self.votes[row as usize] += 1;
+            }
+            self.taken += 1;
+        }
+    }
+
+    fn finish(mut self) -> Forest {
+        let sums = self.forest.out_of_bag.iter_mut();
+        sums.zip(self.votes).for_each(|(sum, votes)| *sum /= f64::from(votes));
+        self.forest
+    }
 }
 
 /// `job` advances by one for each tree.
@@ -54,27 +92,14 @@ pub fn grow_forest(data: &Data, rules: Rules, plan: Resampling, job: &Job) -> Re
     let bootstrap = Bootstrap::new(plan.strata, &unshrunk, plan.seed)?;
     let grower = Grower { binning: &binning, rules, job };
     let nursery = Nursery { data, plan, bins: &bins, bootstrap, grower };
+    let harvest = Mutex::new(Harvest::new(data.y.len(), data.columns.len()));
     // Each thread takes the next tree when it is free, and reuses its memory.
-    let grow = |bag: &mut Bag, tree| nursery.grow(tree, bag).map(|member| (tree, member));
-    let mut members: Vec<(usize, Member)> =
-        (0..plan.trees).par_bridge().map_init(Bag::default, grow).collect::<Result<_>>()?;
-    members.sort_unstable_by_key(|&(tree, _)| tree);
-
-    let (mut nodes, mut gains) = (Nodes::default(), vec![0.0; data.columns.len()]);
-    let (mut bags, mut smallest_leaf) = (Vec::new(), usize::MAX);
-    for (_, member) in members {
-        job.check()?;
-        nodes.append(&member.nodes);
-        gains.iter_mut().zip(member.gains).for_each(|(sum, gain)| *sum += gain);
-        smallest_leaf = smallest_leaf.min(member.smallest_leaf);
-        bags.push(member.in_bag);
-    }
-    let out_of_bag = average(&nodes, data.columns, job, |tree, row| is_out(&bags[tree], row))?;
-    Ok(Forest { nodes, gains, out_of_bag, smallest_leaf })
-}
-
-fn is_out(in_bag: &[u64], row: usize) -> bool {
-    in_bag[row / 64] >> (row % 64) & 1 == 0
+    (0..plan.trees).par_bridge().try_for_each_init(Bag::default, |bag, tree| {
+        let member = nursery.grow(tree, bag)?;
+        harvest.lock().unwrap_or_else(PoisonError::into_inner).add(tree, member);
+        Ok(())
+    })?;
+    Ok(harvest.into_inner().unwrap_or_else(PoisonError::into_inner).finish())
 }
 
 /// The rows drawn for one tree.
@@ -110,10 +135,10 @@ impl Nursery<'_> {
             means.push(node.summary.mean);
             smallest_leaf = smallest_leaf.min(node.summary.rows);
         })?;
-        let left_out = (0..self.data.y.len()).filter(|&row| is_out(&in_bag, row));
-        let gains = held_out_gains(&nodes, &means, self.data, left_out, self.grower.job)?;
+        let left_out = (0..self.data.y.len()).filter(|&row| !in_bag[row]);
+        let held_out = HeldOut::measure(&nodes, &means, self.data, left_out, self.grower.job)?;
         self.grower.job.advance(1);
-        Ok(Member { nodes, gains, smallest_leaf, in_bag })
+        Ok(Member { nodes, held_out, smallest_leaf })
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.
@@ -138,15 +163,15 @@ impl Nursery<'_> {
         Ok(())
     }
 
-    /// Gives the bag's rows their bins, and returns a bit for each row that is in it.
-    fn copy_bins(&self, bag: &mut Bag) -> Vec<u64> {
+    /// Gives the bag's rows their bins, and says which rows are in it.
+    fn copy_bins(&self, bag: &mut Bag) -> Vec<bool> {
         let stride = self.grower.binning.stride;
-        let mut in_bag = vec![0; self.data.y.len().div_ceil(64)];
+        let mut in_bag = vec![false; self.data.y.len()];
         bag.bins.resize(bag.rows.len() * stride, 0);
         for (row, out) in bag.rows.iter().zip(bag.bins.chunks_exact_mut(stride)) {
             let id = row.id as usize;
             out.copy_from_slice(&self.bins[id * stride..][..stride]);
-            in_bag[id / 64] |= 1 << (id % 64);
+            in_bag[id] = true;
         }
         in_bag
     }

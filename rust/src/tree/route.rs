@@ -32,23 +32,12 @@ impl<'a> Router<'a> {
         root: usize,
         rows: impl Iterator<Item = usize>,
         job: &Job,
-        arrive: impl FnMut(usize, &[u32]),
-    ) -> Result<()> {
-        self.route_some(root, rows, |_| true, job, arrive)
-    }
-
-    fn route_some(
-        &mut self,
-        root: usize,
-        rows: impl Iterator<Item = usize>,
-        chosen: impl Fn(usize) -> bool,
-        job: &Job,
         mut arrive: impl FnMut(usize, &[u32]),
     ) -> Result<()> {
         self.ids.clear();
         self.ids.extend(rows.map(|row| row as u32));
         self.aside.resize(self.ids.len(), 0);
-        self.stack.push((root, 0..partition(&mut self.ids, &mut self.aside, chosen)));
+        self.stack.push((root, 0..self.ids.len()));
         while let Some((mut node, mut range)) = self.stack.pop() {
             job.check()?;
             while let Ok(column) = usize::try_from(self.trees.nodes.columns[node]) {
@@ -142,34 +131,14 @@ pub fn leaf_numbers(nodes: &Nodes, columns: &[Column], job: &Job) -> Result<Vec<
 
 /// Each row's mean prediction over the trees.
 pub fn predict(nodes: &Nodes, columns: &[Column], job: &Job) -> Result<Vec<f64>> {
-    average(nodes, columns, job, |_, _| true)
-}
-
-/// Each row's mean prediction over the trees for which `counts(tree, row)`; NaN with none.
-pub(super) fn average(
-    nodes: &Nodes,
-    columns: &[Column],
-    job: &Job,
-    counts: impl Fn(usize, usize) -> bool + Sync,
-) -> Result<Vec<f64>> {
     let trees = nodes.link(columns.len())?;
     by_blocks(&trees, columns, |router, rows, out: &mut [f64]| {
-        let mut votes = vec![0_u32; out.len()];
-        for (tree, &root) in trees.roots.iter().enumerate() {
-            router.route_some(
-                root,
-                rows.clone(),
-                |row| counts(tree, row),
-                job,
-                |leaf, ids| {
-                    for &id in ids {
-                        out[id as usize - rows.start] += nodes.values[leaf];
-                        votes[id as usize - rows.start] += 1;
-                    }
-                },
-            )?;
+        for &root in &trees.roots {
+            router.route(root, rows.clone(), job, |leaf, ids| {
+                ids.iter().for_each(|&id| out[id as usize - rows.start] += nodes.values[leaf]);
+            })?;
         }
-        out.iter_mut().zip(votes).for_each(|(sum, votes)| *sum /= f64::from(votes));
+        out.iter_mut().for_each(|sum| *sum /= trees.roots.len() as f64);
         Ok(())
     })
 }
