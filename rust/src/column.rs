@@ -1,5 +1,7 @@
 //! A borrowed predictor column.
 
+use std::array::from_fn;
+
 use crate::simd::vectorized;
 
 /// The code of a missing category.
@@ -31,20 +33,19 @@ impl Column<'_> {
 /// The largest absolute value among those that are not NaN, and the sum of all, in one pass.
 pub fn scan(values: &[f64]) -> (f64, f64) {
     const LANES: usize = 16;
-    let (mut largest, mut sums) = ([0.0; LANES], [0.0; LANES]);
     let (whole, rest) = values.as_chunks::<LANES>();
     let mut padded = [0.0; LANES];
     padded[..rest.len()].copy_from_slice(rest);
-    vectorized(
+    let (largest, sums) = vectorized(
         #[inline(always)]
         || {
-            for chunk in whole.iter().chain([&padded]) {
-                for lane in 0..LANES {
-                    let size = chunk[lane].abs();
-                    largest[lane] = if size > largest[lane] { size } else { largest[lane] };
-                    sums[lane] += chunk[lane];
-                }
+            let (mut largest, mut sums) = (padded.map(f64::abs).map(|size| size.max(0.0)), padded);
+            for chunk in whole {
+                let larger = |a: f64, b: f64| if a > b { a } else { b };
+                largest = from_fn(|lane| larger(chunk[lane].abs(), largest[lane]));
+                sums = from_fn(|lane| sums[lane] + chunk[lane]);
             }
+            (largest, sums)
         },
     );
     (largest.into_iter().fold(0.0, f64::max), sums.iter().sum())

@@ -51,6 +51,11 @@ fn dot_products(weights: &[&[f64]], values: &[&[f64]], out: &mut [f64], job: &Jo
     Ok(())
 }
 
+/// Aligned, so that a vector of sums never straddles two cache lines.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Lanes<const SETS: usize>([f64; SETS]);
+
 fn scatter<const SETS: usize>(
     weights: &[&[f64]],
     values: &[&[f64]],
@@ -61,32 +66,50 @@ fn scatter<const SETS: usize>(
     // The sets sit side by side in each cell, so one vector addition serves them all.
     let cells = out.len() / weights.len();
     let count = cells / values.len();
-    // One spare group takes the rows that belong to none.
-    let mut sums = vec![[0.0; SETS]; cells + values.len()];
-    let mut side_by_side = [[0.0; SETS]; BLOCK_ROWS];
+    // One spare group per column takes the rows that belong to none.
+    let mut sums = vec![Lanes([0.0; SETS]); cells + values.len()];
+    let mut side_by_side = [Lanes([0.0; SETS]); BLOCK_ROWS];
     for rows in blocks(0..codes.len()) {
         job.check()?;
-        let sets: [&[f64]; SETS] = from_fn(|set| &weights[set % weights.len()][rows.clone()]);
         vectorized(
             #[inline(always)]
             || {
-                for (row, out) in side_by_side[..rows.len()].iter_mut().enumerate() {
-                    *out = from_fn(|set| sets[set][row]);
-                }
-                for (j, column) in values.iter().enumerate() {
-                    let terms = column[rows.clone()].iter().zip(&side_by_side);
-                    for (&code, (value, weights)) in codes[rows.clone()].iter().zip(terms) {
-                        let sum = &mut sums[count.min(code as usize) * values.len() + j];
-                        *sum = from_fn(|set| sum[set] + weights[set] * value);
-                    }
+                let block = &mut side_by_side[..rows.len()];
+                interleave(from_fn(|set| &weights[set % weights.len()][rows.clone()]), block);
+                for (column, sums) in values.iter().zip(sums.chunks_mut(count + 1)) {
+                    add_products(block, &column[rows.clone()], &codes[rows.clone()], sums);
                 }
             },
         );
     }
     for (set, out) in out.chunks_mut(cells).enumerate() {
-        out.iter_mut().zip(&sums).for_each(|(out, sum)| *out = sum[set]);
+        for (cell, out) in out.iter_mut().enumerate() {
+            *out = sums[cell % values.len() * (count + 1) + cell / values.len()].0[set];
+        }
     }
     Ok(())
+}
+
+#[inline(always)]
+fn interleave<const SETS: usize>(sets: [&[f64]; SETS], out: &mut [Lanes<SETS>]) {
+    let sets = sets.map(|set| &set[..out.len()]);
+    for (row, out) in out.iter_mut().enumerate() {
+        out.0 = from_fn(|set| sets[set][row]);
+    }
+}
+
+#[inline(always)]
+fn add_products<const SETS: usize>(
+    weights: &[Lanes<SETS>],
+    values: &[f64],
+    codes: &[u32],
+    sums: &mut [Lanes<SETS>],
+) {
+    let Some(spare) = sums.len().checked_sub(1) else { return };
+    for ((weights, value), &code) in weights.iter().zip(values).zip(codes) {
+        let sum = &mut sums[spare.min(code as usize)].0;
+        *sum = from_fn(|set| sum[set] + weights.0[set] * value);
+    }
 }
 
 /// Σ term(a, b) in a fixed number of lanes: it vectorizes, and rounds alike on every machine.
