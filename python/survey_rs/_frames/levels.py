@@ -35,7 +35,8 @@ def factorize(series: pl.Series) -> tuple[Indices, pl.Series]:
     if dtype.is_integer() and not series.has_nulls():
         low, high = cast(int, series.min()), cast(int, series.max())
         if low >= -(2**31) and high < 2**31:
-            codes, present = _compact(series.cast(pl.Int64).to_numpy() - low, high - low + 1)
+            values = series.cast(pl.Int64).to_numpy()
+            codes, present = _compact(values - low if low else values, high - low + 1)
             return codes, pl.Series(series.name, present + low).cast(dtype)
     if dtype.is_float():
         series = series.fill_nan(None)

@@ -269,7 +269,12 @@ class Scheme:
                 f"{groups.count:,} groups in {self.replicate_count:,} replicates pass the limit of "
                 f"{MAX_REPLICATE_GROUPS:,} pairs. Use linearization, or a subset at a time."
             )
-        batches = self.replicate_batches() or [range(0)]
+        # Published weights of the whole sample are borrowed, so batches would save no memory.
+        borrowed = (
+            isinstance(self.replication, Published) and self.rows is None and not self.calibrations
+        )
+        batches = [] if borrowed else self.replicate_batches()
+        batches = batches or [range(self.replicate_count)]
         return np.concatenate([_totals(self.replicate_weights(b), values, groups) for b in batches])
 
     def deviations(self, replicates: Floats, estimate: Floats) -> Floats:

@@ -49,7 +49,11 @@ pub struct Sample<'a> {
 impl Sample<'_> {
     /// How many first-stage clusters and strata hold one of `rows`.
     pub fn reach(&self, rows: &[u32]) -> (usize, usize) {
-        let reached = Reached::new(&self.stages[0], rows);
+        let first = &self.stages[0];
+        if first.units.is_none() && first.sampled.len() == 1 {
+            return (rows.len(), rows.len().min(1));
+        }
+        let reached = Reached::new(first, rows);
         (reached.strata.len(), reached.original_strata.len())
     }
 }

@@ -92,8 +92,14 @@ fn scatter<const SETS: usize>(
 
 #[inline(always)]
 fn interleave<const SETS: usize>(sets: [&[f64]; SETS], out: &mut [Lanes<SETS>]) {
-    let sets = sets.map(|set| &set[..out.len()]);
-    for (row, out) in out.iter_mut().enumerate() {
+    // Whole cache lines of each set are read at once, and turned in registers.
+    let (tiles, rest) = out.as_chunks_mut::<8>();
+    let lines = sets.map(|set| &set.as_chunks::<8>().0[..tiles.len()]);
+    for (index, tile) in tiles.iter_mut().enumerate() {
+        let lines: [[f64; 8]; SETS] = from_fn(|set| lines[set][index]);
+        *tile = from_fn(|row| Lanes(from_fn(|set| lines[set][row])));
+    }
+    for (out, row) in rest.iter_mut().zip(8 * tiles.len()..) {
         out.0 = from_fn(|set| sets[set][row]);
     }
 }
