@@ -24,7 +24,7 @@ python() { PATH=$path "$scratch/env/bin/python" "$@"; }
 case $1 in
 wheel) install --only-binary :all: "${wheel}[all]" ;;
 sdist) install "$(echo "$root"/dist/*.tar.gz)[all]" ;;
-git) install "survey-rs[all] @ git+file://$root" ;;
+git) install "survey-rs[all] @ git+file://localhost$root" ;;
 oldest)
     python - "$root/pyproject.toml" >oldest.txt <<'PYTHON'
 import sys, tomllib

@@ -107,6 +107,11 @@ def test_the_table_is_tidy():
     ]
 
 
+def test_an_expression_is_labelled_as_itself():
+    result = STRATIFIED.mean([pl.col("awards") == "No", pl.col("ell") > 9, pl.col("ell") > 30])
+    assert result["variable"].to_list() == ['awards == "No"', "ell > 9", "ell > 30"]
+
+
 def test_a_selector_passes_over_design_and_group_columns():
     design = sv.Design(SCHOOLS["api00", "pw", "band", "psu"], weights="pw", strata="band")
     assert design.mean(cs.numeric(), by="psu")["variable"].unique().to_list() == ["api00"]

@@ -26,7 +26,7 @@ from survey_rs._frames import (
     inputs_of,
     read_numbers,
 )
-from survey_rs._models.wording import outcome_label
+from survey_rs._frames.wording import outcome_label
 from survey_rs.design import Design
 from survey_rs.design.scheme import Scheme
 

@@ -21,6 +21,7 @@ from survey_rs._frames import (
     evaluate,
     read_numbers,
 )
+from survey_rs._frames.wording import outcome_label
 from survey_rs._jobs import thread_count
 from survey_rs.design.results import Domains, Estimates, critical_value, interval, tidy
 from survey_rs.design.scheme import BATCH_CELLS, Grouping, Scheme
@@ -148,7 +149,8 @@ def read_outcomes(frame: pl.DataFrame, y: Columns, skip: Collection[str] = ()) -
     outcomes = []
     for item in items:
         if isinstance(item, pl.Expr) and not item.meta.is_column_selection():
-            outcomes.append(evaluate(frame, item))
+            values = evaluate(frame, item)
+            outcomes.append(values.alias(outcome_label(item, values.name)))
         else:
             outcomes += [column(frame, name) for name in column_names(frame, item, "y", skip)]
     names = [series.name for series in outcomes]

@@ -150,11 +150,12 @@ class Adjusted(Summarized):
         size = samples.population_size
         population = "unknown size" if size is None else format_number(size)
         unmatched = samples.overlap.select(pl.selectors.float()).to_numpy().sum(1).max()
+        weighted = int(np.count_nonzero(samples.reference_weights))
         outside = int(np.count_nonzero(~samples.sources.in_scope))
         scope = f" ({outside:,} outside the reference's subset left out)" * bool(outside)
         return (
             f"{counted(samples.height, 'volunteer')}{scope}, worth {self.effective_size:,.0f} once "
-            f"weighted; {counted(len(samples.reference_weights), 'reference row')}, for a "
+            f"weighted; {counted(weighted, 'reference row')}, for a "
             f"population of {population}\n"
             f"Propensity: {self._weighting.name}\n"
             f"Largest gap in a predictor, in standard deviations: {before} before, {after} after\n"

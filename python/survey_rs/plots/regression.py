@@ -130,6 +130,8 @@ def _plain_log_axis(axes: Any) -> None:
     axes.set_xscale("log")
     decades = np.ptp(np.log10(axes.get_xlim()))
     steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
-    axes.xaxis.set_major_locator(steps if decades > 0.8 else ticker.MaxNLocator(6))
+    # Steps that divide 1, so that a ratio of 1 has its tick.
+    even = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_locator(steps if decades > 0.8 else even)
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_locator(ticker.NullLocator())

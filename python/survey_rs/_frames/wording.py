@@ -5,7 +5,7 @@ import re
 
 import polars as pl
 
-from survey_rs._frames import Outcome
+from survey_rs._frames.tables import Outcome
 
 MAX_LENGTH = 100
 _TOKENS = re.compile(r'col\("(.*?)"\)|(".*?")|dyn \w+: |(.)', re.DOTALL)
