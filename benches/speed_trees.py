@@ -6,7 +6,6 @@ gain, and ours falls back on medians, so all grow until `min_leaf` stops them.
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -120,8 +119,3 @@ def rows(data: Path | None) -> Iterator[Row]:
         yield forest_row(problem)
     yield from tree_rows(Problem("1M x 20 continuous", synthetic(1_000_000, 20)))
     yield from tree_rows(Problem("1M x 20 coded", synthetic(1_000_000, 20, coded=True)))
-
-
-if __name__ == "__main__":
-    for row in rows(Path(sys.argv[1]) if sys.argv[1:] else None):
-        print(f"{row.peer_seconds / row.seconds:.1f}x", row, flush=True)

@@ -1,6 +1,6 @@
 """Polars columns to arrays and back. Every entry point reads its input through here."""
 
-from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of, to_series
+from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of, to_series, without_nan
 from survey_rs._frames.levels import cross, factorize, label_strings
 from survey_rs._frames.numbers import read_and_sum, read_numbers, read_weights
 from survey_rs._frames.predictors import MAX_COLUMNS, Predictors, Unseen
@@ -49,4 +49,5 @@ __all__ = [
     "read_numbers",
     "read_weights",
     "to_series",
+    "without_nan",
 ]

@@ -21,3 +21,8 @@ def to_series(name: str, values: Floats) -> pl.Series:
 def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
     """These columns as a frame. Given a list, Polars would rename one whose name is empty."""
     return pl.DataFrame({series.name: series for series in columns})
+
+
+def without_nan(series: pl.Series) -> pl.Series:
+    """A column of any type, with null for NaN."""
+    return series.fill_nan(None) if series.dtype.is_float() else series

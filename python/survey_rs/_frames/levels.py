@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError
-from survey_rs._frames.arrays import Indices, frame_of
+from survey_rs._frames.arrays import Indices, frame_of, without_nan
 from survey_rs._frames.text import check_spelling
 
 
@@ -38,8 +38,7 @@ def factorize(series: pl.Series) -> tuple[Indices, pl.Series]:
             values = series.cast(pl.Int64).to_numpy()
             codes, present = _compact(values - low if low else values, high - low + 1)
             return codes, pl.Series(series.name, present + low).cast(dtype)
-    if dtype.is_float():
-        series = series.fill_nan(None)
+    series = without_nan(series)
     labels = series.unique().drop_nulls().sort()
     if isinstance(dtype, pl.Boolean):
         found = series.cast(pl.UInt32) - int(labels[0])

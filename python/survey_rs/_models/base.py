@@ -22,6 +22,9 @@ from survey_rs._models.summary import Summarized
 from survey_rs._models.training import Training
 from survey_rs.design import Design
 
+#: The mean of fewer rows than this tells one respondent what another answered.
+MIN_ANONYMOUS_ROWS = 3
+
 
 class FittedModel(Summarized):
     """What every fitted model can do.

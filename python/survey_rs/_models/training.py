@@ -25,6 +25,7 @@ from survey_rs._frames import (
     frame_of,
     inputs_of,
     read_numbers,
+    without_nan,
 )
 from survey_rs._frames.wording import outcome_label
 from survey_rs.design import Design
@@ -121,8 +122,7 @@ def prepare(
 
     frame, scheme = design.data, design.scheme
     response = evaluate(frame, y)
-    known = response.is_not_nan().fill_null(False) if response.dtype.is_float() else None
-    known = response.is_not_null() if known is None else known
+    known = without_nan(response).is_not_null()
     if not known.all() or scheme.weights.min() == 0:
         used = known & pl.Series(scheme.weights > 0)
         if not used.any():

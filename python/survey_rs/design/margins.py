@@ -7,7 +7,16 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_number, counted, listing
-from survey_rs._frames import Bools, Floats, column, cross, factorize, label_strings, read_numbers
+from survey_rs._frames import (
+    Bools,
+    Floats,
+    column,
+    cross,
+    factorize,
+    label_strings,
+    read_numbers,
+    without_nan,
+)
 from survey_rs.design.calibration import Calibration
 from survey_rs.design.rank import cross_products, echelon_factor
 from survey_rs.design.scheme import Scheme
@@ -47,7 +56,7 @@ def read_margins(
 
 
 def _known(series: pl.Series) -> pl.Series:
-    if missing := (series.fill_nan(None) if series.dtype.is_float() else series).null_count():
+    if missing := without_nan(series).null_count():
         raise SurveyError(
             f"Calibration column {series.name!r} is null in {counted(missing, 'row')}. Impute "
             "them, or give them a level of their own with a count."

@@ -36,7 +36,7 @@ class Domains:
     @classmethod
     def read(cls, frame: pl.DataFrame, by: Sequence[str]) -> Self:
         if not by:
-            return cls(Grouping(np.zeros(frame.height, np.uint32), 1), pl.DataFrame())
+            return cls(Grouping.single(frame.height), pl.DataFrame())
         codes, keys = cross([column(frame, name) for name in by])
         return cls(Grouping(codes, keys.height), keys)
 

@@ -36,6 +36,10 @@ class Grouping:
     codes: Indices
     count: int
 
+    @classmethod
+    def single(cls, height: int) -> Self:
+        return cls(np.zeros(height, np.uint32), 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
@@ -133,7 +137,7 @@ class Scheme:
         """The design variance of each entry of `totals`."""
         if self.replication:
             return self.spread(self.replicate_totals(values, groups), self.totals(values, groups))
-        groups = groups or Grouping(np.zeros(len(self.weights), np.uint32), 1)
+        groups = groups or Grouping.single(len(self.weights))
         if self.calibrations:
             return np.array([self._calibrated(values, groups, g) for g in range(groups.count)])
         scores = [self.weights * column for column in values]
@@ -158,7 +162,7 @@ class Scheme:
         inside = groups.codes == group
         scores = [np.where(inside, self.weights * column, 0.0) for column in values]
         whole, scores = self._net_of_calibration(scores)
-        return whole._linearized(scores, Grouping(np.zeros(len(scores[0]), np.uint32), 1))[0]
+        return whole._linearized(scores, Grouping.single(len(scores[0])))[0]
 
     def _net_of_calibration(self, scores: list[Floats]) -> tuple[Self, list[Floats]]:
         """Residuals reach outside the domain, so they come with the whole sample's scheme."""

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, counted
-from survey_rs._frames import Floats, Indices, column, cross, read_weights
+from survey_rs._frames import Floats, Indices, column, cross, read_weights, without_nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ def describe_key(key: dict[str, object]) -> str:
 
 def _identifier(frame: pl.DataFrame, name: str) -> pl.Series:
     series = column(frame, name)
-    known = series.fill_nan(None) if series.dtype.is_float() else series
+    known = without_nan(series)
     if known.has_nulls():
         missing = known.is_null()
         raise SurveyError(

@@ -65,7 +65,7 @@ class Partition:
         scheme = self.samples.scheme
         if self.sample is not None:
             return scheme.sizes(self.sample)
-        rows, clusters, df = scheme.sizes(Grouping(np.zeros(self.samples.height, np.uint32), 1))
+        rows, clusters, df = scheme.sizes(Grouping.single(self.samples.height))
         count = self.reference.count
         return rows.repeat(count), clusters.repeat(count), df.repeat(count)
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_count, listing
-from survey_rs._frames import Columns, FrameLike, Unseen, column_names, inputs_of
+from survey_rs._frames import Columns, FrameLike, Unseen, column_names, inputs_of, without_nan
 from survey_rs._jobs import using_threads
 from survey_rs._models import as_design
 from survey_rs.design import Design
@@ -192,7 +192,7 @@ def _weigh(
     weightings: dict[bytes, Weighting] = {}
     outcomes = {}
     for series in answers:
-        known = (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null()
+        known = without_nan(series).is_not_null()
         if not known.any():
             raise SurveyError(f"Outcome {series.name!r} is null for every volunteer.")
         key = np.packbits(known.to_numpy()).tobytes()

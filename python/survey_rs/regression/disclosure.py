@@ -3,8 +3,7 @@
 import numpy as np
 
 from survey_rs._frames import Predictors
-
-MIN_ANONYMOUS_ROWS = 3
+from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 
 
 def revealing(predictors: Predictors) -> list[int]:

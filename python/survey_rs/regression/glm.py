@@ -203,7 +203,7 @@ class Glm(Regression):
     def _infer(self, progress: bool | None = None, executor: Executor | None = None) -> Inference:
         fitted = self._problem("covariance").at(self.layout, self.estimates)
         scheme = fitted.training.scheme
-        _, (clusters,), (df,) = scheme.sizes(Grouping(np.zeros(self.n, np.uint32), 1))
+        _, (clusters,), (df,) = scheme.sizes(Grouping.single(self.n))
         covariance = np.full((self.layout.width,) * 2, np.nan)
         units, lone = sampling_units(scheme), Lone.none(self.layout.width)
         if clusters > 1:

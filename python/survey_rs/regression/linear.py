@@ -11,7 +11,8 @@ import polars as pl
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Floats, Predictors, Unseen, Variable, column, read_numbers
 from survey_rs._models import FittedModel, Training
-from survey_rs.regression.disclosure import MIN_ANONYMOUS_ROWS, revealing
+from survey_rs._models.base import MIN_ANONYMOUS_ROWS
+from survey_rs.regression.disclosure import revealing
 from survey_rs.regression.layout import Layout
 from survey_rs.regression.matrix import ModelMatrix
 from survey_rs.regression.problem import Family, Missing, Problem

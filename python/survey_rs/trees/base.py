@@ -10,13 +10,11 @@ import polars as pl
 from survey_rs._errors import counted, warn
 from survey_rs._frames import Floats, FrameLike, Predictors, Unseen
 from survey_rs._models import FittedModel, Training
+from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.summary import format_number
 from survey_rs.design.estimators import read_points
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
-
-#: The mean of fewer rows than this tells one respondent what another answered.
-MIN_ANONYMOUS_LEAF = 3
 
 
 class TreeModel(FittedModel):
@@ -55,7 +53,7 @@ class TreeModel(FittedModel):
 
     def save(self, path: str | os.PathLike[str], *, microdata: bool = False) -> None:
         """Writes the model as JSON, for `sv.load`. Rows are left out unless `microdata` is true."""
-        if not microdata and self._smallest_leaf < MIN_ANONYMOUS_LEAF:
+        if not microdata and self._smallest_leaf < MIN_ANONYMOUS_ROWS:
             warn(
                 f"A leaf holds only {counted(self._smallest_leaf, 'respondent')}, so this file "
                 "shows their outcomes. Treat it as microdata, or fit again with a larger min_leaf."

@@ -160,5 +160,5 @@ def cross_validated_splits(
 def _standard_error(losses: Floats, training: Training) -> float:
     """Of the mean loss, as an estimate for the superpopulation."""
     scale = losses.max() or 1.0
-    cells = Cells(training.scheme.superpopulation(), Grouping(np.zeros(len(losses), np.uint32), 1))
+    cells = Cells(training.scheme.superpopulation(), Grouping.single(len(losses)))
     return scale * float(np.nan_to_num(cells.means([losses / scale])[1][0, 0]))
