@@ -26,7 +26,7 @@ def estimates(design):
     yield design.ratio("api.stu", "enroll", by="awards")
     yield design.quantile("api00", [0.1, 0.5, 1], by="awards")
     yield design.cdf("api00", [300, 650])
-    yield design.subset(pl.col("dnum") % 50 == 1).mean("api00", by="stype")
+    yield design.subset(pl.col("meals") > 70).mean("api00", by="stype")
 
 
 def models(design):
