@@ -4,9 +4,9 @@ from typing import Any, Literal, TypeAlias, final
 from survey_rs._frames import Codes, Floats, Indices
 from survey_rs.design.scheme import Scheme
 from survey_rs.regression.criteria import Criterion
-from survey_rs.regression.matrix import Slots
 from survey_rs.regression.problem import Problem
 from survey_rs.regression.recipe import Recipe
+from survey_rs.terms.matrix import Slots
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 from numpy.testing import assert_allclose
 from survey_rs._frames import Predictors
-from survey_rs.regression import ModelMatrix
+from survey_rs.terms import ModelMatrix
 
 FRAME = pl.DataFrame(
     {

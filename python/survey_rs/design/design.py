@@ -22,11 +22,11 @@ from survey_rs._frames import (
     read_weights,
 )
 from survey_rs.design import estimators
-from survey_rs.design.margins import Totals, read_margins
 from survey_rs.design.published import Replicates, read_replicates
 from survey_rs.design.replication import Published
 from survey_rs.design.scheme import Scheme
 from survey_rs.design.stages import Stage, read_stages
+from survey_rs.weighting.margins import Totals, read_margins
 
 #: `replicate_weights()` refuses to build a frame of more cells than this (16 GB).
 MAX_EXPORTED_CELLS = 2_000_000_000
@@ -234,7 +234,9 @@ class Design:
             method: `"raking"` multiplies weights by exp(x'λ), `"linear"` by 1 + x'λ.
         """
         scheme = self._scheme
-        calibration = read_margins(self._frame, scheme, totals, method)
+        calibration = read_margins(
+            self._frame, scheme.sample_weights, scheme.row_numbers, totals, method
+        )
         weights = calibration.apply(scheme.sample_weights)
         if negative := int(np.count_nonzero(weights < 0)):
             raise SurveyError(

@@ -10,7 +10,7 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
-from survey_rs.design.rank import rank
+from survey_rs._linalg import rank
 
 MAX_REPLICATES = 100_000
 

@@ -12,9 +12,8 @@ from survey_rs import _core
 from survey_rs._errors import SingleClusterError, SurveyError, check_count, check_seed, warn
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
-from survey_rs.design.calibration import Calibration
+from survey_rs._linalg import cross_products
 from survey_rs.design.folds import assign_folds
-from survey_rs.design.rank import cross_products
 from survey_rs.design.replication import (
     MAX_REPLICATES,
     Bootstrap,
@@ -23,6 +22,7 @@ from survey_rs.design.replication import (
     Replication,
 )
 from survey_rs.design.stages import Stage
+from survey_rs.weighting.calibration import Calibration
 
 #: How many replicate weights are held at once.
 BATCH_CELLS = 1 << 23
@@ -173,7 +173,7 @@ class Scheme:
             whole, weights = np.zeros(len(self.sample_weights)), self.sample_weights
             whole[self.row_numbers] = column
             for calibration in reversed(self.calibrations):
-                whole, weights = calibration.residuals(whole, weights), calibration.start
+                whole, weights = calibration.pull_back(whole, weights), calibration.start
             residuals.append(whole)
         return replace(self, rows=None), residuals
 

@@ -31,7 +31,8 @@ from survey_rs.learners import own
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
-from survey_rs.regression import Glm, ModelMatrix
+from survey_rs.regression import Glm
+from survey_rs.terms import ModelMatrix
 from survey_rs.trees import Tree
 
 #: Population rows in memory at a time.

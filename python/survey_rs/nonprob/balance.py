@@ -8,7 +8,7 @@ from survey_rs._errors import warn
 from survey_rs._frames import Floats, Predictors, to_series
 from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
 from survey_rs.nonprob.weighting import Weighting, effective_size
-from survey_rs.regression.layout import MISSING
+from survey_rs.terms.layout import MISSING
 
 #: Weights have collapsed when the volunteers are worth less than this share of their number.
 LEAST_EFFECTIVE_SHARE = 0.03

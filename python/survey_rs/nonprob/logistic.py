@@ -12,7 +12,7 @@ from survey_rs.nonprob import newton
 from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.weighting import Influence, Weighting
-from survey_rs.regression import ModelMatrix
+from survey_rs.terms import ModelMatrix
 
 #: A ridge this slight moves no estimate. It keeps θ finite where no solution exists.
 SLIGHT_RIDGE = 1e-7

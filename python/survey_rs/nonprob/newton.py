@@ -8,7 +8,7 @@ import numpy as np
 
 from survey_rs._frames import Floats
 from survey_rs._jobs import check_cancelled
-from survey_rs.regression import ModelMatrix
+from survey_rs.terms import ModelMatrix
 
 MAX_STEPS = 100
 LARGEST_LOG = 300

@@ -16,7 +16,8 @@ from survey_rs.design.scheme import Scheme
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
 from survey_rs.nonprob.samples import Samples, in_label_order
-from survey_rs.regression import Glm, ModelMatrix
+from survey_rs.regression import Glm
+from survey_rs.terms import ModelMatrix
 
 #: Each level of an outcome takes a model of its own.
 MAX_OUTCOME_LEVELS = 100

@@ -14,7 +14,7 @@ from survey_rs.nonprob import newton
 from survey_rs.nonprob.logistic import SLIGHT_RIDGE, Logistic
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.weighting import effective_size
-from survey_rs.regression import ModelMatrix
+from survey_rs.terms import ModelMatrix
 
 #: A number enters by its rank, through a broken line with this many pieces.
 PIECES = 8

@@ -14,8 +14,8 @@ from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import repeat, thread_count
 from survey_rs.design.scheme import Scheme
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
-from survey_rs.regression.layout import Layout
 from survey_rs.regression.problem import Problem
+from survey_rs.terms.layout import Layout
 
 #: Replicates are handed out in about this many batches, to balance the workers.
 BATCHES = 8

@@ -7,8 +7,8 @@ import numpy as np
 from survey_rs._frames import Floats
 from survey_rs.design.scheme import Scheme
 from survey_rs.regression.covariance import Sandwich
-from survey_rs.regression.layout import Layout
 from survey_rs.regression.problem import Problem
+from survey_rs.terms.layout import Layout
 
 #: A binary outcome supports a coefficient for this many rows of its rarer class.
 EVENTS_PER_COEFFICIENT = 5

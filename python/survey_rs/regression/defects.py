@@ -10,8 +10,8 @@ from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
-from survey_rs.regression.layout import MISSING, Layout
 from survey_rs.regression.problem import Problem
+from survey_rs.terms.layout import MISSING, Layout
 
 #: A column takes part in a direction if it has this share of the largest standardized entry.
 ALIASED_SHARE = 1e-4

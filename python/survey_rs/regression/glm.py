@@ -25,12 +25,12 @@ from survey_rs.design.results import interval
 from survey_rs.design.scheme import Grouping
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
-from survey_rs.regression.layout import positions_of
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.lone import CERTAIN, Lone, sampling_units
-from survey_rs.regression.matrix import check_width
 from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
 from survey_rs.regression.wald import Hypothesis, wald_tests
+from survey_rs.terms.layout import positions_of
+from survey_rs.terms.matrix import check_width
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,9 +13,9 @@ from survey_rs._frames import Floats, Predictors, Unseen, Variable, column, read
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs.regression.disclosure import revealing
-from survey_rs.regression.layout import Layout
-from survey_rs.regression.matrix import ModelMatrix
 from survey_rs.regression.problem import Family, Missing, Problem
+from survey_rs.terms.layout import Layout
+from survey_rs.terms.matrix import ModelMatrix
 
 _TITLES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
 _LARGEST_LOG = 709

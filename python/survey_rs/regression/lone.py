@@ -12,7 +12,7 @@ import numpy as np
 
 from survey_rs._frames import Bools, Floats, Predictors
 from survey_rs.design.scheme import Scheme
-from survey_rs.regression.layout import Layout
+from survey_rs.terms.layout import Layout
 
 #: About this many rows are looked at first, which clears most columns.
 GLANCE = 1024

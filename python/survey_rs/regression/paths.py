@@ -12,10 +12,10 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Bools, Floats, Indices, to_series
 from survey_rs._jobs import progress_bar, thread_count
-from survey_rs.regression.layout import Layout
-from survey_rs.regression.matrix import check_width
 from survey_rs.regression.problem import Problem
 from survey_rs.regression.recipe import Recipe
+from survey_rs.terms.layout import Layout
+from survey_rs.terms.matrix import check_width
 
 _FAILURES = {
     "separated": "the outcome is separated there, so that the coefficients are infinite",

@@ -10,8 +10,8 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
-from survey_rs.regression.layout import Layout, column_count, core_columns, with_nulls
-from survey_rs.regression.matrix import ModelMatrix
+from survey_rs.terms.layout import Layout, column_count, core_columns, with_nulls
+from survey_rs.terms.matrix import ModelMatrix
 
 Family: TypeAlias = Literal["gaussian", "binomial", "poisson"]
 Missing: TypeAlias = Literal["drop", "indicator"]

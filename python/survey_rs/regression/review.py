@@ -12,9 +12,9 @@ from survey_rs._jobs import thread_count
 from survey_rs.regression.criteria import plain_bic, rarer_class_size
 from survey_rs.regression.defects import describe_separation
 from survey_rs.regression.linear import shortened
-from survey_rs.regression.matrix import ModelMatrix
 from survey_rs.regression.paths import Traced, trace
 from survey_rs.regression.problem import Problem
+from survey_rs.terms.matrix import ModelMatrix
 
 if TYPE_CHECKING:
     from survey_rs.regression.penalized import Penalized

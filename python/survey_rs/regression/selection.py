@@ -15,12 +15,12 @@ from survey_rs._models import Training, prepare
 from survey_rs.design import Design
 from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
 from survey_rs.regression.glm import solve_glm
-from survey_rs.regression.layout import positions_of
 from survey_rs.regression.paths import Traced, trace
 from survey_rs.regression.penalized import Penalized, Tuning
 from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
 from survey_rs.regression.recipe import Penalty, Recipe, Tune
 from survey_rs.regression.review import path_notes, review_choice
+from survey_rs.terms.layout import positions_of
 
 MAX_FOLDS = 10_000
 

@@ -16,10 +16,10 @@ from survey_rs.design.replication import MAX_REPLICATES, Published
 from survey_rs.design.scheme import Scheme
 from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.criteria import Criterion
-from survey_rs.regression.layout import Layout
 from survey_rs.regression.paths import stack
 from survey_rs.regression.problem import Problem
 from survey_rs.regression.recipe import Recipe
+from survey_rs.terms.layout import Layout
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

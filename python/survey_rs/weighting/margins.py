@@ -10,6 +10,7 @@ from survey_rs._errors import SurveyError, check_choice, check_number, counted, 
 from survey_rs._frames import (
     Bools,
     Floats,
+    Indices,
     column,
     cross,
     factorize,
@@ -17,9 +18,8 @@ from survey_rs._frames import (
     read_numbers,
     without_nan,
 )
-from survey_rs.design.calibration import Calibration
-from survey_rs.design.rank import cross_products, echelon_factor
-from survey_rs.design.scheme import Scheme
+from survey_rs._linalg import cross_products, echelon_factor
+from survey_rs.weighting.calibration import Calibration
 
 Totals: TypeAlias = Mapping[str, float | Mapping[Any, float]]
 
@@ -30,12 +30,19 @@ AGREEMENT = 1e-6
 
 
 def read_margins(
-    frame: pl.DataFrame, scheme: Scheme, totals: Totals, method: Literal["raking", "linear"]
+    frame: pl.DataFrame,
+    weights: Floats,
+    rows: Indices,
+    totals: Totals,
+    method: Literal["raking", "linear"],
 ) -> Calibration:
+    """The step that calibrates `frame`, which holds these `rows` of a sample with `weights`."""
     check_choice("method", method, ("raking", "linear"))
     if not isinstance(totals, Mapping) or not totals:
         raise SurveyError("totals must map each column to its total, or to {level: count}.")
-    used: Bools = scheme.weights > 0
+    used: Bools = weights.take(rows) > 0
+    if not used.any():
+        raise SurveyError("There is no row with a positive weight to calibrate. Widen the subset.")
     inner, keys = cross([_known(column(frame, name).filter(pl.Series(used))) for name in totals])
     _check_size(keys.height, totals)
     margins = [_margin(keys[name], wanted) for name, wanted in totals.items()]
@@ -48,11 +55,11 @@ def read_margins(
     matrix, targets = matrix / sizes, targets / sizes
     kept = _independent(matrix, targets, names)
     # Rows outside the domain, or of zero weight, fall in one more cell, whose x is zero.
-    cells = np.full(len(scheme.sample_weights), keys.height, np.uint32)
-    cells[scheme.row_numbers[used]] = inner
+    cells = np.full(len(weights), keys.height, np.uint32)
+    cells[rows[used]] = inner
     matrix = np.vstack([matrix[:, kept], np.zeros(len(kept))])
     labels = tuple(names[j] for j in kept)
-    return Calibration(method, scheme.sample_weights, cells, matrix, labels, targets[kept])
+    return Calibration(method, weights, cells, matrix, labels, targets[kept])
 
 
 def _known(series: pl.Series) -> pl.Series:

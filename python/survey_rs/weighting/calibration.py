@@ -32,11 +32,11 @@ class Calibration:
     def apply(self, weights: Floats, where: str = "") -> Floats:
         return weights * self._multipliers(self._by_cell(weights), where).take(self.cells)
 
-    def residuals(self, scores: Floats, calibrated: Floats) -> Floats:
+    def pull_back(self, scores: Floats, weights_after: Floats) -> Floats:
         """Turns scores w·z into w·(z − x'B), where B regresses z on x under the weights before."""
-        z = np.divide(scores, calibrated, out=np.zeros_like(scores), where=calibrated != 0)
+        z = np.divide(scores, weights_after, out=np.zeros_like(scores), where=weights_after != 0)
         slopes = self._inverse_information @ (self._by_cell(self.start * z) @ self.matrix)
-        return scores - calibrated * (self.matrix @ slopes).take(self.cells)
+        return scores - weights_after * (self.matrix @ slopes).take(self.cells)
 
     @cached_property
     def _inverse_information(self) -> Floats:

@@ -10,7 +10,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Codes, Floats, Predictors, Variable
 from survey_rs._jobs import thread_count
-from survey_rs.regression.layout import Layout, core_columns, with_nulls
+from survey_rs.terms.layout import Layout, core_columns, with_nulls
 
 #: The most columns whose cross-products are held at once.
 MAX_COEFFICIENTS = 4_000
