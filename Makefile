@@ -27,12 +27,14 @@ test: build $(VENV)/.group-test
 	cargo test --release --quiet
 	$(BIN)/python -m pytest
 
-lint: $(VENV)/.group-lint
+lint: build $(VENV)/.group-lint
 	cargo fmt --check
 	cargo clippy --all-targets --all-features -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	@# pyo3 writes `__all__` by itself; stubtest still checks each name in it.
+	echo survey_rs._core.__all__ | $(BIN)/python -m mypy.stubtest survey_rs._core --allowlist /dev/stdin
 
 format: $(VENV)/.group-lint
 	cargo fmt
