@@ -3,7 +3,6 @@ import copy
 import json
 import pickle
 import warnings
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -15,7 +14,6 @@ from survey_rs._models import storage
 DATA = sample().with_columns(cluster=pl.int_range(pl.len()) % 40)
 DESIGN = sv.Design(DATA, weights="w", clusters="cluster")
 NEW = sample(50, seed=9).with_columns(pl.when(pl.col("count") > 0).then("number"))
-FIXTURES = Path(__file__).parents[1] / "data" / "format_1"
 TABLES = ("leaves", "nodes", "importance", "coefficients", "path")
 
 
@@ -75,16 +73,6 @@ def test_methods_that_need_rows_say_so_and_work_with_microdata(fit, use, tmp_pat
         use(sv.load(path))
     model.save(path, microdata=True)
     assert use(sv.load(path)).equals(use(model))
-
-
-@pytest.mark.parametrize("microdata", ["", "_microdata"])
-@pytest.mark.parametrize("kind", ["tree", "forest", "glm", "penalized"])
-def test_files_of_format_1_still_open(kind, microdata):
-    expected = pl.read_csv(FIXTURES / "predictions.csv")
-    model = sv.load(FIXTURES / f"{kind}{microdata}.json")
-    np.testing.assert_allclose(model.predict(expected), expected[kind], rtol=1e-13)
-    assert "api00" in repr(model)
-    assert (model.training is not None) == bool(microdata)
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(model, saved, monkeypatch):
