@@ -19,7 +19,11 @@ MAX_CELLS = 1_000_000_000
 
 @dataclass(frozen=True, repr=False)
 class Scikit(Learner):
-    """Fits clones of `estimator` to a matrix with a 0/1 column per level, and weights of mean 1."""
+    """Fits clones of `estimator` to a matrix with a 0/1 column per level, and weights of mean 1.
+
+    The weights go to a pipeline's last step or, if any part asks for them by `set_fit_request`,
+    to all the parts that do.
+    """
 
     estimator: Any
 
@@ -44,9 +48,13 @@ class Scikit(Learner):
             )
         model.set_params(**_run_settings(model, seed))
         encoding = _Encoding.learn(training)
-        weights = {_weight_argument(model): training.weights / training.weights.mean()}
+        routed = _requests_weights(model)
+        argument = "sample_weight" if routed else _weight_argument(model)
+        weights = {argument: training.weights / training.weights.mean()}
         y = training.y.astype(np.int64) if classifies else training.y.copy()
-        with _our_threads():
+        # scikit-learn's settings are per thread, so the caller's would reach only some fits.
+        routing = import_extra("sklearn", "sklearn").config_context(enable_metadata_routing=routed)
+        with _our_threads(), routing:
             model.fit(encoding.matrix(training.predictors), y, **weights)
         return _FittedEstimator(model, encoding, classifies, training.is_binary)
 
@@ -118,6 +126,26 @@ class _FittedEstimator(Fitted):
 
 def _our_threads() -> Any:
     return import_extra("threadpoolctl", "sklearn").threadpool_limits(thread_count(), "openmp")
+
+
+def _requests_weights(estimator: Any) -> bool:
+    """Whether any part of `estimator` asks for the weights through metadata routing."""
+    routing = import_extra("sklearn.utils.metadata_routing", "sklearn")
+    try:
+        requests = routing.get_routing_for_object(estimator)
+    except NotImplementedError:  # As AdaBoost answers.
+        return False
+    if not requests.consumes("fit", ["sample_weight"]):
+        return False
+    steps = getattr(estimator, "steps", None)
+    inner = steps[-1][1] if steps else getattr(estimator, "estimator", None)
+    takes_weights = "sample_weight" in inspect.signature(estimator.fit).parameters
+    if inner is not None and not takes_weights and not _requests_weights(inner):
+        raise SurveyError(
+            f"{type(inner).__name__} does not request sample_weight, so it would ignore the "
+            "weights. Call its set_fit_request(sample_weight=True)."
+        )
+    return True
 
 
 def _weight_argument(estimator: Any) -> str:
