@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable
@@ -9,9 +10,29 @@ from contextvars import ContextVar
 from numbers import Integral, Real
 from types import FrameType, ModuleType
 
+#: What a terminal obeys: control codes, separators of lines, and overrides of the text's direction.
+_CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    r"""One line of text, with its control codes spelled out.
+
+    >>> print(printable("\x1b[31mVery\ngood"))
+    \x1b[31mVery\ngood
+    """
+    return _CONTROL_CODES.sub(lambda code: repr(code[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, but the lines stay lines."""
+    return "\n".join(map(printable, text.split("\n")))
+
 
 class SurveyError(ValueError):
     """Input that cannot give a sound answer. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class SurveyWarning(UserWarning):
@@ -35,7 +56,7 @@ def warn(message: str) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("survey_rs", "functools")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, SurveyWarning, stacklevel=level)
+    warnings.warn(printable_lines(message), SurveyWarning, stacklevel=level)
 
 
 def listing(values: Iterable[object], most: int = 5) -> str:

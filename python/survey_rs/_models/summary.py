@@ -7,7 +7,11 @@ from html import escape
 
 import polars as pl
 
+from survey_rs._errors import printable, printable_lines
+
 MAX_ROWS = 40
+#: A cell that is longer, its indent aside, does not widen its column.
+MAX_CELL_WIDTH = 48
 
 
 @dataclass(frozen=True)
@@ -18,17 +22,17 @@ class Summary:
     blocks: Sequence[str | pl.DataFrame]
 
     def text(self) -> str:
-        parts = (b if isinstance(b, str) else _text_table(b) for b in self.blocks)
-        return f"{self.title}\n" + "\n\n".join(parts)
+        parts = (printable_lines(b) if isinstance(b, str) else _text_table(b) for b in self.blocks)
+        return f"{printable(self.title)}\n" + "\n\n".join(parts)
 
     def html(self) -> str:
         parts = (
-            f'<pre style="white-space: pre-wrap">{escape(b)}</pre>'
+            f'<pre style="white-space: pre-wrap">{escape(printable_lines(b))}</pre>'
             if isinstance(b, str)
             else _html_table(b)
             for b in self.blocks
         )
-        return f"<div><strong>{escape(self.title)}</strong>{''.join(parts)}</div>"
+        return f"<div><strong>{escape(printable(self.title))}</strong>{''.join(parts)}</div>"
 
 
 class Summarized(ABC):
@@ -53,6 +57,32 @@ def format_number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def aligned(rows: Sequence[Sequence[str]], flush_right: Sequence[bool]) -> str:
+    """Rows of cells in columns. After an overlong cell, its row goes on in the next line.
+
+    >>> print(aligned([("term", "n"), ("age", "120"), ("Why? " * 10, "7")], [False, True]))
+    term    n
+    age   120
+    Why? Why? Why? Why? Why? Why? Why? Why? Why? Why?
+            7
+    """
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [
+        max((len(cell) for cell in column if len(cell.lstrip()) <= MAX_CELL_WIDTH), default=0)
+        for column in zip(*rows, strict=True)
+    ]
+    lines = []
+    for row in rows:
+        cells: list[str] = []
+        for cell, width, right in zip(row, widths, flush_right, strict=True):
+            cells.append(cell.rjust(width) if right else cell.ljust(width))
+            if len(cell) > width and len(cells) < len(row):
+                lines.append("  ".join(cells))
+                cells = [" " * blank for blank in widths[: len(cells)]]
+        lines.append("  ".join(cells))
+    return "\n".join(line.rstrip() for line in lines)
+
+
 def _cells(table: pl.DataFrame) -> list[list[str]]:
     def show(value: object) -> str:
         if isinstance(value, float):
@@ -67,19 +97,14 @@ def _rest(table: pl.DataFrame) -> str:
 
 
 def _text_table(table: pl.DataFrame) -> str:
-    cells = _cells(table)
-    widths = [max(map(len, texts)) for texts in zip(*cells, strict=True)]
-    formats = [
-        f"{'>' if dtype.is_numeric() else '<'}{width}"
-        for dtype, width in zip(table.dtypes, widths, strict=True)
-    ]
-    lines = ["  ".join(map(format, row, formats)).rstrip() for row in cells]
-    return "\n".join([*lines, _rest(table)]).rstrip()
+    text = aligned(_cells(table), [dtype.is_numeric() for dtype in table.dtypes])
+    return f"{text}\n{_rest(table)}".rstrip()
 
 
 def _html_table(table: pl.DataFrame) -> str:
     def row(texts: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+        cells = (f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)
+        return f"<tr>{''.join(cells)}</tr>"
 
     header, *body = _cells(table)
     return f"<table>{row(header, 'th')}{''.join(row(r, 'td') for r in body)}</table>{_rest(table)}"

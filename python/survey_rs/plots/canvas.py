@@ -1,10 +1,13 @@
 """The look that all figures share."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from survey_rs._errors import import_extra
+import numpy as np
+
+from survey_rs._errors import import_extra, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -12,11 +15,63 @@ if TYPE_CHECKING:
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#8C8C8C"
+#: Characters in a line of a title, and the most lines of any label.
+TITLE_WIDTH, MAX_LINES = 60, 4
+#: Inches between the labels of two rows, and the thickness of a row's bar.
+ROW_GAP, BAR = 0.1, 0.2
+
+
+def wrapped(text: str, width: int = 40, lines: int = MAX_LINES) -> str:
+    """A user's label in lines of `width` characters. If too long it loses its middle, since a
+    question's number is at the start, and its level or cut at the end.
+
+    >>> print(wrapped("Q12. How satisfied were you with your last visit? = Very", 20, lines=2))
+    Q12. How satisfied …
+    last visit? = Very
+    """
+    text = printable(" ".join(text.split()))
+    parts = textwrap.wrap(text, width)
+    if len(parts) > lines:
+        # Wrapped from the end, the last lines are full.
+        backwards = textwrap.wrap(text[::-1], width)[: lines // 2]
+        parts = parts[: lines - len(backwards)]
+        parts[-1] += " …"
+        parts += [part[::-1] for part in reversed(backwards)]
+    return "\n".join(parts)
 
 
 def literal(text: str) -> str:
     """A user's label, escaped so that matplotlib does not read `$5 to $10` as mathematics."""
     return text.replace("$", r"\$")
+
+
+def text_width(text: str, size: float) -> float:
+    """The inches that the widest line takes in a font of `size` points."""
+    fonts = import_extra("matplotlib.font_manager", "plot")
+    measure = import_extra("matplotlib.textpath", "plot").text_to_path.get_text_width_height_descent
+    font = fonts.FontProperties(size=size)
+    return 1.04 * max(measure(line, font, ismath=False)[0] for line in text.split("\n")) / 72
+
+
+def text_height(text: str, size: float) -> float:
+    """The inches that the lines take in a font of `size` points."""
+    return (text.count("\n") + 1) * 1.25 * size / 72
+
+
+class RowLabels:
+    """Wrapped labels down the side of a plot, and the inches that they need."""
+
+    def __init__(self, labels: Sequence[str], size: float = 10) -> None:
+        self.labels, self.size = labels, size
+        heights = np.array([text_height(label, size) + ROW_GAP for label in labels])
+        #: Each row's middle, measured down from the top.
+        self.places = np.cumsum(heights) - heights / 2
+        self.height = float(heights.sum())
+        self.width = max((text_width(label, size) for label in labels), default=0)
+
+    def draw(self, axes: Any) -> None:
+        axes.set_yticks(self.places, [literal(label) for label in self.labels], size=self.size)
+        axes.set_ylim(self.height + ROW_GAP / 2, -ROW_GAP / 2)
 
 
 @contextmanager

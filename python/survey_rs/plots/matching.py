@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from survey_rs.plots.canvas import GREY, PALETTE, canvas, literal
+from survey_rs.plots.canvas import GREY, PALETTE, RowLabels, canvas, literal, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from survey_rs.nonprob.weighting import Weighting
 
 MAX_TERMS, MAX_OUTCOMES, MAX_BARS, BAR_ROWS = 16, 7, 20, 20
+#: In inches, unless the labels need more.
+PANEL_HEIGHT = 4.4
 
 
 def plot_diagnostics(
@@ -22,25 +24,31 @@ def plot_diagnostics(
     bands: pl.DataFrame | None,
 ) -> "Figure":
     rows = 1 if estimates is None else 2
-    with canvas(10, 4.4 * rows, rows, 2) as (figure, axes):
-        _balance(axes[0], balance)
+    with canvas(10, PANEL_HEIGHT * rows, rows, 2) as (figure, axes):
+        sides, legend_width = [_balance(axes[0], balance)], 0.0
         _overlap(axes[1], weighting)
         if estimates is not None and bands is not None:
-            _adjustment(axes[2], estimates)
-            _fit(axes[3], bands)
+            sides.append(_adjustment(axes[2], estimates))
+            legend_width = _fit(axes[3], bands)
+        heights = [max(PANEL_HEIGHT, side.height + 1.5) for side in sides]
+        axes[0].get_gridspec().set_height_ratios(heights)
+        width = 8.5 + max(side.width for side in sides) + legend_width
+        figure.set_size_inches(max(10, width), sum(heights))
     return figure
 
 
-def _balance(axes: Any, balance: pl.DataFrame) -> None:
+def _balance(axes: Any, balance: pl.DataFrame) -> RowLabels:
     gap = pl.max_horizontal(pl.col("before", "after").abs())
-    worst = balance.drop_nulls("before").sort(gap).tail(MAX_TERMS)
-    places = np.arange(worst.height)
+    worst = balance.drop_nulls("before").sort(gap).tail(MAX_TERMS).reverse()
+    labels = RowLabels(_labels(worst))
+    places = labels.places
     axes.axvspan(-0.1, 0.1, color=GREY, alpha=0.15, linewidth=0)
     axes.scatter(worst["before"], places, color=PALETTE[1], marker="x", label="volunteers")
     axes.scatter(worst["after"], places, color=PALETTE[0], label="weighted")
-    axes.set_yticks(places, _labels(worst))
+    labels.draw(axes)
     axes.set(title="Balance", xlabel="gap to the reference, in standard deviations")
     axes.legend()
+    return labels
 
 
 def _overlap(axes: Any, weighting: "Weighting") -> None:
@@ -71,26 +79,29 @@ def _overlap(axes: Any, weighting: "Weighting") -> None:
     axes.legend()
 
 
-def _adjustment(axes: Any, estimates: pl.DataFrame) -> None:
+def _adjustment(axes: Any, estimates: pl.DataFrame) -> RowLabels:
     """Outcomes have different units, so each is drawn in its own standard errors."""
-    shown = estimates.filter(pl.col("se") > 0).head(MAX_OUTCOMES).reverse()
-    places = np.arange(shown.height)
+    shown = estimates.filter(pl.col("se") > 0).head(MAX_OUTCOMES)
+    changes = (f"{a:.4g} → {b:.4g}" for a, b in shown.select("naive", "estimate").rows())
+    labels = RowLabels(["\n".join(pair) for pair in zip(_labels(shown), changes, strict=True)], 8)
+    places = labels.places
     naive, lower, upper = (
         (shown[c] - shown["estimate"]) / shown["se"] for c in ("naive", "lower", "upper")
     )
     axes.hlines(places, lower, upper, color=PALETTE[0])
     axes.scatter(0 * places, places, color=PALETTE[0], label="adjusted, with its interval")
     axes.scatter(naive, places, color=PALETTE[1], marker="x", label="naive")
-    changes = (f"{a:.4g} → {b:.4g}" for a, b in shown.select("naive", "estimate").rows())
-    axes.set_yticks(places, ["\n".join(pair) for pair in zip(_labels(shown), changes, strict=True)])
-    axes.tick_params("y", labelsize=8)
+    labels.draw(axes)
     part = f" (the first {shown.height} of {estimates.height})" * (estimates.height > MAX_OUTCOMES)
     axes.set(title=f"Adjustment{part}", xlabel="standard errors from the adjusted mean")
-    axes.set_ylim(-0.5, 1.3 * shown.height + 0.3)
+    # The legend goes above the first row.
+    axes.set_ylim(top=-0.1 - 0.15 * labels.height)
     axes.legend(loc="upper center", ncols=2)
+    return labels
 
 
-def _fit(axes: Any, bands: pl.DataFrame) -> None:
+def _fit(axes: Any, bands: pl.DataFrame) -> float:
+    """Gives the inches that its legend takes beside the panel."""
     axes.axline((0, 0), slope=1, color=GREY, linewidth=1)
     parts = bands.partition_by("variable", "level")[:MAX_OUTCOMES]
     lines = [axes.plot(p["predicted"], p["observed"], marker="o", markersize=3)[0] for p in parts]
@@ -99,9 +110,16 @@ def _fit(axes: Any, bands: pl.DataFrame) -> None:
         xlabel="mean prediction, in standard deviations",
         ylabel="mean outcome",
     )
-    axes.legend(lines, [_labels(part)[0] for part in parts], fontsize=8, loc="lower right")
+    labels = [_labels(part)[0] for part in parts]
+    # Wrapped labels would hide the lines, so they go beside the panel.
+    is_wrapped = any("\n" in label for label in labels)
+    place = (
+        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if is_wrapped else {"loc": "lower right"}
+    )
+    axes.legend(lines, [literal(label) for label in labels], fontsize=8, **place)
+    return axes.get_legend().get_window_extent().width / axes.figure.dpi if is_wrapped else 0
 
 
 def _labels(table: pl.DataFrame) -> list[str]:
     rows = table.select("variable", "level").rows()
-    return [literal((name if level is None else f"{name}={level}")[:40]) for name, level in rows]
+    return [wrapped(name if level is None else f"{name}={level}") for name, level in rows]

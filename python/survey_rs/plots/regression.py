@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from survey_rs.plots.canvas import GREY, PALETTE, canvas, literal
+from survey_rs.plots.canvas import (
+    BAR,
+    GREY,
+    PALETTE,
+    TITLE_WIDTH,
+    RowLabels,
+    canvas,
+    literal,
+    text_height,
+    text_width,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,8 +37,11 @@ def plot_coefficients(model: "Glm") -> "Figure":
     table = table.drop_nulls("estimate")
     clearest = pl.col("p_value").fill_null(1).rank("ordinal") <= MAX_ROWS
     shown = table.filter(clearest)
-    with canvas(6.5, 1.4 + 0.28 * shown.height) as (figure, (axes,)):
-        rows = _label_rows(axes, shown["term"].to_list())
+    labels = RowLabels([wrapped(term) for term in shown["term"]])
+    title = wrapped(f"Survey-weighted {model._subject()}", TITLE_WIDTH)
+    with canvas(*_size(labels, title, 1.2)) as (figure, (axes,)):
+        labels.draw(axes)
+        rows = labels.places
         axes.axvline(0 if plain else 1, color=GREY, linewidth=0.8)
         axes.hlines(rows, shown["lower"].to_numpy(), shown["upper"].to_numpy(), color=PALETTE[0])
         axes.plot(shown["estimate"].to_numpy(), rows, "o", markersize=4)
@@ -35,7 +49,7 @@ def plot_coefficients(model: "Glm") -> "Figure":
             _plain_log_axis(axes)
         part = f"; the {MAX_ROWS} clearest of {table.height:,}" * (table.height > MAX_ROWS)
         axes.set_xlabel(f"{_MEASURES[model.family]}, {model.confidence * 100:g}% interval{part}")
-        figure.suptitle(literal(f"Survey-weighted {model._subject()}"), fontsize=11)
+        figure.suptitle(literal(title), fontsize=11)
     return figure
 
 
@@ -46,7 +60,7 @@ def plot_path(model: "Penalized") -> "Figure":
     with canvas(7.5, 6, rows=2) as (figure, (above, below)):
         above.get_gridspec().set_height_ratios([2.2, 1])
         below.sharex(above)
-        _draw_paths(above, model)
+        labels = _draw_paths(above, model)
         below.plot(lambdas, table[name].to_numpy(), ".-", markersize=3, linewidth=1)
         for axes in (above, below):
             axes.axvline(model.lambda_, color="black", linewidth=0.8, linestyle="--")
@@ -57,14 +71,22 @@ def plot_path(model: "Penalized") -> "Figure":
         above.set_ylabel("Standardized coefficient")
         below.set_ylabel(_CRITERIA.get(name, "Deviance"))
         below.set_xlabel(f"λ (chosen: {model.lambda_:.3g})")
-        above.set_title(
-            literal(f"{model.recipe.title} {model._subject()}"), loc="left", fontsize=11
-        )
+        title = wrapped(f"{model.recipe.title} {model._subject()}", TITLE_WIDTH)
+        above.set_title(literal(title), loc="left", fontsize=11)
+        # The legend hangs beside the upper panel, which takes two thirds of the figure's height.
+        legend_width = max((text_width(label, 9) for label in labels), default=0)
+        legend_height = sum(text_height(label, 9) + 0.07 for label in labels)
+        width = max(4.5, text_width(title, 11)) + 1.6 + legend_width
+        height = 1.6 * legend_height + 1.2 + text_height(title, 11)
+        figure.set_size_inches(max(7.5, width), max(6, height))
     return figure
 
 
-def _draw_paths(axes: Any, model: "Penalized") -> None:
-    """A line per variable. A category of several levels shows their joint size, with no sign."""
+def _draw_paths(axes: Any, model: "Penalized") -> list[str]:
+    """Draws a line per variable, and gives the legend's labels.
+
+    A category of several levels shows their joint size, with no sign.
+    """
     layout, lambdas = model.layout, model.solutions.lambdas
     estimates = [model._estimates_at(point) for point in range(len(lambdas))]
     unsigned = np.array([v.is_category for v in layout.variables]) & (layout.counts > 1)
@@ -84,43 +106,47 @@ def _draw_paths(axes: Any, model: "Penalized") -> None:
         axes.plot(
             lambdas, sizes[:, order[len(named) :]], color=GREY, linewidth=0.6, alpha=0.6, zorder=1
         )
+    labels = [
+        wrapped(layout.variables[at].name + (" (size)" if unsigned[at] else "")) for at in named
+    ]
     if lines:
-        labels = [
-            literal(layout.variables[at].name) + " (size)" * int(unsigned[at]) for at in named
-        ]
         legend = axes.legend(
             lines, ["."] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), fontsize=9
         )
         # Older matplotlib drops an entry whose label starts with an underscore.
         for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)
+            text.set_text(literal(label))
+    return labels
 
 
 def plot_rates(stability: "Stability") -> "Figure":
     rates = stability.rates.head(MAX_ROWS)
     chosen = rates["variable"].is_in(stability._selected).to_numpy()
-    with canvas(6.5, 1.7 + 0.25 * rates.height) as (figure, (axes,)):
-        rows = _label_rows(axes, rates["variable"].to_list())
+    labels = RowLabels([wrapped(name) for name in rates["variable"]])
+    title = wrapped(stability._title, TITLE_WIDTH)
+    with canvas(*_size(labels, title, 1.4)) as (figure, (axes,)):
+        labels.draw(axes)
+        rows = labels.places
         for which, color, label in [
             (chosen, PALETTE[0], "Selected"),
             (~chosen, GREY, "Not selected"),
         ]:
             if which.any():
                 values = rates["rate"].to_numpy()[which]
-                axes.barh(rows[which], values, color=color, label=f"{label} in the full sample")
+                axes.barh(
+                    rows[which], values, BAR, color=color, label=f"{label} in the full sample"
+                )
         axes.set_xlim(0, 1)
         axes.set_xlabel(f"Share of {stability.replicates:,} replicates that select the variable")
         figure.legend(loc="outside lower center", ncols=2, fontsize=9)
-        figure.suptitle(literal(stability._title), fontsize=11)
+        figure.suptitle(literal(title), fontsize=11)
     return figure
 
 
-def _label_rows(axes: Any, labels: list[str]) -> np.ndarray:
-    """Lists the labels down the side, and gives their heights."""
-    rows = np.arange(len(labels))
-    axes.set_yticks(rows, [literal(label) for label in labels])
-    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
-    return rows
+def _size(labels: RowLabels, title: str, margins: float) -> tuple[float, float]:
+    """The inches for a figure of labelled rows under a title."""
+    width = max(6.5, labels.width + 4.8, text_width(title, 11) + 0.2)
+    return width, margins + text_height(title, 11) + labels.height
 
 
 def _plain_log_axis(axes: Any) -> None:

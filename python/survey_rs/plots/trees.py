@@ -11,8 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from survey_rs._errors import import_extra
-from survey_rs.plots.canvas import GREY, PALETTE, canvas, literal
+from survey_rs._errors import printable
+from survey_rs.plots.canvas import (
+    BAR,
+    GREY,
+    MAX_LINES,
+    PALETTE,
+    RowLabels,
+    canvas,
+    literal,
+    text_height,
+    text_width,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,7 +32,6 @@ if TYPE_CHECKING:
 
 FONT_SIZE = 8
 LINE_HEIGHT = 1.25 * FONT_SIZE / 72
-MAX_LINES = 4
 #: Characters per line, tried in turn until the diagram is no wider than `DIAGRAM_WIDTH`.
 WRAPS = (36, 28, 22, 18)
 WIDEST_WRAP = 60
@@ -44,7 +54,6 @@ class _Layout:
 
 
 def plot_tree(branches: Sequence["Branch"], target: str) -> "Figure":
-    import_extra("matplotlib", "plot")
     layout = _lay_out(branches)
     tips = [index for index, branch in enumerate(branches) if branch.leaves]
     table = [("Leaf", "n", "Weight", "Estimate (SE)"), *(_cells(branches[tip]) for tip in tips)]
@@ -101,21 +110,20 @@ def _lay_out(branches: Sequence["Branch"]) -> _Layout:
     return _Layout(labels, ends, downs, height)
 
 
-def _wrap(text: str, width: int, lines: int = MAX_LINES) -> str:
-    text = text.replace(" <= ", " ≤ ").replace(" >= ", " ≥ ").replace(" != ", " ≠ ")
-    # A long label widens its box rather than lose its end, where the cut is.
-    while width < WIDEST_WRAP and len(textwrap.wrap(text, width)) > lines:
+def _symbols(text: str) -> str:
+    return text.replace(" <= ", " ≤ ").replace(" >= ", " ≥ ").replace(" != ", " ≠ ")
+
+
+def _wrap(text: str, width: int) -> str:
+    text = _symbols(text)
+    # A long label widens its box before it loses any words.
+    while width < WIDEST_WRAP and len(textwrap.wrap(printable(text), width)) > MAX_LINES:
         width += 2
-    return "\n".join(textwrap.wrap(text, width, max_lines=lines, placeholder=" …"))
+    return wrapped(text, width)
 
 
 def _width(text: str) -> float:
-    from matplotlib.font_manager import FontProperties
-    from matplotlib.textpath import text_to_path
-
-    font = FontProperties(size=FONT_SIZE)
-    measure = text_to_path.get_text_width_height_descent
-    return 1.04 * max(measure(line, font, ismath=False)[0] for line in text.split("\n")) / 72
+    return text_width(text, FONT_SIZE)
 
 
 def _cells(tip: "Branch") -> tuple[str, ...]:
@@ -148,7 +156,7 @@ def _draw_estimates(
     merged = any("-" in tip.leaves for tip in tips)
     title = "95% interval (single leaves only)" if merged else "95% interval (dashed: all rows)"
     axes.set_title(title, size=FONT_SIZE)
-    axes.set_xlabel(literal(_wrap(_sentence(target), 30, lines=3)), size=FONT_SIZE)
+    axes.set_xlabel(literal(wrapped(_sentence(_symbols(target)), 28, lines=3)), size=FONT_SIZE)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     axes.locator_params(axis="x", nbins=4)
@@ -163,13 +171,15 @@ def _sentence(text: str) -> str:
 
 def plot_importance(importance: pl.DataFrame, target: str) -> "Figure":
     top = importance.head(PLOTTED_VARIABLES)
-    labels = [literal(_wrap(name, 32, lines=2)) for name in top["variable"]]
-    with canvas(6.5, 1.2 + 0.32 * top.height) as (figure, (axes,)):
-        bars = axes.barh(range(top.height), 100 * top["importance"].to_numpy())
+    labels = RowLabels([wrapped(name) for name in top["variable"]], FONT_SIZE + 1)
+    title = wrapped(_symbols(f"Importance for the {target}"), 55)
+    width = labels.width + max(5.2, text_width(title, 12) + 0.4)
+    height = 1 + text_height(title, 12) + labels.height
+    with canvas(max(6.5, width), height) as (figure, (axes,)):
+        bars = axes.barh(labels.places, 100 * top["importance"].to_numpy(), BAR)
         axes.bar_label(bars, fmt="%.1f", padding=3, size=FONT_SIZE)
-        axes.set_yticks(range(top.height), labels, size=FONT_SIZE + 1)
-        axes.set_ylim(top.height - 0.4, -0.6)
+        labels.draw(axes)
         axes.margins(x=0.08)
         axes.set_xlabel("Share of the out-of-bag fall in weighted squared error (%)")
-        axes.set_title(literal(_wrap(f"Importance for the {target}", 55, lines=2)), loc="left")
+        axes.set_title(literal(title), loc="left")
     return figure

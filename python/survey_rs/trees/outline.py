@@ -10,6 +10,7 @@ import numpy as np
 
 from survey_rs._errors import counted
 from survey_rs._frames import Bools, Floats
+from survey_rs._models.summary import aligned
 from survey_rs.trees.rules import Wording, boxes
 
 if TYPE_CHECKING:
@@ -72,11 +73,7 @@ def as_text(tree: "Tree", most_tips: int) -> str:
     branches = outline(tree, most_tips)
     lines = [("", "n", "weight", "estimate", "se", "leaf")]
     lines += [("  " * b.depth + b.condition, *b.cells, b.leaves) for b in branches]
-    first, *widths = (max(map(len, cells)) for cells in zip(*lines, strict=True))
-    text = "\n".join(
-        "  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for label, *cells in lines
-    )
+    text = aligned(lines, flush_right=[False, True, True, True, True, True])
     if len(branches) < len(tree.structure.columns):
         total = counted(len(tree.structure.leaf_nodes), "leaf", "leaves")
         text += f"\nOnly the top is shown. See .leaves for all {total}, or .prune() the tree."
