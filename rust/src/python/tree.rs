@@ -19,8 +19,9 @@ struct DataArrays<'py>(Vec<ColumnArray<'py>>, Vec<bool>, Floats<'py>, Floats<'py
 
 impl DataArrays<'_> {
     fn with<T>(&self, task: impl FnOnce(&Data) -> PyResult<T>) -> PyResult<T> {
-        let (y, weights) = (self.2.as_slice()?, self.3.as_slice()?);
-        task(&Data { columns: &columns(&self.0, y.len())?, ordered: &self.1, y, weights })
+        let Self(arrays, ordered, y, weights) = self;
+        let (y, weights) = (y.as_slice()?, weights.as_slice()?);
+        task(&Data { columns: &columns(arrays, y.len())?, ordered, y, weights })
     }
 }
 
@@ -98,7 +99,7 @@ fn figures<'py>(py: Python<'py>, nodes: &[Node]) -> PyResult<Dict<'py>> {
     fields.set_item("gains", floats(|node| node.split.as_ref().map_or(0.0, |s| s.gain)))?;
     let readable = |node: &Node| node.split.as_ref().map_or(0.0, |s| s.readable_threshold());
     fields.set_item("cuts", floats(readable))?;
-    fields.set_item("spread", nodes[0].summary.spread)?;
+    fields.set_item("spread", nodes[0].summary.sse)?;
     Ok(fields)
 }
 
@@ -116,7 +117,7 @@ fn grow_tree<'py>(
     Ok((structure(py, Nodes::pack(&nodes))?, figures(py, &nodes)?))
 }
 
-/// `plan` is each row's cluster, each cluster's stratum, the trees, the draws and the seed.
+/// `plan` is each row's cluster, each cluster's stratum, the trees, `mtry` and the seed.
 #[pyfunction]
 fn grow_forest<'py>(
     py: Python<'py>,
@@ -126,9 +127,9 @@ fn grow_forest<'py>(
     threads: usize,
     watch: Option<Py<PyAny>>,
 ) -> PyResult<(Dict<'py>, Vec<f64>, Vector<'py, f64>, usize)> {
-    let (clusters, strata) = (plan.0.as_slice()?, plan.1.as_slice()?);
-    let plan = Resampling { clusters, strata, trees: plan.2, draws: plan.3, seed: plan.4 };
-    let rules = settings.into();
+    let (clusters, strata, trees, mtry, seed) = plan;
+    let (clusters, strata) = (clusters.as_slice()?, strata.as_slice()?);
+    let (rules, plan) = (settings.into(), Resampling { clusters, strata, trees, mtry, seed });
     let forest =
         data.with(|data| run(py, threads, watch, |job| tree::grow_forest(data, rules, plan, job)))?;
     let out_of_bag = forest.out_of_bag.into_pyarray(py);
@@ -174,10 +175,11 @@ fn forest_distributions<'py>(
     watch: Option<Py<PyAny>>,
 ) -> PyResult<Vector<'py, f64>> {
     let (nodes, columns) = (nodes.borrow()?, rows.borrow()?);
-    let read = if points.1 { Ecdf::quantile } else { Ecdf::at };
+    let (points, inverse) = points;
+    let read = if inverse { Ecdf::quantile } else { Ecdf::at };
     let values = data.with(|data| {
         run(py, threads, watch, |job| {
-            tree::conditional_distributions(&nodes, data, &columns, &points.0, read, job)
+            tree::conditional_distributions(&nodes, data, &columns, &points, read, job)
         })
     })?;
     Ok(values.into_pyarray(py))

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::grow::Data;
+use super::data::Data;
 use crate::column::{Column, NULL};
 use crate::error::ensure;
 use crate::{Job, Result};
@@ -139,9 +139,9 @@ impl<'a> Binning<'a> {
 /// Quantiles of a sample, then infinity. A common value gets a second edge just below it, so that
 /// rare values that the sample missed do not share its bin.
 fn choose_edges(values: &[f64]) -> Vec<f64> {
-    let slots = (values.len() / 32).clamp(32, MAX_BINS - 2);
+    let quantiles = (values.len() / 32).clamp(32, MAX_BINS - 2);
     let size = (values.len() / 16).clamp(512, 4096).min(values.len());
-    // Steps of the golden ratio cannot fall in with a period in the data.
+    // Steps of the golden ratio cannot line up with a period in the data.
     let position = |draw: usize| {
         let turn = (draw as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         ((u128::from(turn) * values.len() as u128) >> 64) as usize
@@ -149,16 +149,19 @@ fn choose_edges(values: &[f64]) -> Vec<f64> {
     let drawn = (0..size).map(|draw| values[position(draw)]);
     let mut sample: Vec<f64> = drawn.filter(|value| !value.is_nan()).collect();
     sample.sort_unstable_by(f64::total_cmp);
-    let few = 2 * sample.chunk_by(|a, b| a == b).count() <= slots;
+    // With so few distinct values, each can have both of its edges.
+    let few_values = 2 * sample.chunk_by(|a, b| a == b).count() <= quantiles;
+    let quantiles_in = |count: usize| count * quantiles / sample.len();
     let (mut edges, mut passed) = (Vec::new(), 0);
     for tied in sample.chunk_by(|a, b| a == b) {
-        let filled = (passed + tied.len()) * slots / sample.len() - passed * slots / sample.len();
+        // How many of the quantiles fall on this value.
+        let filled = quantiles_in(passed + tied.len()) - quantiles_in(passed);
         passed += tied.len();
         let below = tied[0].next_down();
-        if (few || filled > 1) && edges.last() != Some(&below) {
+        if (few_values || filled > 1) && edges.last() != Some(&below) {
             edges.push(below);
         }
-        if few || filled > 0 {
+        if few_values || filled > 0 {
             edges.push(tied[0]);
         }
     }

@@ -15,7 +15,7 @@ pub struct Cells {
     /// These have room for at least [`MAX_BINS`] cells.
     ids: Vec<u16>,
     sums: Vec<Sums>,
-    /// Working memory for sorting.
+    /// Working memory for sorting: each cell's mean, id and index.
     order: Vec<(f64, u16, u16)>,
     spare: Vec<Sums>,
 }
@@ -85,6 +85,7 @@ impl Cells {
             (ids[rank], self.spare[rank]) = (id, sums);
             taken |= 1 << rank;
         }
+        // Tied means share a rank, which leaves another one unused.
         let distinct = taken + 1 == 1 << self.len;
         if distinct {
             self.ids[..COUNTED_CELLS].copy_from_slice(&ids);
@@ -97,9 +98,9 @@ impl Cells {
         let cells = self.sums[..self.len].iter().zip(&self.ids).enumerate();
         self.order.clear();
         self.order.extend(cells.map(|(index, (sums, &id))| (sums.mean(), id, index as u16)));
-        self.order.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        for tied in self.order.chunk_by_mut(|a, b| b.0 - a.0 <= tie) {
-            tied.sort_unstable_by_key(|cell| cell.2);
+        self.order.sort_unstable_by(|(mean, ..), (other, ..)| mean.total_cmp(other));
+        for tied in self.order.chunk_by_mut(|(mean, ..), (next, ..)| next - mean <= tie) {
+            tied.sort_unstable_by_key(|&(_, _, index)| index);
         }
         self.spare.resize(self.sums.len(), Sums::default());
         for (rank, &(_, id, index)) in self.order.iter().enumerate() {

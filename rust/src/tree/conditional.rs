@@ -6,7 +6,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::grow::Data;
+use super::data::Data;
 use super::nodes::{Linked, Nodes};
 use super::route::Router;
 use crate::ecdf::Ecdf;
@@ -14,7 +14,8 @@ use crate::{Column, Job, Result};
 
 /// How many (tree, new row) pairs are held at once.
 const BATCH_PAIRS: usize = 1 << 23;
-/// So many rows of a leaf with one outcome take no more room when merged.
+/// So many rows of a leaf with one outcome take no more room when merged. Merging adds
+/// their weights earlier, which moves only the last bits.
 const MERGED_TIES: usize = 4;
 
 #[derive(Debug, Clone, Default)]
@@ -26,23 +27,23 @@ struct Leaf {
 
 /// One tree's training rows, leaf after leaf.
 #[derive(Default)]
-struct Members {
+struct LeafRows {
     singles: Vec<u32>,
     /// A row that stands for others with its outcome, and the weight of them all.
     merged: Vec<(u32, f64)>,
     leaves: Vec<Leaf>,
 }
 
-impl Members {
+impl LeafRows {
     fn new(trees: &Linked, root: usize, data: &Data, by_y: &[usize], job: &Job) -> Result<Self> {
-        let mut members = Self::default();
+        let mut leaf_rows = Self::default();
         Router::new(trees, data.columns).route(root, by_y.iter().copied(), job, |leaf, ids| {
-            members.leaves.resize(trees.links[leaf].target as usize, Leaf::default());
-            members.add_leaf(ids, data);
+            leaf_rows.leaves.resize(trees.links[leaf].target as usize, Leaf::default());
+            leaf_rows.add_leaf(ids, data);
         })?;
-        members.singles.shrink_to_fit();
-        members.merged.shrink_to_fit();
-        Ok(members)
+        leaf_rows.singles.shrink_to_fit();
+        leaf_rows.merged.shrink_to_fit();
+        Ok(leaf_rows)
     }
 
     fn add_leaf(&mut self, ids: &[u32], data: &Data) {
@@ -75,16 +76,16 @@ impl Members {
 }
 
 /// Pools the leaves that a new row reaches. `shares` is zero between calls.
-struct Mixer {
+struct ForestWeights {
     shares: Vec<f64>,
     touched: Vec<u32>,
 }
 
-impl Mixer {
-    fn mix(&mut self, members: &[Members], leaves: &[u32], data: &Data) -> Ecdf {
+impl ForestWeights {
+    fn distribution(&mut self, leaf_rows: &[LeafRows], leaves: &[u32], data: &Data) -> Ecdf {
         let Self { shares, touched } = self;
-        for (members, &leaf) in members.iter().zip(leaves) {
-            members.visit(leaf, data.weights, |id, share| {
+        for (leaf_rows, &leaf) in leaf_rows.iter().zip(leaves) {
+            leaf_rows.visit(leaf, data.weights, |id, share| {
                 if shares[id as usize] == 0.0 {
                     touched.push(id);
                 }
@@ -97,22 +98,22 @@ impl Mixer {
 }
 
 /// The leaf of each of `rows` in every tree, row after row.
-fn leaves_reached(
+fn leaves_by_row(
     trees: &Linked,
     columns: &[Column],
     rows: Range<usize>,
     job: &Job,
 ) -> Result<Vec<u32>> {
     let count = trees.roots.len();
-    let (mut reached, mut router) = (vec![0; rows.len() * count], Router::new(trees, columns));
+    let (mut by_row, mut router) = (vec![0; rows.len() * count], Router::new(trees, columns));
     for (tree, &root) in trees.roots.iter().enumerate() {
         router.route(root, rows.clone(), job, |leaf, ids| {
             for &id in ids {
-                reached[(id as usize - rows.start) * count + tree] = trees.links[leaf].target;
+                by_row[(id as usize - rows.start) * count + tree] = trees.links[leaf].target;
             }
         })?;
     }
-    Ok(reached)
+    Ok(by_row)
 }
 
 /// `read(F, point)` for each new row and point, row after row. `job` advances by rows.
@@ -128,25 +129,25 @@ pub fn conditional_distributions(
     let trees = nodes.link(columns.len().min(data.columns.len()))?;
     let mut by_y: Vec<usize> = (0..data.y.len()).collect();
     by_y.par_sort_unstable_by(|&a, &b| data.y[a].total_cmp(&data.y[b]).then(a.cmp(&b)));
-    let gather = |&root: &usize| Members::new(&trees, root, data, &by_y, job);
-    let members: Vec<Members> = trees.roots.par_iter().map(gather).collect::<Result<_>>()?;
+    let gather = |&root: &usize| LeafRows::new(&trees, root, data, &by_y, job);
+    let leaf_rows: Vec<LeafRows> = trees.roots.par_iter().map(gather).collect::<Result<_>>()?;
 
-    let (height, count) = (columns.first().map_or(0, Column::len), members.len());
+    let (height, count) = (columns.first().map_or(0, Column::len), leaf_rows.len());
     let (batch, mut out) = ((BATCH_PAIRS / count).max(1), Vec::new());
     for start in (0..height).step_by(batch) {
-        let reached = leaves_reached(&trees, columns, start..height.min(start + batch), job)?;
+        let by_row = leaves_by_row(&trees, columns, start..height.min(start + batch), job)?;
         // With a few coded predictors, many rows reach the same leaves, and those are large.
         let mut repeats = FxHashMap::<&[u32], usize>::default();
-        reached.chunks(count).for_each(|leaves| *repeats.entry(leaves).or_default() += 1);
-        let mixer = || Mixer { shares: vec![0.0; data.y.len()], touched: Vec::new() };
+        by_row.chunks(count).for_each(|leaves| *repeats.entry(leaves).or_default() += 1);
+        let weights = || ForestWeights { shares: vec![0.0; data.y.len()], touched: Vec::new() };
         let answers: FxHashMap<&[u32], Vec<f64>> = (repeats.into_par_iter())
-            .map_init(mixer, |mixer, (leaves, rows)| {
-                let ecdf = mixer.mix(&members, leaves, data);
+            .map_init(weights, |weights, (leaves, rows)| {
+                let ecdf = weights.distribution(&leaf_rows, leaves, data);
                 job.advance(rows);
                 job.check().map(|()| (leaves, points.iter().map(|&t| read(&ecdf, t)).collect()))
             })
             .collect::<Result<_>>()?;
-        reached.chunks(count).for_each(|leaves| out.extend(&answers[leaves]));
+        by_row.chunks(count).for_each(|leaves| out.extend(&answers[leaves]));
     }
     Ok(out)
 }

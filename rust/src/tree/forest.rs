@@ -8,13 +8,18 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::bins::Binning;
-use super::grow::{Data, Grower, Lottery, Rules};
-use super::held_out::HeldOut;
+use super::data::Data;
+use super::grow::{FeatureSampler, Grower, PendingNode, Rules};
 use super::nodes::Nodes;
+use super::out_of_bag::OutOfBag;
 use super::rows::{Row, Rows};
 use crate::design::Bootstrap;
 use crate::error::ensure;
 use crate::{Job, Result};
+
+/// Draws of a tree's sample. If half of all draws are too small, one tree in a million runs out.
+/// Each tree owns this many random streams, so another number gives other forests.
+const ATTEMPTS: usize = 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Resampling<'a> {
@@ -22,12 +27,12 @@ pub struct Resampling<'a> {
     pub clusters: &'a [u32],
     pub strata: &'a [u32],
     pub trees: usize,
-    /// How many columns each node draws.
-    pub draws: usize,
+    /// How many columns each node draws: `max_features` in Python.
+    pub mtry: usize,
     pub seed: u64,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Forest {
     pub nodes: Nodes<'static>,
     /// Per column, the out-of-bag gain of its splits over all trees. It may be negative.
@@ -37,69 +42,71 @@ pub struct Forest {
     pub smallest_leaf: usize,
 }
 
-struct Member {
+struct FittedTree {
     nodes: Nodes<'static>,
-    held_out: HeldOut,
+    out_of_bag: OutOfBag,
     smallest_leaf: usize,
 }
 
 /// Takes trees as they finish and adds them up in their own order, so the sums keep their bits.
-struct Harvest {
+struct ForestSums {
     forest: Forest,
-    votes: Vec<u32>,
-    taken: usize,
-    early: BTreeMap<usize, Member>,
+    /// Per row, the trees that lacked its cluster.
+    counts: Vec<u32>,
+    added: usize,
+    /// Trees that finished before their turn.
+    waiting: BTreeMap<usize, FittedTree>,
 }
 
-impl Harvest {
+impl ForestSums {
     fn new(height: usize, width: usize) -> Self {
         let (gains, out_of_bag) = (vec![0.0; width], vec![0.0; height]);
-        let forest =
-            Forest { nodes: Nodes::default(), gains, out_of_bag, smallest_leaf: usize::MAX };
-        Self { forest, votes: vec![0; height], taken: 0, early: BTreeMap::new() }
+        let forest = Forest { gains, out_of_bag, smallest_leaf: usize::MAX, ..Forest::default() };
+        Self { forest, counts: vec![0; height], added: 0, waiting: BTreeMap::new() }
     }
 
-    fn add(&mut self, tree: usize, member: Member) {
-        self.early.insert(tree, member);
-        while let Some(Member { nodes, held_out, smallest_leaf }) = self.early.remove(&self.taken) {
+    fn add(&mut self, index: usize, tree: FittedTree) {
+        self.waiting.insert(index, tree);
+        while let Some(tree) = self.waiting.remove(&self.added) {
             let forest = &mut self.forest;
-            forest.nodes.append(&nodes);
-            forest.gains.iter_mut().zip(held_out.gains).for_each(|(sum, gain)| *sum += gain);
-            forest.smallest_leaf = forest.smallest_leaf.min(smallest_leaf);
-            for (row, leaf) in held_out.leaves {
-                forest.out_of_bag[row as usize] += nodes.values[leaf as usize];
-                self.votes[row as usize] += 1;
+            forest.nodes.append(&tree.nodes);
+            forest.gains.iter_mut().zip(tree.out_of_bag.gains).for_each(|(sum, gain)| *sum += gain);
+            forest.smallest_leaf = forest.smallest_leaf.min(tree.smallest_leaf);
+            for (row, leaf) in tree.out_of_bag.leaves {
+                forest.out_of_bag[row as usize] += tree.nodes.values[leaf as usize];
+                self.counts[row as usize] += 1;
             }
-            self.taken += 1;
+            self.added += 1;
         }
     }
 
     fn finish(mut self) -> Forest {
         let sums = self.forest.out_of_bag.iter_mut();
-        sums.zip(self.votes).for_each(|(sum, votes)| *sum /= f64::from(votes));
+        sums.zip(self.counts).for_each(|(sum, count)| *sum /= f64::from(count));
         self.forest
     }
 }
 
 /// `job` advances by one for each tree.
-pub fn grow_forest(data: &Data, rules: Rules, plan: Resampling, job: &Job) -> Result<Forest> {
+pub fn grow_forest(data: &Data, rules: Rules, sampling: Resampling, job: &Job) -> Result<Forest> {
     data.check()?;
-    ensure(plan.trees > 0 && plan.draws > 0, "a forest needs a tree and a column to draw")?;
-    let known = plan.clusters.iter().all(|&cluster| (cluster as usize) < plan.strata.len());
-    ensure(known && plan.clusters.len() == data.y.len(), "each row needs a cluster")?;
+    ensure(sampling.trees > 0 && sampling.mtry > 0, "a forest needs a tree and a column to draw")?;
+    let known = sampling.clusters.iter().all(|&cluster| (cluster as usize) < sampling.strata.len());
+    ensure(known && sampling.clusters.len() == data.y.len(), "each row needs a cluster")?;
     let (binning, bins) = Binning::new(data, job)?;
-    let unshrunk = vec![1.0; plan.strata.iter().max().map_or(0, |&last| last as usize + 1)];
-    let bootstrap = Bootstrap::new(plan.strata, &unshrunk, plan.seed)?;
+    let stratum_count = sampling.strata.iter().max().map_or(0, |&last| last as usize + 1);
+    let no_shrinkage = vec![1.0; stratum_count];
+    let bootstrap = Bootstrap::new(sampling.strata, &no_shrinkage, sampling.seed)?;
     let grower = Grower { binning: &binning, rules, job };
-    let nursery = Nursery { data, plan, bins: &bins, bootstrap, grower };
-    let harvest = Mutex::new(Harvest::new(data.y.len(), data.columns.len()));
+    let builder = TreeBuilder { data, sampling, bins: &bins, bootstrap, grower };
+    let sums = Mutex::new(ForestSums::new(data.y.len(), data.columns.len()));
     // Each thread takes the next tree when it is free, and reuses its memory.
-    (0..plan.trees).par_bridge().try_for_each_init(Bag::default, |bag, tree| {
-        let member = nursery.grow(tree, bag)?;
-        harvest.lock().unwrap_or_else(PoisonError::into_inner).add(tree, member);
+    (0..sampling.trees).par_bridge().try_for_each_init(Bag::default, |bag, tree| {
+        let fitted = builder.grow(tree, bag)?;
+        sums.lock().unwrap_or_else(PoisonError::into_inner).add(tree, fitted);
         Ok(())
     })?;
-    Ok(harvest.into_inner().unwrap_or_else(PoisonError::into_inner).finish())
+    Ok(sums.into_inner().unwrap_or_else(PoisonError::into_inner).finish())
 }
 
 /// The rows drawn for one tree.
@@ -109,49 +116,49 @@ struct Bag {
     bins: Vec<u8>,
 }
 
-struct Nursery<'a> {
+struct TreeBuilder<'a> {
     data: &'a Data<'a>,
-    plan: Resampling<'a>,
+    sampling: Resampling<'a>,
     bins: &'a [u8],
     bootstrap: Bootstrap<'a>,
     grower: Grower<'a>,
 }
 
-impl Nursery<'_> {
-    fn grow(&self, tree: usize, bag: &mut Bag) -> Result<Member> {
+impl TreeBuilder<'_> {
+    fn grow(&self, tree: usize, bag: &mut Bag) -> Result<FittedTree> {
         let (width, stride) = (self.data.columns.len(), self.grower.binning.stride);
         self.draw(tree, &mut bag.rows)?;
         let in_bag = self.copy_bins(bag);
-        let lottery = (self.plan.draws < width).then(|| {
-            let mut random = ChaCha8Rng::seed_from_u64(self.plan.seed);
+        let sampler = (self.sampling.mtry < width).then(|| {
+            let mut random = ChaCha8Rng::seed_from_u64(self.sampling.seed);
             // The bootstrap counts its streams from the other end.
             random.set_stream(!(tree as u64));
-            Lottery { random, draws: self.plan.draws }
+            FeatureSampler { random, mtry: self.sampling.mtry }
         });
         let (mut nodes, mut means, mut smallest_leaf) = (Nodes::default(), Vec::new(), usize::MAX);
         let rows = Rows { rows: &mut bag.rows, bins: &mut bag.bins, stride };
-        self.grower.grow_alone(rows, lottery, |node| {
+        // Trees run side by side, so each keeps all its nodes on one thread.
+        self.grower.grow(PendingNode::root(rows), sampler, Some, |node| {
             nodes.push(&node);
             means.push(node.summary.mean);
             smallest_leaf = smallest_leaf.min(node.summary.rows);
         })?;
         let left_out = (0..self.data.y.len()).filter(|&row| !in_bag[row]);
-        let held_out = HeldOut::measure(&nodes, &means, self.data, left_out, self.grower.job)?;
+        let out_of_bag = OutOfBag::measure(&nodes, &means, self.data, left_out, self.grower.job)?;
         self.grower.job.advance(1);
-        Ok(Member { nodes, held_out, smallest_leaf })
+        Ok(FittedTree { nodes, out_of_bag, smallest_leaf })
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.
     /// A draw with too few of them for one leaf is made again, and in the end all rows serve.
     fn draw(&self, tree: usize, rows: &mut Vec<Row>) -> Result<()> {
-        const ATTEMPTS: usize = 20;
         let height = self.data.y.len();
-        rows.resize(height, self.data.row(0, 1.0));
+        rows.resize(height, Row::new(self.data, 0, 1.0));
         for attempt in 0..ATTEMPTS {
             self.grower.job.check()?;
             let (factors, mut count) = (self.bootstrap.factors(tree * ATTEMPTS + attempt), 0);
-            for (id, &cluster) in self.plan.clusters.iter().enumerate() {
-                rows[count] = self.data.row(id, factors[cluster as usize]);
+            for (id, &cluster) in self.sampling.clusters.iter().enumerate() {
+                rows[count] = Row::new(self.data, id, factors[cluster as usize]);
                 count += usize::from(factors[cluster as usize] > 0.0);
             }
             if count >= self.grower.rules.min_leaf.max(1) {
@@ -159,7 +166,7 @@ impl Nursery<'_> {
                 return Ok(());
             }
         }
-        *rows = (0..height).map(|id| self.data.row(id, 1.0)).collect();
+        *rows = (0..height).map(|id| Row::new(self.data, id, 1.0)).collect();
         Ok(())
     }
 

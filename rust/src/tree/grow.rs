@@ -1,5 +1,6 @@
 //! Toth and Eltinge's four steps, applied from the root down without recursion.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use rand::RngExt;
@@ -8,44 +9,20 @@ use rayon::Scope;
 use rayon::prelude::*;
 
 use super::bins::Binning;
-use super::goal::{Balance, Gain};
+use super::criterion::{Balance, Gain};
+use super::data::Data;
 use super::histogram::Histogram;
+use super::nodes::{Node, Position};
 use super::rows::{Row, Rows, Summary};
-use super::scan::{Contest, Cut};
-use super::search::{Searcher, Site};
-use super::split::{Choice, Split};
-use crate::error::ensure;
-use crate::{Column, Job, Result};
+use super::scan::{BestSplit, Cut};
+use super::search::{NodeView, Searcher};
+use super::split::{ChosenCut, Split};
+use crate::{Job, Result};
 
 /// From this many rows per bin, a node's histogram is worth its memory and is kept for its children.
 const ROWS_PER_BIN: usize = 4;
 /// From this many bytes of bins, a subtree is offered to other threads.
-const SHARED_BYTES: usize = 1 << 13;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Data<'a> {
-    pub columns: &'a [Column<'a>],
-    /// Per column: whether a category is cut in level order alone.
-    pub ordered: &'a [bool],
-    pub y: &'a [f64],
-    /// All positive.
-    pub weights: &'a [f64],
-}
-
-impl Data<'_> {
-    pub(super) fn check(&self) -> Result<()> {
-        let height = self.y.len();
-        ensure(height > 0 && height < u32::MAX as usize, "a tree needs 1 to 4 billion rows")?;
-        ensure(!self.columns.is_empty(), "a tree needs a predictor")?;
-        ensure(self.ordered.len() == self.columns.len(), "one order per column")?;
-        let mut heights = self.columns.iter().map(Column::len).chain([self.weights.len()]);
-        ensure(heights.all(|len| len == height), "columns differ in length")
-    }
-
-    pub(super) fn row(&self, id: usize, factor: f64) -> Row {
-        Row { y: self.y[id], weight: factor * self.weights[id], id: id as u32 }
-    }
-}
+const PARALLEL_BYTES: usize = 1 << 13;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Rules {
@@ -57,71 +34,73 @@ pub struct Rules {
     pub max_depth: usize,
 }
 
-#[derive(Debug, Clone)]
-pub struct Node {
-    /// The rows to its left, and its depth. In this order, nodes are in preorder.
-    place: (usize, usize),
-    pub summary: Summary,
-    pub split: Option<Split>,
-}
-
 /// The nodes in preorder. `job` advances by the rows of each finished leaf.
 pub fn grow_tree(data: &Data, rules: Rules, job: &Job) -> Result<Vec<Node>> {
     data.check()?;
     let (binning, mut bins) = Binning::new(data, job)?;
     let ids = (0..data.y.len()).into_par_iter().with_min_len(1 << 14);
-    let mut rows: Vec<Row> = ids.map(|id| data.row(id, 1.0)).collect();
-    let root = Task::root(Rows { rows: &mut rows, bins: &mut bins, stride: binning.stride });
-    let parts = Mutex::new(Vec::new());
-    rayon::scope(|scope| share(Grower { binning: &binning, rules, job }, root, scope, &parts));
+    let mut rows: Vec<Row> = ids.map(|id| Row::new(data, id, 1.0)).collect();
+    let root = PendingNode::root(Rows { rows: &mut rows, bins: &mut bins, stride: binning.stride });
+    let (grower, parts) = (Grower { binning: &binning, rules, job }, Mutex::new(Vec::new()));
+    rayon::scope(|scope| grow_in_parallel(grower, root, scope, &parts));
     let parts = parts.into_inner().unwrap_or_else(PoisonError::into_inner);
     let mut nodes = parts.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    nodes.sort_unstable_by_key(|node| node.place);
+    nodes.sort_unstable_by_key(|node| node.position);
     Ok(nodes)
 }
 
-/// Grows `task` here, handing its large subtrees to whichever thread is free.
-fn share<'a>(
+/// Grows a subtree here, handing its large subtrees to whichever thread is free.
+fn grow_in_parallel<'a>(
     grower: Grower<'a>,
-    task: Task<'a>,
+    node: PendingNode<'a>,
     scope: &Scope<'a>,
     parts: &'a Mutex<Vec<Result<Vec<Node>>>>,
 ) {
-    let keep = |sibling: Task<'a>| {
-        if sibling.rows.bins.len() < SHARED_BYTES {
+    let keep = |sibling: PendingNode<'a>| {
+        if sibling.rows.bins.len() < PARALLEL_BYTES {
             return Some(sibling);
         }
-        scope.spawn(move |scope| share(grower, sibling, scope, parts));
+        scope.spawn(move |scope| grow_in_parallel(grower, sibling, scope, parts));
         None
     };
     let mut nodes = Vec::new();
-    let part = grower.grow(task, None, keep, |node| nodes.push(node)).map(|()| nodes);
+    let part = grower.grow(node, None, keep, |node| nodes.push(node)).map(|()| nodes);
     let leaves = part.iter().flatten().filter(|node| node.split.is_none());
     grower.job.advance(leaves.map(|leaf| leaf.summary.rows).sum());
     parts.lock().unwrap_or_else(PoisonError::into_inner).push(part);
 }
 
 /// A node that has yet to be cut.
-struct Task<'a> {
+pub(super) struct PendingNode<'a> {
     rows: Rows<'a>,
     summary: Summary,
-    place: (usize, usize),
+    position: Position,
     /// The columns cut on the path from the root, least recent first.
     used: Vec<u32>,
     histogram: Option<Histogram>,
 }
 
-impl<'a> Task<'a> {
-    fn root(rows: Rows<'a>) -> Self {
+impl<'a> PendingNode<'a> {
+    pub fn root(rows: Rows<'a>) -> Self {
         let summary = rows.summarize(rows.rows[0].y);
-        Self { rows, summary, place: (0, 0), used: Vec::new(), histogram: None }
+        Self { rows, summary, position: Position::default(), used: Vec::new(), histogram: None }
     }
 }
 
 /// The random columns that each node of a forest's tree may cut.
-pub(super) struct Lottery {
+pub(super) struct FeatureSampler {
     pub random: ChaCha8Rng,
-    pub draws: usize,
+    pub mtry: usize,
+}
+
+impl FeatureSampler {
+    /// Fills `columns[drawn]` from the columns not drawn yet, by Fisher and Yates's shuffle.
+    fn draw(&mut self, columns: &mut [u32], drawn: Range<usize>) {
+        for index in drawn {
+            let other = self.random.random_range(index as u32..columns.len() as u32);
+            columns.swap(index, other as usize);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -132,89 +111,78 @@ pub(super) struct Grower<'a> {
 }
 
 impl Grower<'_> {
-    /// Grows a tree on this thread alone, and calls `emit` on its nodes in preorder.
-    pub fn grow_alone(
+    /// Calls `emit` on the nodes in preorder. `keep` gives back each right child, unless it sends
+    /// it to another thread.
+    pub fn grow<'r>(
         &self,
-        rows: Rows,
-        lottery: Option<Lottery>,
-        emit: impl FnMut(Node),
-    ) -> Result<()> {
-        self.grow(Task::root(rows), lottery, Some, emit)
-    }
-
-    /// `keep` may take the right child of each node off this thread's hands.
-    fn grow<'r>(
-        &self,
-        root: Task<'r>,
-        mut lottery: Option<Lottery>,
-        keep: impl Fn(Task<'r>) -> Option<Task<'r>>,
+        root: PendingNode<'r>,
+        mut sampler: Option<FeatureSampler>,
+        keep: impl Fn(PendingNode<'r>) -> Option<PendingNode<'r>>,
         mut emit: impl FnMut(Node),
     ) -> Result<()> {
-        let mut searcher = Searcher::new(self.binning, self.job);
+        let mut searcher = Searcher::default();
         let mut columns: Vec<u32> = (0..self.binning.features.len() as u32).collect();
         let mut stack = vec![root];
-        while let Some(mut task) = stack.pop() {
-            let mut node = Node { place: task.place, summary: task.summary, split: None };
-            if self.may_cut(&task) {
-                if lottery.is_none() && task.histogram.is_none() && self.is_large(&task) {
-                    task.histogram = Some(self.histogram(&task, task.summary.mean)?);
+        while let Some(mut node) = stack.pop() {
+            let mut grown = Node { position: node.position, summary: node.summary, split: None };
+            if self.may_cut(&node) {
+                if sampler.is_none() && node.histogram.is_none() && self.is_large(&node) {
+                    node.histogram = Some(self.histogram(&node, node.summary.mean)?);
                 }
-                if let Some(cut) = self.choose(&task, &mut searcher, &mut columns, &mut lottery)? {
-                    let (split, left, right) = self.divide(task, cut, &searcher)?;
-                    node.split = Some(split);
+                if let Some(cut) = self.choose(&node, &mut searcher, &mut columns, &mut sampler)? {
+                    let (split, left, right) = self.divide(node, cut, &searcher)?;
+                    grown.split = Some(split);
                     stack.extend(keep(right));
                     stack.push(left);
                 }
             }
-            emit(node);
+            emit(grown);
         }
         Ok(())
     }
 
-    fn may_cut(&self, task: &Task) -> bool {
-        task.rows.len() / 2 >= self.rules.min_leaf
-            && task.place.1 < self.rules.max_depth
-            && !task.summary.is_constant
+    fn may_cut(&self, node: &PendingNode) -> bool {
+        node.rows.len() / 2 >= self.rules.min_leaf
+            && node.position.depth < self.rules.max_depth
+            && !node.summary.is_constant
     }
 
-    fn is_large(&self, task: &Task) -> bool {
-        task.rows.len() * self.binning.features.len() >= ROWS_PER_BIN * self.binning.total_bins
+    fn is_large(&self, node: &PendingNode) -> bool {
+        node.rows.len() * self.binning.features.len() >= ROWS_PER_BIN * self.binning.total_bins
     }
 
-    fn histogram(&self, task: &Task, centre: f64) -> Result<Histogram> {
-        Histogram::new(self.binning, &task.rows, &task.summary, centre, self.job)
+    fn histogram(&self, node: &PendingNode, centre: f64) -> Result<Histogram> {
+        Histogram::new(self.binning, &node.rows, &node.summary, centre, self.job)
     }
 
     /// The cut to make, and whether it is the fallback.
     fn choose(
         &self,
-        task: &Task,
+        node: &PendingNode,
         searcher: &mut Searcher,
         columns: &mut [u32],
-        lottery: &mut Option<Lottery>,
+        sampler: &mut Option<FeatureSampler>,
     ) -> Result<Option<(Cut, bool)>> {
-        let (summary, Rules { min_leaf, min_gain, .. }) = (&task.summary, self.rules);
-        let site = Site { rows: &task.rows, summary, histogram: task.histogram.as_ref() };
-        let contest = Contest::new(Gain::new(summary), min_leaf, min_gain * summary.spread);
+        let Self { binning, job, rules: Rules { min_leaf, min_gain, .. } } = *self;
+        let PendingNode { rows, summary, histogram, .. } = node;
+        let view = NodeView { binning, rows, summary, histogram: histogram.as_ref(), job };
+        let by_gain = BestSplit::new(Gain::new(summary), min_leaf, min_gain * summary.sse);
         // A draw of columns that offers no cut is followed by another.
-        let draws = lottery.as_ref().map_or(columns.len(), |lottery| lottery.draws);
-        for start in (0..columns.len()).step_by(draws) {
-            let drawn = start..columns.len().min(start + draws);
-            if let Some(Lottery { random, .. }) = lottery {
-                for index in drawn.clone() {
-                    let other = random.random_range(index as u32..columns.len() as u32);
-                    columns.swap(index, other as usize);
-                }
+        let mtry = sampler.as_ref().map_or(columns.len(), |sampler| sampler.mtry);
+        for start in (0..columns.len()).step_by(mtry) {
+            let drawn = start..columns.len().min(start + mtry);
+            if let Some(sampler) = sampler {
+                sampler.draw(columns, drawn.clone());
             }
-            if let Some(cut) = searcher.best_cut(&site, &columns[drawn], contest)? {
+            if let Some(cut) = searcher.best_cut(&view, &columns[drawn], by_gain)? {
                 return Ok(Some((cut, false)));
             }
         }
         if self.rules.fallback {
-            let unused = (0..columns.len() as u32).filter(|column| !task.used.contains(column));
-            for column in unused.chain(task.used.iter().copied()) {
-                let contest = Contest::new(Balance, min_leaf, 0.0);
-                if let Some(cut) = searcher.best_cut(&site, &[column], contest)? {
+            let unused = (0..columns.len() as u32).filter(|column| !node.used.contains(column));
+            for column in unused.chain(node.used.iter().copied()) {
+                let by_balance = BestSplit::new(Balance, min_leaf, 0.0);
+                if let Some(cut) = searcher.best_cut(&view, &[column], by_balance)? {
                     return Ok(Some((cut, true)));
                 }
             }
@@ -225,44 +193,43 @@ impl Grower<'_> {
     /// The split, and its left and right children.
     fn divide<'r>(
         &self,
-        task: Task<'r>,
+        node: PendingNode<'r>,
         (cut, is_fallback): (Cut, bool),
         searcher: &Searcher,
-    ) -> Result<(Split, Task<'r>, Task<'r>)> {
-        let Task { rows, summary, place: (start, depth), mut used, histogram } = task;
+    ) -> Result<(Split, PendingNode<'r>, PendingNode<'r>)> {
+        let PendingNode { rows, summary, position, mut used, histogram } = node;
         let feature = &self.binning.features[cut.column];
         let levels = searcher.levels.split_at(searcher.levels_left);
         let (split, [left, right]) =
-            Choice { cut, feature, levels, is_fallback }.divide(rows, &summary);
+            ChosenCut { cut, feature, levels, is_fallback }.divide(rows, &summary);
         if self.rules.fallback {
             used.retain(|&column| column as usize != cut.column);
             used.push(cut.column as u32);
         }
-        let child = |(rows, summary), start, used| {
-            let place = (start, depth + 1);
-            Task { rows, summary, place, used, histogram: None }
+        let child = |(rows, summary), rows_before, used| {
+            let position = Position { rows_before, depth: position.depth + 1 };
+            PendingNode { rows, summary, position, used, histogram: None }
         };
-        let mut right = child(right, start + left.0.len(), used.clone());
-        let mut left = child(left, start, used);
-        match histogram {
-            Some(whole) if left.rows.len() <= right.rows.len() => {
-                self.hand_down(whole, &mut left, &mut right)?;
-            }
-            Some(whole) => self.hand_down(whole, &mut right, &mut left)?,
-            None => {}
+        let mut right = child(right, position.rows_before + left.0.len(), used.clone());
+        let mut left = child(left, position.rows_before, used);
+        if let Some(whole) = histogram {
+            self.pass_histogram(whole, [&mut left, &mut right])?;
         }
         Ok((split, left, right))
     }
 
     /// Sums the smaller child's rows, and gets the larger child's sums by subtraction.
-    fn hand_down(&self, whole: Histogram, smaller: &mut Task, larger: &mut Task) -> Result<()> {
-        let serves = |histogram: &Histogram, task: &Task| {
-            self.may_cut(task) && histogram.is_precise_for(&task.summary, self.rules.min_leaf)
+    fn pass_histogram(&self, whole: Histogram, mut children: [&mut PendingNode; 2]) -> Result<()> {
+        children.sort_by_key(|child| child.rows.len());
+        let [smaller, larger] = children;
+        let is_usable = |histogram: &Histogram, node: &PendingNode| {
+            self.may_cut(node) && histogram.is_precise_for(&node.summary, self.rules.min_leaf)
         };
-        if self.is_large(larger) && serves(&whole, larger) {
+        if self.is_large(larger) && is_usable(&whole, larger) {
             let part = self.histogram(smaller, whole.centre)?;
-            larger.histogram = Some(whole.less(&part));
-            smaller.histogram = Some(part).filter(|p| self.is_large(smaller) && serves(p, smaller));
+            larger.histogram = Some(whole.minus(&part));
+            let worth_keeping = self.is_large(smaller) && is_usable(&part, smaller);
+            smaller.histogram = worth_keeping.then_some(part);
         }
         Ok(())
     }
@@ -271,6 +238,7 @@ impl Grower<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Column;
     use crate::tree::{Nodes, predict};
 
     #[test]

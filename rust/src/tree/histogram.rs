@@ -10,9 +10,16 @@ use crate::{Job, Result};
 
 /// Rows that stay in cache while several passes sum their columns.
 const BLOCK_ROWS: usize = 4096;
+/// Each piece has a table of its own, so this bounds the memory.
 const MAX_PIECES: usize = 32;
 /// How far a node's sum of squares may fall below those that its histogram was derived from.
+/// Losing three digits of sixteen keeps the errors well inside the criterion's `TIE`.
 const MAX_CANCELLATION: f64 = 1e3;
+/// How far the weight first summed may exceed that of the lightest possible leaf. Its rounding
+/// error, 1e-16 of it, is then within `TIE` of that leaf's weight.
+const MAX_WEIGHT_RATIO: f64 = 1e6;
+/// A leaf counts as at most so many rows in that ratio, so that one row's bin keeps seven digits.
+const MAX_COUNTED_ROWS: usize = 1000;
 
 /// A column, and where its bins start in the table.
 pub type Slot = (u32, u32);
@@ -41,26 +48,28 @@ impl Histogram {
             let mut table = vec![Sums::default(); binning.total_bins];
             accumulate(binning, &slots, (rows, bins), centre, &mut table, job).map(|()| table)
         };
-        let piece = rows.len().div_ceil((rows.len() / PIECE_ROWS).clamp(1, MAX_PIECES));
+        let piece_count = (rows.len() / PIECE_ROWS).clamp(1, MAX_PIECES);
+        let piece = rows.len().div_ceil(piece_count);
         let pieces = rows.rows.par_chunks(piece).zip(rows.bins.par_chunks(piece * rows.stride));
         let mut tables = pieces.map(sum).collect::<Result<Vec<_>>>()?.into_iter();
         let mut table = tables.next().unwrap_or_default();
         for other in tables {
             table.iter_mut().zip(other).for_each(|(sums, other)| *sums += other);
         }
-        let squares = node.spread + node.weight * (node.mean - centre).powi(2);
+        let squares = node.sse + node.weight * (node.mean - centre).powi(2);
         Ok(Self { table, centre, weight: node.weight, squares })
     }
 
-    pub fn less(mut self, part: &Self) -> Self {
+    pub fn minus(mut self, part: &Self) -> Self {
         self.table.iter_mut().zip(&part.table).for_each(|(sums, part)| *sums -= *part);
         self
     }
 
     /// Whether the rounding errors in these sums are too small to sway the cuts of `node`.
     pub fn is_precise_for(&self, node: &Summary, min_leaf: usize) -> bool {
-        self.squares <= MAX_CANCELLATION * node.spread
-            && self.weight <= node.lightest * 1e6 * min_leaf.min(1000) as f64
+        let leaf_rows = min_leaf.min(MAX_COUNTED_ROWS) as f64;
+        self.squares <= MAX_CANCELLATION * node.sse
+            && self.weight <= node.min_weight * MAX_WEIGHT_RATIO * leaf_rows
     }
 }
 

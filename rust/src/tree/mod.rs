@@ -2,19 +2,23 @@
 //!
 //! Every column is coded once into at most 256 ordered bins (`bins`). A node sums its rows by bin
 //! (`histogram`), scores the cuts between bins, and bounds the best score inside each bin that
-//! holds several values (`scan`). Only bins whose bound could win are opened (`refine`), so the
+//! holds several values (`scan`). Only bins whose bound could win are opened (`in_bin`), so the
 //! result is that of trying every gap, at nearly the cost of a binned search.
+//!
+//! Start at `grow`, which asks `search` for each node's best cut and has `split` carry it out.
+//! `sse` is always the weighted sum of squared errors about the rows' own mean.
 
 mod bins;
 mod cells;
 mod conditional;
+mod criterion;
+mod data;
 mod forest;
-mod goal;
 mod grow;
-mod held_out;
 mod histogram;
+mod in_bin;
 mod nodes;
-mod refine;
+mod out_of_bag;
 mod route;
 mod rows;
 mod scan;
@@ -23,7 +27,9 @@ mod split;
 mod sums;
 
 pub use conditional::conditional_distributions;
+pub use data::Data;
 pub use forest::{Forest, Resampling, grow_forest};
-pub use grow::{Data, Node, Rules, grow_tree};
-pub use nodes::{FALLBACK, LEFT_HEAVIER, NULLS_LEFT, Nodes, SAW_NULLS};
+pub use grow::{Rules, grow_tree};
+pub use nodes::{Node, Nodes};
 pub use route::{leaf_numbers, predict};
+pub use split::{FALLBACK, LEFT_HEAVIER, NULLS_LEFT, SAW_NULLS};

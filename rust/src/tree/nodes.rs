@@ -5,17 +5,25 @@
 
 use std::borrow::Cow;
 
-use super::grow::Node;
+use super::rows::Summary;
+use super::split::Split;
 use crate::Result;
 use crate::error::ensure;
 
-pub const NULLS_LEFT: u8 = 1;
-/// Levels that the node does not list, unseen ones included, follow its heavier child.
-pub const LEFT_HEAVIER: u8 = 2;
-/// Some of the node's training rows had a null in its column.
-pub const SAW_NULLS: u8 = 4;
-/// The cut divides the weight evenly, since none gained enough.
-pub const FALLBACK: u8 = 8;
+/// A node as it is grown.
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub(super) position: Position,
+    pub summary: Summary,
+    pub split: Option<Split>,
+}
+
+/// Sorting by position puts nodes in preorder.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Position {
+    pub rows_before: usize,
+    pub depth: usize,
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Nodes<'a> {

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::nodes::{LEFT_HEAVIER, Linked, NULLS_LEFT, Nodes};
+use super::nodes::{Linked, Nodes};
+use super::split::{LEFT_HEAVIER, NULLS_LEFT};
 use crate::column::{Column, NULL};
 use crate::{Job, Result};
 
@@ -107,7 +108,7 @@ fn by_blocks<T: Clone + Default + Send>(
     task: impl Fn(&mut Router, Range<usize>, &mut [T]) -> Result<()> + Sync,
 ) -> Result<Vec<T>> {
     let height = columns.first().map_or(0, Column::len);
-    // Large trees need large blocks to spread the cost of a node. No result depends on the size.
+    // Large trees need large blocks to repay the cost of a node. No result depends on the size.
     let ideal = (4 * trees.links.len() / trees.roots.len()).clamp(4096, 1 << 16);
     let blocks = height.div_ceil(ideal).next_multiple_of(rayon::current_num_threads());
     let size = height.div_ceil(blocks.max(1)).max(256);

@@ -3,12 +3,18 @@
 use rayon::prelude::*;
 
 use super::bins::{MAX_BINS, WORD};
+use super::data::Data;
 use super::sums::Sums;
 
 /// Rows examined at a time, so that picking some of them needs no branch.
 const BLOCK: usize = 128;
-/// A large node is worked on in parallel, in pieces that depend on its size alone.
+/// A large node is worked on in parallel, in pieces that depend on its size alone. They fix
+/// the order of addition, and so the last bits of every sum.
 pub const PIECE_ROWS: usize = 1 << 15;
+/// The `sse` is what a subtraction leaves of the squares about a centre. This share loses six bits.
+const MIN_SSE_SHARE: f64 = 1.0 / 64.0;
+/// A pass brings the centre within rounding of the mean, so this is only a guarantee of an end.
+const MAX_RECENTRINGS: usize = 32;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Row {
@@ -18,14 +24,21 @@ pub struct Row {
     pub id: u32,
 }
 
+impl Row {
+    /// `factor` multiplies its weight.
+    pub fn new(data: &Data, id: usize, factor: f64) -> Self {
+        Self { y: data.y[id], weight: factor * data.weights[id], id: id as u32 }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Summary {
     pub rows: usize,
     pub weight: f64,
     pub mean: f64,
     /// Σ w (y − mean)²
-    pub spread: f64,
-    pub lightest: f64,
+    pub sse: f64,
+    pub min_weight: f64,
     pub is_constant: bool,
 }
 
@@ -49,26 +62,24 @@ impl Rows<'_> {
         if is_constant {
             centre = first;
         }
-        let (mut sums, mut lightest) = self.sum_about(centre);
-        for _ in 0..32 {
-            if sums.spread() >= sums.squares / 64.0 {
+        let (mut sums, mut min_weight) = self.sum_about(centre);
+        for _ in 0..MAX_RECENTRINGS {
+            if sums.sse() >= MIN_SSE_SHARE * sums.squares {
                 break;
             }
             centre += sums.mean();
-            (sums, lightest) = self.sum_about(centre);
+            (sums, min_weight) = self.sum_about(centre);
         }
-        let (mean, spread) = (centre + sums.mean(), sums.spread());
-        Summary { rows: self.len(), weight: sums.weight, mean, spread, lightest, is_constant }
+        let (mean, sse) = (centre + sums.mean(), sums.sse());
+        Summary { rows: self.len(), weight: sums.weight, mean, sse, min_weight, is_constant }
     }
 
+    /// The sums, and the smallest weight.
     fn sum_about(&self, centre: f64) -> (Sums, f64) {
         let add = |a: (Sums, f64), b: (Sums, f64)| (a.0 + b.0, if b.1 < a.1 { b.1 } else { a.1 });
         let none = (Sums::default(), f64::INFINITY);
-        let sum = |rows: &[Row]| {
-            let terms =
-                rows.iter().map(|row| (Sums::of_row(row.weight, row.y - centre), row.weight));
-            terms.fold(none, add)
-        };
+        let term = |row: &Row| (Sums::of_row(row.weight, row.y - centre), row.weight);
+        let sum = |rows: &[Row]| rows.iter().map(term).fold(none, add);
         if self.len() < 2 * PIECE_ROWS {
             return sum(self.rows);
         }
@@ -121,33 +132,30 @@ impl Rows<'_> {
         column: usize,
         count: usize,
         goes_left: impl Fn(&Row, u8) -> bool + Sync,
-    ) -> (Self, Self) {
+    ) -> [Self; 2] {
         let pieces = self.len() / PIECE_ROWS;
         let (mut left, mut right) = self.split_at(count);
         if pieces < 2 {
             left.exchange(&mut right, column, &goes_left);
-            return (left, right);
+            return [left, right];
         }
-        // Pieces of the two sides trade in pairs, in parallel. What is left over trades in turn.
+        // Pairs of pieces, one from each side, exchange rows in parallel; the rest do so in turn.
         let (mut lefts, mut rights) = (left.pieces(pieces), right.pieces(pieces));
-        let trade = |left: &mut Rows, right: &mut Rows| {
-            let settled = left.exchange(right, column, &goes_left);
-            left.skip(settled.0);
-            right.skip(settled.1);
+        let exchange = |left: &mut Rows, right: &mut Rows| {
+            let (settled_left, settled_right) = left.exchange(right, column, &goes_left);
+            left.skip(settled_left);
+            right.skip(settled_right);
         };
-        lefts.par_iter_mut().zip(&mut rights).for_each(|(left, right)| trade(left, right));
+        lefts.par_iter_mut().zip(&mut rights).for_each(|(left, right)| exchange(left, right));
         while let (Some(left), Some(right)) = (lefts.last_mut(), rights.last_mut()) {
-            trade(left, right);
-            if left.rows.is_empty() {
-                lefts.pop()
-            } else {
-                rights.pop()
-            };
+            exchange(left, right);
+            let finished = if left.rows.is_empty() { &mut lefts } else { &mut rights };
+            finished.pop();
         }
-        (left, right)
+        [left, right]
     }
 
-    /// Swaps strays until one side has none. Gives how many rows are settled at the start of each.
+    /// Swaps misplaced rows until one side has none. Counts the settled rows at the start of each.
     #[inline(always)]
     fn exchange(
         &mut self,
@@ -155,7 +163,7 @@ impl Rows<'_> {
         column: usize,
         goes_left: impl Fn(&Row, u8) -> bool,
     ) -> (usize, usize) {
-        let (mut in_left, mut in_right) = (Strays::new(), Strays::new());
+        let (mut in_left, mut in_right) = (Misplaced::new(), Misplaced::new());
         while in_left.refill(self, column, |row, bin| !goes_left(row, bin))
             && in_right.refill(right, column, &goes_left)
         {
@@ -204,14 +212,14 @@ fn pick(len: usize, picked: &mut [u8; BLOCK], test: impl Fn(usize) -> bool) -> u
 }
 
 /// The rows of one side that belong on the other, found a block at a time.
-struct Strays {
+struct Misplaced {
     picked: [u8; BLOCK],
     block: std::ops::Range<usize>,
     count: usize,
     taken: usize,
 }
 
-impl Strays {
+impl Misplaced {
     fn new() -> Self {
         Self { picked: [0; BLOCK], block: 0..0, count: 0, taken: 0 }
     }
@@ -220,19 +228,19 @@ impl Strays {
         self.count - self.taken
     }
 
-    /// No row before this one is a stray.
+    /// No row before this one is misplaced.
     fn settled(&self) -> usize {
         if self.waiting() == 0 { self.block.end } else { self.block.start }
     }
 
-    /// Whether any stray is left.
+    /// Whether any misplaced row is left.
     #[inline(always)]
-    fn refill(&mut self, side: &Rows, column: usize, strays: impl Fn(&Row, u8) -> bool) -> bool {
+    fn refill(&mut self, side: &Rows, column: usize, wrong: impl Fn(&Row, u8) -> bool) -> bool {
         while self.waiting() == 0 && self.block.end < side.len() {
             self.block = self.block.end..side.len().min(self.block.end + BLOCK);
             let rows = &side.rows[self.block.clone()];
             let bins = &side.bins[self.block.start * side.stride + column..];
-            let test = |index: usize| strays(&rows[index], bins[index * side.stride]);
+            let test = |index: usize| wrong(&rows[index], bins[index * side.stride]);
             (self.count, self.taken) = (pick(rows.len(), &mut self.picked, test), 0);
         }
         self.waiting() > 0

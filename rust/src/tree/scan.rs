@@ -1,14 +1,14 @@
-//! The best cut along an ordered run of cells, and the cells that could hide a better one.
+//! The best cut along a sequence of cells, and the cells that could hide a better one.
 
 use std::hint::select_unpredictable;
 
 use super::cells::Cells;
-use super::goal::{Goal, TIE};
+use super::criterion::{Criterion, TIE};
 use super::sums::Sums;
 
-/// The rest of a node's rows, as seen from a run of cells.
+/// The rest of a node's rows, as seen from a sequence of cells.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Around {
+pub struct OuterSums {
     pub before: Sums,
     pub after: Sums,
     pub nulls: Sums,
@@ -34,9 +34,9 @@ impl Cut {
     }
 }
 
-/// A run of cells, with the working memory to scan it.
+/// Cells in order, with the working memory to scan them.
 #[derive(Debug, Default)]
-pub struct Run {
+pub struct Sequence {
     pub cells: Cells,
     /// The sum of all that follows each cell. Subtracting from a total would lose light rows.
     following: Vec<Sums>,
@@ -44,7 +44,7 @@ pub struct Run {
     scores: Vec<([f64; 2], f64)>,
 }
 
-impl Run {
+impl Sequence {
     #[inline(always)]
     fn sum_backwards(&mut self, mut after: Sums) {
         let sums = self.cells.sums();
@@ -61,61 +61,61 @@ impl Run {
 
 /// A cell whose rows must be told apart before the search can end.
 #[derive(Debug, Clone, Copy)]
-pub struct Open {
+pub struct OpenCell {
     pub column: usize,
     pub id: u16,
     pub rows: usize,
     pub bound: f64,
-    pub around: Around,
+    pub outer: OuterSums,
 }
 
 /// The best admissible cut so far.
 #[derive(Debug, Clone, Copy)]
-pub struct Contest<G> {
-    goal: G,
+pub struct BestSplit<C> {
+    criterion: C,
     min_leaf: f64,
     /// No lower score can win or tie.
-    pub bar: f64,
-    pub best: Option<Cut>,
+    pub min_score: f64,
+    pub cut: Option<Cut>,
 }
 
-impl<G: Goal> Contest<G> {
-    pub fn new(goal: G, min_leaf: usize, least: f64) -> Self {
-        Self { goal, min_leaf: min_leaf as f64, bar: least * (1.0 - TIE), best: None }
+impl<C: Criterion> BestSplit<C> {
+    pub fn new(criterion: C, min_leaf: usize, least: f64) -> Self {
+        Self { criterion, min_leaf: min_leaf as f64, min_score: least * (1.0 - TIE), cut: None }
     }
 
-    /// Whether `cut` takes the lead.
+    /// Keeps `cut` if it is the best so far, and says whether it is.
     #[inline(always)]
     pub fn offer(&mut self, cut: Cut) -> bool {
         let tied_from = self.tied_from(cut.score);
-        let wins = cut.score >= self.bar
-            && self.best.is_none_or(|best| tied_from > best.score || cut.rank() < best.rank());
+        let wins = cut.score >= self.min_score
+            && self.cut.is_none_or(|best| tied_from > best.score || cut.rank() < best.rank());
         if wins {
-            self.best = Some(cut);
-            self.bar = self.bar.max(tied_from);
+            self.cut = Some(cut);
+            self.min_score = self.min_score.max(tied_from);
         }
         wins
     }
 
-    /// Records where the leading cut falls in a numeric column.
+    /// Records where the best cut falls in a numeric column.
     pub fn locate(&mut self, bins: (u16, u16), limit: f64) {
-        self.best = self.best.map(|cut| Cut { bins, limit, ..cut });
+        self.cut = self.cut.map(|cut| Cut { bins, limit, ..cut });
     }
 
     /// Tries the cut after each of the first `cuts` cells, with the nulls on either side.
-    /// If one takes the lead, gives the cell that it follows.
+    /// If one is the best so far, gives the cell that it follows.
     #[inline(always)]
     pub fn scan(
         &mut self,
         column: usize,
-        run: &mut Run,
+        sequence: &mut Sequence,
         cuts: usize,
-        around: &Around,
+        outer: &OuterSums,
     ) -> Option<usize> {
-        run.sum_backwards(around.after);
-        let (mut before, nulls, mut top) = (around.before, around.nulls, f64::NEG_INFINITY);
-        let steps = run.cells.sums()[..cuts].iter().zip(&run.following);
-        for ((&sums, &after), out) in steps.zip(&mut run.scores) {
+        sequence.sum_backwards(outer.after);
+        let (mut before, nulls, mut top) = (outer.before, outer.nulls, f64::NEG_INFINITY);
+        let steps = sequence.cells.sums()[..cuts].iter().zip(&sequence.following);
+        for ((&sums, &after), out) in steps.zip(&mut sequence.scores) {
             before += sums;
             let mut scores = [self.score(before, after + nulls), f64::NEG_INFINITY];
             if nulls.rows > 0.0 {
@@ -124,13 +124,14 @@ impl<G: Goal> Contest<G> {
             top = scores.iter().fold(top, |top, &score| if score > top { score } else { top });
             *out = (scores, before.rows);
         }
-        if top < self.bar {
+        if top < self.min_score {
             return None;
         }
-        let least = self.tied_from(top).max(self.bar);
-        let index = run.scores.iter().position(|(s, _)| (s[0] >= least) | (s[1] >= least))?;
-        let (scores, rows) = run.scores[index];
-        let nulls_left = !(least..).contains(&scores[0]);
+        let least = self.tied_from(top).max(self.min_score);
+        let ties = |score: f64| score >= least;
+        let index = sequence.scores.iter().position(|&([a, b], _)| ties(a) | ties(b))?;
+        let ([with_nulls_right, _], rows) = sequence.scores[index];
+        let nulls_left = !ties(with_nulls_right);
         let (position, nulls) = (rows as usize, nulls.rows as usize);
         let cut = Cut { score: top, column, position, nulls, nulls_left, bins: (0, 0), limit: 0.0 };
         self.offer(cut).then_some(index)
@@ -139,12 +140,12 @@ impl<G: Goal> Contest<G> {
     #[inline(always)]
     fn score(&self, left: Sums, right: Sums) -> f64 {
         let admissible = (left.rows >= self.min_leaf) & (right.rows >= self.min_leaf);
-        select_unpredictable(admissible, self.goal.score(left, right), f64::NEG_INFINITY)
+        select_unpredictable(admissible, self.criterion.score(left, right), f64::NEG_INFINITY)
     }
 
     #[inline(always)]
     fn tied_from(&self, score: f64) -> f64 {
-        score * (1.0 - TIE) - self.goal.noise()
+        score * (1.0 - TIE) - self.criterion.rounding()
     }
 
     /// After [`Self::scan`], lists the `mixed` cells in which a cut could still win or tie.
@@ -152,15 +153,14 @@ impl<G: Goal> Contest<G> {
     pub fn list_open(
         &self,
         column: usize,
-        run: &Run,
-        around: &Around,
+        sequence: &Sequence,
+        outer: &OuterSums,
         mixed: impl Fn(u16) -> bool,
-        open: &mut Vec<Open>,
+        open: &mut Vec<OpenCell>,
     ) {
-        let (mut before, nulls) = (around.before, around.nulls);
-        for ((&id, &cell), &after) in
-            run.cells.ids().iter().zip(run.cells.sums()).zip(&run.following)
-        {
+        let (mut before, nulls) = (outer.before, outer.nulls);
+        let cells = sequence.cells.ids().iter().zip(sequence.cells.sums());
+        for ((&id, &cell), &after) in cells.zip(&sequence.following) {
             // One branch, seldom taken: on each side, a cut inside the cell must find enough rows.
             let fewest = if before.rows < after.rows { before.rows } else { after.rows };
             if (cell.rows > 1.0) & mixed(id) & (fewest + cell.rows + nulls.rows > self.min_leaf) {
@@ -168,9 +168,9 @@ impl<G: Goal> Contest<G> {
                 if nulls.rows > 0.0 {
                     bound = bound.max(self.bound(before + nulls, cell, after));
                 }
-                if bound >= self.bar {
-                    let around = Around { before, after, nulls };
-                    open.push(Open { column, id, rows: cell.rows as usize, bound, around });
+                if bound >= self.min_score {
+                    let outer = OuterSums { before, after, nulls };
+                    open.push(OpenCell { column, id, rows: cell.rows as usize, bound, outer });
                 }
             }
             before += cell;
@@ -182,7 +182,7 @@ impl<G: Goal> Contest<G> {
         if left.rows + cell.rows <= self.min_leaf || right.rows + cell.rows <= self.min_leaf {
             return f64::NEG_INFINITY;
         }
-        let bound = self.goal.bound(left, cell, right);
+        let bound = self.criterion.bound(left, cell, right);
         if bound.is_nan() { f64::INFINITY } else { bound }
     }
 }

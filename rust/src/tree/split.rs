@@ -1,12 +1,19 @@
-//! From a winning cut to a rule on the column's own values, and the two children that it makes.
+//! From the best cut to a rule on the column's own values, and the two children that it makes.
 
 use super::bins::{Feature, Kind, MAX_BINS};
-use super::goal::TIE;
-use super::nodes::{FALLBACK, LEFT_HEAVIER, NULLS_LEFT, SAW_NULLS};
+use super::criterion::TIE;
 use super::rows::{Rows, Summary};
 use super::scan::Cut;
 
-/// The threshold of a cut between the known values and the nulls.
+pub const NULLS_LEFT: u8 = 1;
+/// Levels that the node does not list, unseen ones included, follow its heavier child.
+pub const LEFT_HEAVIER: u8 = 2;
+/// Some of the node's training rows had a null in its column.
+pub const SAW_NULLS: u8 = 4;
+/// The cut divides the weight evenly, since none gained enough.
+pub const FALLBACK: u8 = 8;
+
+/// The threshold of a cut between the known values and the nulls: every number goes left.
 const ABOVE_ALL: f64 = f64::MAX;
 
 #[derive(Debug, Clone)]
@@ -35,13 +42,14 @@ impl Split {
         if low.fract() == 0.0 && high.fract() == 0.0 {
             return exact.floor();
         }
+        // Four significant digits or more, in the middle half of the gap and so clear of its ends.
         let mut rounded = (3..16).filter_map(|digits| format!("{exact:.digits$e}").parse().ok());
         rounded.find(|&short: &f64| (short - exact).abs() < (high - low) / 4.0).unwrap_or(exact)
     }
 }
 
 /// A cut, with all that is needed to carry it out.
-pub struct Choice<'a> {
+pub struct ChosenCut<'a> {
     pub cut: Cut,
     pub feature: &'a Feature<'a>,
     /// In a category, the node's levels that go left and right.
@@ -49,9 +57,9 @@ pub struct Choice<'a> {
     pub is_fallback: bool,
 }
 
-impl Choice<'_> {
+impl ChosenCut<'_> {
     pub fn divide<'r>(&self, rows: Rows<'r>, node: &Summary) -> (Split, [(Rows<'r>, Summary); 2]) {
-        let (gap, (left, right)) = match &self.feature.kind {
+        let (gap, [left_rows, right_rows]) = match &self.feature.kind {
             Kind::Numbers { values, edges, mixed } => {
                 let is_mixed = |bin: u16| mixed.get(usize::from(bin)) == Some(&true);
                 let (low, high) = self.cut.bins;
@@ -68,17 +76,19 @@ impl Choice<'_> {
                 ((0.0, 0.0), self.partition_levels(rows, codes, *levels))
             }
         };
-        let (a, b) = (left.summarize(node.mean), right.summarize(node.mean));
-        let left_heavier = a.weight >= b.weight * (1.0 - TIE);
+        let (left, right) = (left_rows.summarize(node.mean), right_rows.summarize(node.mean));
+        let left_heavier = left.weight >= right.weight * (1.0 - TIE);
         let saw_nulls = self.cut.nulls > 0;
         let nulls_left = if saw_nulls { self.cut.nulls_left } else { left_heavier };
-        let flags = (u8::from(nulls_left) * NULLS_LEFT)
-            | (u8::from(left_heavier) * LEFT_HEAVIER)
-            | (u8::from(saw_nulls) * SAW_NULLS)
-            | (u8::from(self.is_fallback) * FALLBACK);
-        let gain = a.weight / node.weight * b.weight * (a.mean - b.mean).powi(2);
+        let flag_if = |holds: bool, flag: u8| if holds { flag } else { 0 };
+        let flags = flag_if(nulls_left, NULLS_LEFT)
+            | flag_if(left_heavier, LEFT_HEAVIER)
+            | flag_if(saw_nulls, SAW_NULLS)
+            | flag_if(self.is_fallback, FALLBACK);
+        let gain = left.weight / node.weight * right.weight * (left.mean - right.mean).powi(2);
         let levels = self.lighter_levels(left_heavier);
-        (Split { column: self.cut.column, gap, levels, flags, gain }, [(left, a), (right, b)])
+        let split = Split { column: self.cut.column, gap, levels, flags, gain };
+        (split, [(left_rows, left), (right_rows, right)])
     }
 
     fn rows_left(&self) -> usize {
@@ -88,19 +98,16 @@ impl Choice<'_> {
     fn nearest_values(&self, rows: &Rows, values: &[f64]) -> (f64, f64) {
         let Cut { column, bins, limit, .. } = self.cut;
         let (mut low, mut high) = (f64::MIN, f64::MAX);
-        rows.visit(
-            column,
-            |bin| (u16::from(bin) == bins.0) | (u16::from(bin) == bins.1),
-            |row, _| {
-                let value = values[row.id as usize];
-                low = low.max(if value <= limit { value } else { f64::MIN });
-                high = high.min(if value <= limit { f64::MAX } else { value });
-            },
-        );
+        let is_beside_cut = |bin| (u16::from(bin) == bins.0) | (u16::from(bin) == bins.1);
+        rows.visit(column, is_beside_cut, |row, _| {
+            let value = values[row.id as usize];
+            low = low.max(if value <= limit { value } else { f64::MIN });
+            high = high.min(if value <= limit { f64::MAX } else { value });
+        });
         (low, high)
     }
 
-    fn partition_numbers<'r>(&self, rows: Rows<'r>, values: &[f64]) -> (Rows<'r>, Rows<'r>) {
+    fn partition_numbers<'r>(&self, rows: Rows<'r>, values: &[f64]) -> [Rows<'r>; 2] {
         let Cut { column, bins: (low, high), limit, nulls_left, .. } = self.cut;
         let null_bin = self.feature.null_bin as u8;
         let divided = if low == high { low } else { u16::MAX };
@@ -112,12 +119,7 @@ impl Choice<'_> {
         })
     }
 
-    fn partition_levels<'r>(
-        &self,
-        rows: Rows<'r>,
-        codes: &[u16],
-        levels: usize,
-    ) -> (Rows<'r>, Rows<'r>) {
+    fn partition_levels<'r>(&self, rows: Rows<'r>, codes: &[u16], levels: usize) -> [Rows<'r>; 2] {
         let Cut { column, nulls_left, .. } = self.cut;
         if levels < MAX_BINS {
             let mut goes_left = [false; MAX_BINS];

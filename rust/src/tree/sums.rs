@@ -29,7 +29,7 @@ impl Sums {
 
     /// The sum of squares about the rows' own mean.
     #[inline(always)]
-    pub fn spread(&self) -> f64 {
+    pub fn sse(&self) -> f64 {
         (self.squares - self.total * self.mean()).max(0.0)
     }
 }

@@ -1,9 +1,9 @@
 //! The search inside bins: their rows are divided into finer buckets, and so on down to values.
 
 use super::bins::MAX_BINS;
-use super::goal::Goal;
+use super::criterion::Criterion;
 use super::rows::Rows;
-use super::scan::{Around, Contest, Open, Run};
+use super::scan::{BestSplit, OpenCell, OuterSums, Sequence};
 use super::sums::Sums;
 
 /// So few points are sorted outright.
@@ -33,14 +33,14 @@ fn value_of(key: i64) -> f64 {
 }
 
 /// The points of some open cells, cell after cell.
-struct Gathered {
+struct OpenPoints {
     points: Vec<Point>,
     wanted: [bool; MAX_BINS],
     next: [u32; MAX_BINS],
 }
 
-impl Gathered {
-    fn new(open: &[Open]) -> Self {
+impl OpenPoints {
+    fn new(open: &[OpenCell]) -> Self {
         let (mut wanted, mut next, mut count) = ([false; MAX_BINS], [0; MAX_BINS], 0);
         for cell in open {
             (wanted[usize::from(cell.id)], next[usize::from(cell.id)]) = (true, count as u32);
@@ -57,24 +57,22 @@ impl Gathered {
     }
 }
 
-pub struct Refinery<'a, G> {
-    pub contest: &'a mut Contest<G>,
-    pub run: &'a mut Run,
+pub struct InBinSearch<'a, C> {
+    pub best: &'a mut BestSplit<C>,
+    pub sequence: &'a mut Sequence,
 }
 
-impl<G: Goal> Refinery<'_, G> {
+impl<C: Criterion> InBinSearch<'_, C> {
     /// Tries every cut inside the `open` bins, which are all of the column that has these `values`.
-    pub fn search(&mut self, rows: &Rows, values: &[f64], centre: f64, open: &[Open]) {
-        let mut gathered = Gathered::new(open);
+    pub fn search(&mut self, rows: &Rows, values: &[f64], centre: f64, open: &[OpenCell]) {
+        let mut gathered = OpenPoints::new(open);
         let wanted = gathered.wanted;
-        rows.visit(
-            open[0].column,
-            |bin| wanted[usize::from(bin)],
-            |row, bin| {
-                let key = i64::from(row.id);
-                gathered.add(bin, Point { key, weight: row.weight, deviation: row.y - centre });
-            },
-        );
+        let is_open = |bin| wanted[usize::from(bin)];
+        rows.visit(open[0].column, is_open, |row, bin| {
+            // The key holds the row's id until the next loop.
+            let key = i64::from(row.id);
+            gathered.add(bin, Point { key, weight: row.weight, deviation: row.y - centre });
+        });
         // A loop of its own lets the processor wait for many of these scattered reads at once.
         for point in &mut gathered.points {
             point.key = key_of(values[point.key as usize]);
@@ -82,36 +80,36 @@ impl<G: Goal> Refinery<'_, G> {
         self.search_cells(&mut gathered.points, open, None);
     }
 
-    fn search_cells(&mut self, mut points: &mut [Point], open: &[Open], bin: Option<u16>) {
+    fn search_cells(&mut self, mut points: &mut [Point], open: &[OpenCell], bin: Option<u16>) {
         for cell in open {
-            let (own, rest) = points.split_at_mut(cell.rows);
+            let (inside, rest) = points.split_at_mut(cell.rows);
             points = rest;
-            if cell.bound < self.contest.bar {
+            if cell.bound < self.best.min_score {
                 continue;
             }
             let bin = bin.unwrap_or(cell.id);
-            if own.len() <= SORTED_POINTS {
-                self.search_sorted(own, cell, bin);
+            if inside.len() <= SORTED_POINTS {
+                self.search_sorted(inside, cell, bin);
             } else {
-                self.search_buckets(own, cell, bin);
+                self.search_buckets(inside, cell, bin);
             }
         }
     }
 
-    fn search_sorted(&mut self, points: &mut [Point], cell: &Open, bin: u16) {
+    fn search_sorted(&mut self, points: &mut [Point], cell: &OpenCell, bin: u16) {
         points.sort_unstable_by_key(|point| point.key);
         // The last of the points that share a value carries their sums.
         let mut tied = Sums::default();
-        self.run.cells.load(points.len(), 0..points.len(), |index| {
+        self.sequence.cells.load(points.len(), 0..points.len(), |index| {
             tied += points[index].sums();
             let is_last = points.get(index + 1).is_none_or(|next| next.key != points[index].key);
             if is_last { std::mem::take(&mut tied) } else { Sums::default() }
         });
-        self.scan(cell.column, &cell.around, bin, |last| points[usize::from(last)].key);
+        self.scan(cell.column, &cell.outer, bin, |last| points[usize::from(last)].key);
     }
 
     /// Each call narrows the range of keys at least fourfold, which bounds the recursion.
-    fn search_buckets(&mut self, points: &[Point], cell: &Open, bin: u16) {
+    fn search_buckets(&mut self, points: &[Point], cell: &OpenCell, bin: u16) {
         let extremes = |(low, high): (i64, i64), p: &Point| (low.min(p.key), high.max(p.key));
         let (low, high) = points.iter().fold((i64::MAX, i64::MIN), extremes);
         let Some(range_bits) = high.abs_diff(low).checked_ilog2() else { return };
@@ -120,14 +118,14 @@ impl<G: Goal> Refinery<'_, G> {
         let bucket = |point: &Point| (point.key.wrapping_sub(low) as u64 >> shift) as u8;
         let mut table = vec![Sums::default(); 1 << bucket_bits];
         points.iter().for_each(|point| table[usize::from(bucket(point))] += point.sums());
-        self.run.cells.copy_from(&table);
+        self.sequence.cells.copy_from(&table);
         let last_key = |id: u16| low.wrapping_add_unsigned(((u64::from(id) + 1) << shift) - 1);
-        self.scan(cell.column, &cell.around, bin, last_key);
+        self.scan(cell.column, &cell.outer, bin, last_key);
 
         let mut open = Vec::new();
-        self.contest.list_open(cell.column, self.run, &cell.around, |_| shift > 0, &mut open);
+        self.best.list_open(cell.column, self.sequence, &cell.outer, |_| shift > 0, &mut open);
         if !open.is_empty() {
-            let mut gathered = Gathered::new(&open);
+            let mut gathered = OpenPoints::new(&open);
             for point in points {
                 if gathered.wanted[usize::from(bucket(point))] {
                     gathered.add(bucket(point), *point);
@@ -137,10 +135,10 @@ impl<G: Goal> Refinery<'_, G> {
         }
     }
 
-    fn scan(&mut self, column: usize, around: &Around, bin: u16, last_key: impl Fn(u16) -> i64) {
-        let cuts = self.run.cells.ids().len() - 1;
-        if let Some(index) = self.contest.scan(column, self.run, cuts, around) {
-            self.contest.locate((bin, bin), value_of(last_key(self.run.cells.ids()[index])));
+    fn scan(&mut self, column: usize, outer: &OuterSums, bin: u16, last_key: impl Fn(u16) -> i64) {
+        let cuts = self.sequence.cells.ids().len() - 1;
+        if let Some(index) = self.best.scan(column, self.sequence, cuts, outer) {
+            self.best.locate((bin, bin), value_of(last_key(self.sequence.cells.ids()[index])));
         }
     }
 }

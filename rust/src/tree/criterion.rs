@@ -3,10 +3,11 @@
 use super::rows::Summary;
 use super::sums::Sums;
 
-/// Scores this close, relative to their size, are tied.
+/// Scores this close, relative to their size, are tied. Adding the same rows in another order
+/// moves a score by far less, so the tie rule and not rounding decides between equal cuts.
 pub const TIE: f64 = 1e-10;
 
-pub trait Goal: Copy + Send + Sync {
+pub trait Criterion: Copy + Send + Sync {
     /// Whether unordered levels are lined up by their means, and not left in level order.
     const SORTS_LEVELS: bool;
 
@@ -16,31 +17,32 @@ pub trait Goal: Copy + Send + Sync {
     fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64;
 
     /// A score that rounding alone could give.
-    fn noise(&self) -> f64;
+    fn rounding(&self) -> f64;
 }
 
 /// The fall in the weighted sum of squared errors.
 #[derive(Debug, Clone, Copy)]
 pub struct Gain {
     per_weight: f64,
-    spread: f64,
+    sse: f64,
 }
 
 impl Gain {
     pub fn new(node: &Summary) -> Self {
-        Self { per_weight: 1.0 / node.weight, spread: node.spread }
+        Self { per_weight: 1.0 / node.weight, sse: node.sse }
     }
 
     /// W_L·W_R/W times the squared difference of means, if up to `shift` of Σ w·d crossed the cut.
     #[inline(always)]
     fn shifted(&self, left: Sums, right: Sums, shift: f64) -> f64 {
-        let shares = (left.weight * self.per_weight, right.weight * self.per_weight);
-        let excess = (left.total * shares.1 - right.total * shares.0).abs() + shift;
-        excess / (left.weight * shares.1) * excess
+        let left_share = left.weight * self.per_weight;
+        let right_share = right.weight * self.per_weight;
+        let excess = (left.total * right_share - right.total * left_share).abs() + shift;
+        excess / (left.weight * right_share) * excess
     }
 }
 
-impl Goal for Gain {
+impl Criterion for Gain {
     const SORTS_LEVELS: bool = true;
 
     #[inline(always)]
@@ -48,26 +50,29 @@ impl Goal for Gain {
         self.shifted(left, right, 0.0)
     }
 
-    /// By Cauchy and Schwarz, Σ w·d over any part of the cell is within √(weight · spread)/2 of
+    /// By Cauchy and Schwarz, Σ w·d over any part of the cell is within √(weight · sse)/2 of
     /// that part's proportional share. The gain is convex in the left side's sums, so over this
     /// parallelogram it is largest at a corner.
     #[inline(always)]
     fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
         let per_weight = 1.0 / cell.weight;
-        let spread = cell.squares - cell.total * per_weight * cell.total + TIE * self.spread;
+        // The last term covers what the subtraction may have lost.
+        let sse = cell.squares - cell.total * per_weight * cell.total + TIE * self.sse;
         let bound = if left.rows == 0.0 || right.rows == 0.0 {
             // No cut gains more than setting the cell apart and then fitting it perfectly.
             let rest = left + right;
-            spread + if rest.rows == 0.0 { 0.0 } else { self.score(cell, rest) }
+            sse + if rest.rows == 0.0 { 0.0 } else { self.score(cell, rest) }
         } else {
-            let shift = 0.5 * cell.weight * (spread * per_weight).sqrt();
+            let shift = 0.5 * cell.weight * (sse * per_weight).sqrt();
             self.shifted(left, cell + right, shift).max(self.shifted(left + cell, right, shift))
         };
+        // Wider than a tie, so that a cell whose best cut only ties is still opened.
         bound * (1.0 + 10.0 * TIE)
     }
 
-    fn noise(&self) -> f64 {
-        TIE * TIE * self.spread
+    /// The gain of two means that differ by about `TIE` standard deviations.
+    fn rounding(&self) -> f64 {
+        TIE * TIE * self.sse
     }
 }
 
@@ -75,7 +80,7 @@ impl Goal for Gain {
 #[derive(Debug, Clone, Copy)]
 pub struct Balance;
 
-impl Goal for Balance {
+impl Criterion for Balance {
     const SORTS_LEVELS: bool = false;
 
     #[inline(always)]
@@ -88,7 +93,7 @@ impl Goal for Balance {
         self.score(left, right) + cell.weight
     }
 
-    fn noise(&self) -> f64 {
+    fn rounding(&self) -> f64 {
         0.0
     }
 }
@@ -107,11 +112,12 @@ mod tests {
         for _ in 0..5000 {
             let mut row = || Sums::of_row(random.random::<f64>().powi(4), random.random());
             let rows: Vec<Sums> = (0..10).map(|_| row()).collect();
-            let goal = Gain { per_weight: 1.0 / sum(&rows).weight, spread: sum(&rows).spread() };
+            let criterion = Gain { per_weight: 1.0 / sum(&rows).weight, sse: sum(&rows).sse() };
             let (start, end) = (random.random_range(0..4), random.random_range(6..=10));
-            let bound = goal.bound(sum(&rows[..start]), sum(&rows[start..end]), sum(&rows[end..]));
+            let bound =
+                criterion.bound(sum(&rows[..start]), sum(&rows[start..end]), sum(&rows[end..]));
             for cut in start + 1..end {
-                assert!(goal.score(sum(&rows[..cut]), sum(&rows[cut..])) <= bound);
+                assert!(criterion.score(sum(&rows[..cut]), sum(&rows[cut..])) <= bound);
             }
         }
     }

@@ -1,11 +1,11 @@
 //! Where the rows that a tree did not see fall, and what its splits are worth on them.
 
-use super::grow::Data;
+use super::data::Data;
 use super::nodes::Nodes;
 use super::route::Router;
 use crate::{Job, Result};
 
-pub(super) struct HeldOut {
+pub(super) struct OutOfBag {
     /// Each row, with the node of its leaf.
     pub leaves: Vec<(u32, u32)>,
     /// Per column, Σ w (y − the node's mean)(the child's mean − the node's mean) over its splits.
@@ -14,7 +14,7 @@ pub(super) struct HeldOut {
     pub gains: Vec<f64>,
 }
 
-impl HeldOut {
+impl OutOfBag {
     pub fn measure(
         nodes: &Nodes,
         means: &[f64],
@@ -24,24 +24,25 @@ impl HeldOut {
     ) -> Result<Self> {
         let tree = nodes.link(data.columns.len())?;
         // Per node, Σ w and Σ w (y − its mean).
-        let mut sums = vec![(0.0, 0.0); means.len()];
+        let (mut weights, mut residuals) = (vec![0.0; means.len()], vec![0.0; means.len()]);
         let mut leaves = Vec::new();
         Router::new(&tree, data.columns).route(0, rows, job, |leaf, ids| {
             leaves.extend(ids.iter().map(|&id| (id, leaf as u32)));
             for &id in ids {
                 let weight = data.weights[id as usize];
-                sums[leaf].0 += weight;
-                sums[leaf].1 += weight * (data.y[id as usize] - means[leaf]);
+                weights[leaf] += weight;
+                residuals[leaf] += weight * (data.y[id as usize] - means[leaf]);
             }
         })?;
         let mut gains = vec![0.0; data.columns.len()];
         for (node, &column) in nodes.columns.iter().enumerate().rev() {
             let Ok(column) = usize::try_from(column) else { continue };
             for child in [node + 1, tree.links[node].target as usize] {
-                let ((weight, residual), step) = (sums[child], means[child] - means[node]);
-                let residual = residual + weight * step;
+                let step = means[child] - means[node];
+                let residual = residuals[child] + weights[child] * step;
                 gains[column] += step * residual;
-                sums[node] = (sums[node].0 + weight, sums[node].1 + residual);
+                weights[node] += weights[child];
+                residuals[node] += residual;
             }
         }
         Ok(Self { leaves, gains })
