@@ -106,9 +106,9 @@ impl Searcher {
                 self.sequence.cells.sort(LEVEL_TIE * standard_deviation);
             }
         }
-        // A cut after the last cell sets the nulls apart.
+        // A cut after the last cell sets the nulls apart; without nulls there is one cut fewer.
         let count = self.sequence.cells.ids().len();
-        let cuts = if nulls.rows == 0.0 { count.saturating_sub(1) } else { count };
+        let cuts = count.saturating_sub(usize::from(nulls.rows == 0.0));
         let best_cell = best.scan(column, &mut self.sequence, cuts, &outer);
         let ids = self.sequence.cells.ids();
         match &feature.kind {

@@ -1,5 +1,7 @@
 //! From the best cut to a rule on the column's own values, and the two children that it makes.
 
+use std::hint::select_unpredictable;
+
 use super::bins::{Feature, Kind, MAX_BINS};
 use super::criterion::TIE;
 use super::rows::{Rows, Summary};
@@ -80,7 +82,7 @@ impl ChosenCut<'_> {
         let left_heavier = left.weight >= right.weight * (1.0 - TIE);
         let saw_nulls = self.cut.nulls > 0;
         let nulls_left = if saw_nulls { self.cut.nulls_left } else { left_heavier };
-        let flag_if = |holds: bool, flag: u8| if holds { flag } else { 0 };
+        let flag_if = |holds: bool, flag: u8| select_unpredictable(holds, flag, 0);
         let flags = flag_if(nulls_left, NULLS_LEFT)
             | flag_if(left_heavier, LEFT_HEAVIER)
             | flag_if(saw_nulls, SAW_NULLS)
