@@ -96,6 +96,11 @@ def test_zero_has_one_level_whatever_its_sign():
         (["$1,200", "$900"], "looks like numbers"),
         (["05", "23", "41", "NA"], "looks like numbers.*'NA'"),
         (["1", "2", "."], "looks like numbers.*'.'"),
+        (["1", "2"] + ["NA"] * 99, "looks like numbers.*'NA'"),
+        (["1,5", "2,5"] + ["", ".a", "Not asked"] * 9, "looks like numbers"),
+        ([str(n) for n in range(20)] + ["non-smoker"] * 99, "looks like numbers.*'non-smoker'"),
+        ([" 7", "34", "\u00a012"], "padded with spaces"),
+        ([f"{dt.date(2020, 1, 1) + dt.timedelta(n)}" for n in range(70)] + ["NA"] * 99, "dates"),
         (["NA"] * 900 + [str(n) for n in range(1, 90)], "looks like numbers.*'NA'"),
         ([str(n) for n in range(61)] * 2, "all of its 61 distinct values are numbers"),
         *(
@@ -124,6 +129,10 @@ def test_mistyped_text_is_refused_unless_it_is_meant(values, message):
         ["1", "2", "3"],
         ["18-24", "25-34", "65+"],
         ["8th Grade", "College", "12"],
+        ["1 Poor", "2", "3", "4", "5 Excellent"],
+        ["0", "1", "2", "3+"],
+        ["None", "1", "2", "3 or more"],
+        ["ZA", "BW", "NA"],
     ],
 )
 def test_codes_and_bands_are_ordinary_categories(values):

@@ -13,9 +13,10 @@ from survey_rs.trees.structure import Structure
 __version__: str
 NULL: int
 UNSEEN: int
+XPT_ZERO: float
 NO_GROUP: int
 
-def scan_numbers(arrays: Sequence[Floats], threads: int) -> list[tuple[float, float]]: ...
+def scan_numbers(arrays: Sequence[Floats], threads: int) -> list[tuple[float, float, bool]]: ...
 
 @final
 class Distributions:

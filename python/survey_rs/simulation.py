@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_count, check_number, check_seed, counted
-from survey_rs._frames import exact
+from survey_rs._frames import exact, frame_of, without_nan
 from survey_rs._jobs import repeat
 
 MAX_RUNS = 1_000_000
@@ -58,17 +58,18 @@ def simulate(
     tables = repeat(_run, (draw, estimate), seeds, label="Simulating", **options)
     results = pl.concat(tables, how="vertical_relaxed")
     labels = _labels(results)
-    results = _with_truth(results, labels, truth).drop_nulls("estimate")
+    results = results.with_columns(_truths(results, labels, truth)).drop_nulls("estimate")
 
     error = pl.col("estimate") - pl.col("truth")
     covers = pl.col("truth").is_between(pl.col("lower"), pl.col("upper"))
+    has_bounds = pl.col("lower").is_not_null() | pl.col("upper").is_not_null()
     summary = {
         "truth": pl.col("truth").first(),
         "bias": error.mean(),
         "rmse": error.pow(2).mean().sqrt(),
         "sd": pl.col("estimate").std(),
         "se": pl.col("se").pow(2).mean().sqrt(),
-        "coverage": pl.when(covers.count() > 0).then(covers.fill_null(False).mean()),
+        "coverage": pl.when(has_bounds.any()).then(covers.fill_null(False).mean()),
         "runs": pl.len().cast(pl.Int64),
     }
     if not labels:
@@ -80,11 +81,12 @@ def _run(functions: tuple[Callable[..., Any], Callable[[Any], Any]], seed: int) 
     draw, estimate = functions
     table = estimate(draw(seed=seed))
     labels = _labels(table)
-    if table.height > 1 and (not labels or table[labels].is_duplicated().any()):
+    if table.height > 1 and (not labels or table.select(map(exact, labels)).is_duplicated().any()):
         raise SurveyError("The columns before 'estimate' must tell its rows apart. Add a label.")
     blank = pl.repeat(None, table.height, eager=True)
     measures = [table.get_column(name, default=blank).alias(name) for name in _MEASURES]
-    return pl.DataFrame([*(table[name] for name in labels), *(m.cast(float) for m in measures)])
+    known = [without_nan(measure.cast(float)) for measure in measures]
+    return frame_of([*(table[name] for name in labels), *known])
 
 
 def _labels(table: object) -> list[str]:
@@ -93,20 +95,23 @@ def _labels(table: object) -> list[str]:
     return table.columns[: table.columns.index("estimate")]
 
 
-def _with_truth(
-    results: pl.DataFrame, labels: list[str], truth: float | pl.DataFrame
-) -> pl.DataFrame:
+def _truths(results: pl.DataFrame, labels: list[str], truth: float | pl.DataFrame) -> pl.Series:
+    """The true value for each row of `results`."""
     if not isinstance(truth, pl.DataFrame):
-        return results.with_columns(truth=float(truth))
+        return pl.Series("truth", np.full(results.height, float(truth)))
     keys = [name for name in _labels(truth) if name in labels]
-    known = truth.select(*map(exact, keys), truth="estimate").drop_nulls("truth")
-    if not keys or known[keys].is_duplicated().any():
+    # The join goes by position, since Polars would take some names for patterns.
+    wanted = pl.DataFrame({str(k): results[name] for k, name in enumerate(keys)})
+    given = {str(k): truth[name] for k, name in enumerate(keys)}
+    known = pl.DataFrame(given | {"truth": without_nan(truth["estimate"].cast(float))})
+    known = known.drop_nulls("truth")
+    if not keys or known.drop("truth").is_duplicated().any():
         raise SurveyError(f"truth must have one row for each combination of {labels}.")
-    known = known.cast({name: results.schema[name] for name in keys}, strict=False)
-    joined = results.join(known, on=keys, how="left", nulls_equal=True, maintain_order="left")
-    if (missing := joined.filter(pl.col("truth").is_null())[keys].unique()).height:
+    known = known.cast(wanted.schema, strict=False)
+    joined = wanted.join(known, wanted.columns, "left", nulls_equal=True, maintain_order="left")
+    if (missing := wanted.filter(joined["truth"].is_null()).unique(maintain_order=True)).height:
         raise SurveyError(
             f"truth has no value for {counted(missing.height, 'row')} of the estimates, such as "
-            f"{missing.row(0, named=True)}."
+            f"{dict(zip(keys, missing.row(0), strict=True))}."
         )
-    return joined
+    return joined["truth"]

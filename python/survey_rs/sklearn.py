@@ -53,7 +53,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         plan = {role: column_or_1d(values) for role, values in given.items() if values is not None}
         check_consistent_length(np.empty(frame.height), y, *plan.values())
         roles: dict[str, Any] = {role: role for role in plan}
-        scheme = Design(pl.DataFrame({"y": y, **plan}), **roles).scheme
+        scheme = Design({"y": y, **plan}, **roles).scheme
         target = "y"
         while target in frame.columns:
             target += "_"
@@ -73,8 +73,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
             return collect(X).clone()
-        values = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
-        return pl.DataFrame({f"x{j}": column for j, column in enumerate(values.T)})
+        # These types stay as they are, since a cast to float64 could change a value.
+        kept = [np.float64, np.float32, np.int64, np.uint64]
+        values = validate_data(self, X, reset=reset, dtype=kept, ensure_all_finite="allow-nan")
+        return collect({f"x{j}": column for j, column in enumerate(values.T)})
 
     def _target(self, y: np.ndarray) -> Floats:
         return y.astype(np.float64)

@@ -30,25 +30,31 @@ impl Column<'_> {
     }
 }
 
-/// The largest absolute value among those that are not NaN, and the sum of all, in one pass.
-pub fn scan(values: &[f64]) -> (f64, f64) {
+/// 16⁻⁶⁵, which pandas gives for each zero in a SAS transport file.
+pub const XPT_ZERO: f64 = 5.397605346934028e-79;
+
+/// In one pass: the largest absolute value among those that are not NaN, the sum of all, and
+/// whether any is `XPT_ZERO`.
+pub fn scan(values: &[f64]) -> (f64, f64, bool) {
     const LANES: usize = 16;
     let (whole, rest) = values.as_chunks::<LANES>();
     let mut padded = [0.0; LANES];
     padded[..rest.len()].copy_from_slice(rest);
-    let (largest, sums) = vectorized(
+    let (largest, sums, found) = vectorized(
         #[inline(always)]
         || {
             let (mut largest, mut sums) = (padded.map(f64::abs).map(|size| size.max(0.0)), padded);
+            let mut found = padded.map(|value| u64::from(value == XPT_ZERO));
             for chunk in whole {
                 let larger = |a: f64, b: f64| if a > b { a } else { b };
                 largest = from_fn(|lane| larger(chunk[lane].abs(), largest[lane]));
                 sums = from_fn(|lane| sums[lane] + chunk[lane]);
+                found = from_fn(|lane| found[lane] + u64::from(chunk[lane] == XPT_ZERO));
             }
-            (largest, sums)
+            (largest, sums, found)
         },
     );
-    (largest.into_iter().fold(0.0, f64::max), sums.iter().sum())
+    (largest.into_iter().fold(0.0, f64::max), sums.iter().sum(), found != [0; LANES])
 }
 
 #[cfg(test)]
@@ -57,8 +63,9 @@ mod tests {
 
     #[test]
     fn scan_sees_past_nulls() {
-        assert_eq!(scan(&[1.0, -3.0, 1.0].repeat(20)), (3.0, -20.0));
-        let (largest, sum) = scan(&[f64::NAN, 2.0, f64::NEG_INFINITY]);
+        assert_eq!(scan(&[1.0, -3.0, 1.0].repeat(20)), (3.0, -20.0, false));
+        assert!(scan(&[XPT_ZERO, 1.0]).2 && scan(&[1.0, XPT_ZERO].repeat(8)).2);
+        let (largest, sum, _) = scan(&[f64::NAN, 2.0, f64::NEG_INFINITY]);
         assert!(largest == f64::INFINITY && sum.is_nan());
     }
 }

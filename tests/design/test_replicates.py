@@ -86,10 +86,11 @@ def test_replicates_of_a_pps_sample_keep_each_units_correction():
     assert sample.bootstrap(2000).mean("api00")["se"].item() == pytest.approx(exact, rel=0.04)
 
 
-@pytest.mark.parametrize("factors", [1 + SIGNS, 1 + 0.5 * SIGNS])
-def test_a_domain_in_one_hidden_cluster_gets_no_standard_error(factors):
+@pytest.mark.parametrize("rho", [0, 0.5])
+def test_a_domain_in_one_hidden_cluster_gets_no_standard_error(rho):
+    design = published(1 + (1 - rho) * SIGNS, "fay", rho=rho)
     with pytest.warns(sv.SurveyWarning, match="no interval"):
-        result = published(factors, "brr").mean("api00", by=["stype", "band", "psu"])
+        result = design.mean("api00", by=["stype", "band", "psu"])
     assert result["se"].null_count() == result.height
 
 

@@ -1,8 +1,10 @@
 """Polars columns to arrays and back. Every entry point reads its input through here."""
 
 from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of, to_series, without_nan
-from survey_rs._frames.levels import cross, factorize, label_strings
+from survey_rs._frames.expressions import add_columns, evaluate
+from survey_rs._frames.levels import check_exact_codes, cross, factorize, label_strings
 from survey_rs._frames.numbers import read_and_sum, read_numbers, read_weights
+from survey_rs._frames.points import Points, read_cutoffs, read_points
 from survey_rs._frames.predictors import MAX_COLUMNS, Predictors, Unseen
 from survey_rs._frames.tables import (
     Columns,
@@ -12,11 +14,10 @@ from survey_rs._frames.tables import (
     collect,
     column,
     column_names,
-    evaluate,
     exact,
     inputs_of,
-    nan_as_null,
 )
+from survey_rs._frames.text import missing_markers
 from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text
 
 __all__ = [
@@ -29,10 +30,13 @@ __all__ = [
     "FrameLike",
     "Indices",
     "Outcome",
+    "Points",
     "Predictors",
     "Unseen",
     "Variable",
+    "add_columns",
     "as_frame",
+    "check_exact_codes",
     "collect",
     "column",
     "column_names",
@@ -44,9 +48,11 @@ __all__ = [
     "inputs_of",
     "is_text",
     "label_strings",
-    "nan_as_null",
+    "missing_markers",
     "read_and_sum",
+    "read_cutoffs",
     "read_numbers",
+    "read_points",
     "read_weights",
     "to_series",
     "without_nan",

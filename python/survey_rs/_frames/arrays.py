@@ -25,4 +25,6 @@ def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
 
 def without_nan(series: pl.Series) -> pl.Series:
     """A column of any type, with null for NaN."""
-    return series.fill_nan(None) if series.dtype.is_float() else series
+    if not series.dtype.is_float():
+        return series
+    return series.alias("").fill_nan(None).alias(series.name)

@@ -16,10 +16,12 @@ from survey_rs._jobs import repeat, thread_count
 MAX_MAGNITUDE = 1e70
 #: Below this, the squares of a column's values would round to zero.
 MIN_MAGNITUDE = 1e-70
+#: From here on, a float cannot tell one whole number from the next.
+MAX_EXACT_INTEGER = 2**53
 #: From this height, casting a column takes longer than handing it to a thread.
 PARALLEL_CAST_ROWS = 200_000
 
-_TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+_TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6}
 
 
 def read_numbers(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[bool]]:
@@ -39,10 +41,22 @@ def read_and_sum(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[float
     else:
         arrays = [_as_array(None, series) for series in columns]
     scans = _core.scan_numbers(arrays, thread_count())
-    for series, values, (largest, _) in zip(columns, arrays, scans, strict=True):
+    sums = []
+    for position, (series, scan) in enumerate(zip(columns, scans, strict=True)):
+        largest, total, has_xpt_zeros = scan
+        if has_xpt_zeros:
+            arrays[position] = np.where(arrays[position] == _core.XPT_ZERO, 0.0, arrays[position])
+            ((largest, total, _),) = _core.scan_numbers([arrays[position]], 1)
         if largest > MAX_MAGNITUDE or 0 < largest < MIN_MAGNITUDE:
-            raise _out_of_range(series.name, values, largest)
-    return arrays, [total for _, total in scans]
+            raise _out_of_range(series.name, arrays[position], largest)
+        if (
+            largest >= MAX_EXACT_INTEGER
+            and series.dtype.is_numeric()
+            and not series.dtype.is_float()
+        ):
+            _check_still_distinct(series, arrays[position])
+        sums.append(total)
+    return arrays, sums
 
 
 def read_weights(series: pl.Series, role: str = "Weight") -> Floats:
@@ -65,8 +79,16 @@ def _as_floats(series: pl.Series) -> pl.Series:
     dtype = series.dtype
     if isinstance(dtype, pl.Float64):
         return series
+    if dtype.is_decimal():
+        # By way of text: the direct cast may round twice, and then miss a tie.
+        return series.cast(pl.String).cast(pl.Float64)
     if dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Null):
         return series.cast(pl.Float64)
+    if isinstance(dtype, pl.Datetime | pl.Duration) and dtype.time_unit == "ns":
+        # A float cannot hold the nanoseconds, and an instant must read alike in every unit.
+        nanos = series.to_physical().alias("")
+        micros = (nanos // 1000).to_numpy() + (nanos % 1000).to_numpy() / 1000
+        return pl.Series(micros / _TICKS_PER_DAY["us"])
     if dtype.is_temporal():
         ticks = series.to_physical().cast(pl.Float64).to_numpy()
         if isinstance(dtype, pl.Datetime | pl.Duration):
@@ -83,6 +105,16 @@ def _as_floats(series: pl.Series) -> pl.Series:
         f"Column {series.name!r} must hold numbers, but its type is {dtype.base_type()}. "
         "Cast it, or leave it out."
     )
+
+
+def _check_still_distinct(series: pl.Series, values: Floats) -> None:
+    known = series.alias("").drop_nulls()
+    if known.n_unique() > len(np.unique(values[~np.isnan(values)])):
+        raise SurveyError(
+            f"Column {series.name!r} has values too long to tell apart as floats, such as "
+            f"{known.max()!s}. If they are codes, name the column in categorical=. If they are "
+            "amounts, subtract a base from them, or cast them to Float64."
+        )
 
 
 def _out_of_range(name: str, values: Floats, largest: float) -> SurveyError:

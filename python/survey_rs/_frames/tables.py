@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import polars as pl
-import polars.selectors as cs
 
 from survey_rs._errors import SurveyError, listing
-from survey_rs._frames.levels import label_strings
+from survey_rs._frames.foreign import MIXED, check_not_mixed, copy_table
 
 #: A Polars frame, or anything that `pl.DataFrame` accepts as a table: pandas, Arrow, a dict.
 FrameLike: TypeAlias = pl.DataFrame | pl.LazyFrame | Any
@@ -18,12 +17,13 @@ Columns: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
 Outcome: TypeAlias = str | pl.Expr
 
 
-def as_frame(data: FrameLike) -> pl.DataFrame | pl.LazyFrame:
+def as_frame(data: FrameLike, names: Collection[str] | None = None) -> pl.DataFrame | pl.LazyFrame:
+    """A Polars frame as it is, or a copy of another table that has at least the columns `names`."""
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data
     if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__"):
         try:
-            return _from_pandas(data) if hasattr(data, "select_dtypes") else pl.DataFrame(data)
+            return copy_table(data, names)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise SurveyError(f"Polars cannot read this table: {error}") from error
     raise SurveyError(
@@ -33,15 +33,19 @@ def as_frame(data: FrameLike) -> pl.DataFrame | pl.LazyFrame:
 
 
 def collect(data: FrameLike, names: Iterable[str] | None = None) -> pl.DataFrame:
-    """An eager frame. Of a lazy one, only the columns in `names` are read."""
-    frame = as_frame(data)
+    """An eager frame. Of a lazy or pandas one, only the columns in `names` are read."""
+    wanted = None if names is None else list(dict.fromkeys(names))
+    frame = as_frame(data, wanted)
     if isinstance(frame, pl.DataFrame):
+        if wanted is None and frame is not data:
+            for series in frame:
+                check_not_mixed(series)
         return frame
-    if names is None:
+    if wanted is None:
         return frame.collect()
     available = _names(frame)
     # One column is kept regardless, to carry the number of rows.
-    wanted = list(dict.fromkeys(names)) or available[:1]
+    wanted = wanted or available[:1]
     _check_present(wanted, available)
     return frame.select(map(exact, wanted)).collect()
 
@@ -54,10 +58,12 @@ def exact(name: str) -> pl.Expr:
 
 def column(frame: pl.DataFrame, name: str) -> pl.Series:
     try:
-        return frame.get_column(name)
+        series = frame.get_column(name)
     except (pl.exceptions.ColumnNotFoundError, TypeError):
         _check_present([name], frame.columns)
         raise
+    check_not_mixed(series)
+    return series
 
 
 def column_names(
@@ -92,11 +98,12 @@ def column_names(
     return list(dict.fromkeys(names))
 
 
-def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame) -> list[str]:
+def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame, role: str = "y") -> list[str]:
     """The columns that an outcome reads, those of any selector inside it included."""
     if isinstance(y, str):
         return [y]
-    _check_outcome(y, "y")
+    if not isinstance(y, pl.Expr):
+        raise SurveyError(f"{role} must be a column name or an expression; got {type(y).__name__}.")
     names, parts = y.meta.root_names(), [y]
     while parts:
         part = parts.pop()
@@ -107,57 +114,12 @@ def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def nan_as_null(frame: pl.DataFrame, expressions: Iterable[object]) -> pl.LazyFrame:
-    """The frame that these expressions should see.
-
-    Polars ranks NaN above every number, so `x > 5` would be true where x is missing. Expressions
-    that deal with NaN themselves, such as `fill_nan`, must still find it.
-    """
-    if any(isinstance(e, pl.Expr) and re.search(r"\.is_(not_)?nan\(", str(e)) for e in expressions):
-        return frame.lazy()
-    return frame.lazy().with_columns(cs.float().fill_nan(None))
-
-
-def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
-    """The values of a name or an expression, one per row."""
-    _check_outcome(y, role)
-    if isinstance(y, str):
-        return column(frame, y)
-    _check_present(y.meta.root_names(), frame.columns)
-    try:
-        result = nan_as_null(frame, [y]).select(y).collect(engine="in-memory")
-    except pl.exceptions.PolarsError as error:
-        raise SurveyError(f"Cannot compute {y}: {error}") from error
-    if result.width == 1 and y.meta.is_literal(allow_aliasing=True):
-        return result.to_series().new_from_index(0, frame.height)
-    if result.shape != (frame.height, 1):
-        raise SurveyError(f"{y} must give one value per row; it gives shape {result.shape}.")
-    return result.to_series()
-
-
-def _check_outcome(y: object, role: str) -> None:
-    if not isinstance(y, str | pl.Expr):
-        raise SurveyError(f"{role} must be a column name or an expression; got {type(y).__name__}.")
-
-
-def _from_pandas(data: Any) -> pl.DataFrame:
-    """Polars' conversion, but a categorical column keeps its levels and their order."""
-    enums, data = {}, data.copy(deep=False)
-    for name in data.select_dtypes("category"):
-        levels = data[name].cat.categories
-        numeric = levels.dtype.kind in "biuf"
-        labels = label_strings(pl.Series(levels.tolist())) if numeric else list(map(str, levels))
-        data[name] = data[name].cat.rename_categories(labels)
-        enums[str(name)] = pl.Enum(labels)
-    frame = pl.DataFrame(data)
-    return frame.with_columns(
-        frame[name].cast(pl.String).cast(enum) for name, enum in enums.items()
-    )
-
-
 def _expand(frame: pl.DataFrame | pl.LazyFrame, selector: pl.Expr) -> list[str]:
+    # A column of mixed values is most likely numbers, so `cs.numeric()` must not pass it over.
+    mixed = {name: pl.Float64 for name, dtype in frame.collect_schema().items() if dtype == MIXED}
+    source = pl.LazyFrame(schema={**frame.collect_schema(), **mixed}) if mixed else frame.lazy()
     try:
-        return frame.lazy().select(selector).collect_schema().names()
+        return source.select(selector).collect_schema().names()
     except pl.exceptions.PolarsError as error:
         raise SurveyError(f"Cannot select {selector}: {error}") from error
 

@@ -10,8 +10,8 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames.arrays import Codes
-from survey_rs._frames.levels import factorize, label_strings
-from survey_rs._frames.text import check_categories
+from survey_rs._frames.levels import check_exact_codes, factorize, label_strings
+from survey_rs._frames.text import check_categories, check_new_labels
 
 MAX_LEVELS = 65_000
 
@@ -60,7 +60,9 @@ class Variable:
         known = {label: code for code, label in enumerate(self.levels)}
         names = label_strings(labels)
         table = np.array([*(known.get(name, _core.UNSEEN) for name in names), _core.NULL], "u2")
-        return table.take(own), [name for name in names if name not in known]
+        if strangers := [name for name in names if name not in known]:
+            check_new_labels(self.name, strangers, self.levels)
+        return table.take(own), strangers
 
 
 def learn_category(series: pl.Series, declared: bool) -> tuple[Variable, Codes, bool]:
@@ -71,6 +73,7 @@ def learn_category(series: pl.Series, declared: bool) -> tuple[Variable, Codes, 
             f"Column {series.name!r} has {len(labels):,} levels; the limit is {MAX_LEVELS:,}. "
             "Leave out an identifier, or merge rare levels."
         )
+    check_exact_codes(labels)
     if series.dtype == pl.String and not declared:
         counts = np.bincount(own, minlength=len(labels))[: len(labels)]
         check_categories(series.name, labels, pl.Series(counts))

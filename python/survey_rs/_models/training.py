@@ -92,7 +92,9 @@ def as_design(
     if weights is not None and not isinstance(weights, str):
         raise SurveyError(f"weights must be a column name; got {type(weights).__name__}.")
     extra = [] if weights is None else [weights]
-    return Design(collect(data, None if needed is None else [*needed, *extra]), weights=weights)
+    names = None if needed is None else [*needed, *extra]
+    # As a Polars frame, its columns of mixed values are refused only once they are read.
+    return Design(collect(as_frame(data, names), names), weights=weights)
 
 
 def prepare(
@@ -122,7 +124,7 @@ def prepare(
 
     frame, scheme = design.data, design.scheme
     response = evaluate(frame, y)
-    known = without_nan(response).is_not_null()
+    known = without_nan(response.alias("")).is_not_null()
     if not known.all() or scheme.weights.min() == 0:
         used = known & pl.Series(scheme.weights > 0)
         if not used.any():
@@ -155,7 +157,7 @@ def _given(columns: Columns) -> bool:
 
 
 def _read_outcome(series: pl.Series, declared: bool, multilevel: bool) -> tuple[Variable, Floats]:
-    read = Predictors.learn(series.to_frame(), [series.name], [series.name] * declared)
+    read = Predictors.learn(series.to_frame(), [series.name], [series.name] if declared else [])
     (outcome,), (values,) = read.variables, read.columns
     levels = outcome.levels
     if outcome.is_category and (len(levels) < 2 or (len(levels) > 2 and not multilevel)):

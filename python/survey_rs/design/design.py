@@ -14,11 +14,11 @@ from survey_rs._frames import (
     Floats,
     FrameLike,
     Outcome,
+    add_columns,
     collect,
     column,
     column_names,
     evaluate,
-    nan_as_null,
     read_weights,
 )
 from survey_rs.design import estimators
@@ -143,14 +143,7 @@ class Design:
 
     def with_columns(self, *expressions: Any, **named: Any) -> Self:
         """Adds or replaces columns as Polars does, with NaN as null. Design columns are fixed."""
-        items = [e for given in expressions for e in (given if _is_several(given) else [given])]
-        try:
-            added = nan_as_null(self._frame, [*items, *named.values()]).with_columns(
-                *items, **named
-            )
-            frame = added.collect(engine="in-memory")
-        except pl.exceptions.PolarsError as error:
-            raise SurveyError(f"with_columns failed: {error}") from error
+        frame = add_columns(self._frame, expressions, named)
         if changed := [n for n in self._columns if not frame[n].equals(self._frame[n])]:
             raise SurveyError(
                 f"with_columns would change {listing(changed)}, which the design was built from. "
@@ -286,10 +279,6 @@ class Design:
                 f"The {method} resamples first-stage clusters only, so it leaves out the variance "
                 "that the later stages add through their fpc. Linearization includes it."
             )
-
-
-def _is_several(given: object) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, str | pl.Series | np.ndarray)
 
 
 def _sampling_weights(

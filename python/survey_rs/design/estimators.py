@@ -1,6 +1,5 @@
 """Means, totals, ratios, quantiles and distribution functions, for all groups at once."""
 
-import datetime as dt
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +18,9 @@ from survey_rs._frames import (
     column,
     column_names,
     evaluate,
+    read_cutoffs,
     read_numbers,
+    read_points,
 )
 from survey_rs._frames.wording import outcome_label
 from survey_rs._jobs import thread_count
@@ -161,19 +162,6 @@ def read_outcomes(frame: pl.DataFrame, y: Columns, skip: Collection[str] = ()) -
     return outcomes
 
 
-def read_points(name: str, points: float | Sequence[float]) -> pl.Series:
-    """The values of `q` or `at`, as the result column of that name."""
-    given = (
-        list(points) if isinstance(points, Iterable) and not isinstance(points, str) else [points]
-    )
-    if not given:
-        raise SurveyError(f"{name} is empty. Give a number, or a list of them.")
-    if name == "at" and all(isinstance(point, dt.date | dt.timedelta) for point in given):
-        given = read_numbers([pl.Series(name, given)])[0][0].tolist()
-    limits = (0, 1) if name == "q" else (-np.inf, np.inf)
-    return pl.Series(name, [check_number(name, point, *limits, ends="[]") for point in given])
-
-
 def mean(request: Request, series: pl.Series) -> Estimates:
     cells, values, levels = _measure(request, series)
     estimate, se = cells.means(values)
@@ -202,12 +190,14 @@ def ratio_to(denominator: pl.Series) -> Estimator:
 
 
 def cdf_at(at: float | Sequence[float]) -> Estimator:
+    at = list(at) if isinstance(at, Iterator) else at
     points = read_points("at", at)
 
     def estimator(request: Request, series: pl.Series) -> Estimates:
         y, known = _known_numbers(series)
         cells = request.cells(series.name, known, len(points))
-        estimate, se = cells.means((y <= point).astype(np.float64) for point in points)
+        cutoffs = read_cutoffs(at, series.name, series.dtype)
+        estimate, se = cells.means((y <= cutoff).astype(np.float64) for cutoff in cutoffs)
         result = cells.report(series.name, estimate, se, request.confidence, share=True)
         return replace(result, points=points)
 

@@ -7,12 +7,13 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, check_choice, check_number, listing
+from survey_rs._errors import SurveyError, check_choice, check_count, check_number, listing
 from survey_rs._frames import Columns, Floats, column, column_names, read_and_sum
+from survey_rs.design import replicate_checks as checks
 from survey_rs.design.replication import Published
 
 MAX_PUBLISHED = 5_000
-METHODS = ("sdr", "brr", "fay", "jk1", "jkn", "bootstrap")
+METHODS = ("sdr", "brr", "fay", "jk1", "jk2", "jkn", "bootstrap")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +27,17 @@ class Replicates:
     | `"sdr"` (successive differences) | 4 / R |
     | `"brr"` | 1 / R |
     | `"fay"` (needs `rho`) | 1 / (R (1 − rho)²) |
-    | `"jk1"` | (R − 1) / R |
-    | `"jkn"` (needs `rscales` or `scale`) | 1 |
-    | `"bootstrap"` | 1 / (R − 1) |
+    | `"jk1"` (one replicate per cluster, no strata) | (R − 1) / R |
+    | `"jk2"` (one replicate per pair of clusters) | 1 |
+    | `"jkn"` (one per cluster, in strata; needs `rscales` or `scale`) | 1 |
+    | `"bootstrap"` | `average` / (R − 1) |
+
+    Columns that clearly follow another method are refused, and so is a copy of the main weight
+    that would add to R. Giving `scale` turns both checks off.
 
     Args:
         columns: Names or a selector. They hold whole weights, not factors on the main weight.
+        average: For the mean bootstrap, the number of draws that each replicate averages.
         df: Degrees of freedom; by default, one less than the rank of the replicate weights.
         center: θ is the full-sample `"estimate"`, or the `"mean"` of the replicates.
 
@@ -41,9 +47,10 @@ class Replicates:
     """
 
     columns: Columns
-    method: Literal["sdr", "brr", "fay", "jk1", "jkn", "bootstrap"]
+    method: Literal["sdr", "brr", "fay", "jk1", "jk2", "jkn", "bootstrap"]
     _: KW_ONLY
     rho: float | None = None
+    average: int | None = None
     scale: float | None = None
     rscales: Sequence[float] | float | None = None
     df: float | None = None
@@ -56,24 +63,35 @@ class Replicates:
             check_number("Fay's rho", self.rho, 0, 1, ends="[)")
         elif self.rho is not None:
             raise SurveyError(f'rho belongs to method "fay", not {self.method!r}.')
+        if self.average is not None:
+            check_count("average", self.average)
+            if self.method != "bootstrap":
+                raise SurveyError(f'average belongs to method "bootstrap", not {self.method!r}.')
+            if self.scale is not None:
+                raise SurveyError("Give average or scale, not both: scale is the whole multiplier.")
         if self.method == "jkn" and self.rscales is None and self.scale is None:
             raise SurveyError(
-                'Method "jkn" needs rscales: for each replicate, (n - 1) / n, where n counts the '
-                "clusters in its stratum. The survey's documentation lists them."
+                'Method "jkn" needs rscales, which the survey\'s documentation lists. If each of a '
+                "stratum's n clusters has a replicate that drops it, they are (n - 1) / n. If a "
+                'pair of clusters has only one replicate, use method "jk2" instead.'
             )
         for name, value in (("scale", self.scale), ("df", self.df)):
             if value is not None:
                 check_number(name, value, 0)
 
     def _scales(self, count: int) -> Floats:
-        scale = self.scale or {
-            "sdr": 4 / count,
-            "brr": 1 / count,
-            "fay": 1 / (count * (1 - (self.rho or 0)) ** 2),
-            "jk1": (count - 1) / count,
-            "jkn": 1.0,
-            "bootstrap": 1 / (count - 1),
-        }.get(self.method, 1.0)
+        scale = (
+            self.scale
+            or {
+                "sdr": 4 / count,
+                "brr": 1 / count,
+                "fay": 1 / (count * (1 - (self.rho or 0)) ** 2),
+                "jk1": (count - 1) / count,
+                "jk2": 1.0,
+                "jkn": 1.0,
+                "bootstrap": (self.average or 1) / (count - 1),
+            }[self.method]
+        )
         given = np.ravel(1.0 if self.rscales is None else self.rscales).tolist()
         if len(given) not in (1, count):
             raise SurveyError(f"rscales has {len(given)} values for {count} replicates.")
@@ -90,11 +108,10 @@ def read_replicates(
     if not isinstance(replicates, Replicates):
         raise SurveyError("replicates must be an sv.Replicates(columns, method).")
     names = column_names(frame, replicates.columns, "Replicates")
-    remedy = 'Narrow the selector, for example to cs.matches(r"^PWGTP\\d+$").'
     if taken := [name for name in names if name in design_columns]:
         raise SurveyError(
             f"The replicate columns include {listing(taken)}, which the design already uses as "
-            f"its main weight, strata or clusters. {remedy}"
+            f"its main weight, strata or clusters. {checks.NARROW}"
         )
     if not 2 <= len(names) <= MAX_PUBLISHED:
         raise SurveyError(f"Replicates needs 2 to {MAX_PUBLISHED:,} columns; got {len(names):,}.")
@@ -105,29 +122,12 @@ def read_replicates(
             f"Replicate column {name!r} is null in {len(rows):,} of the rows (the first is row "
             f"{rows[0]}). Fill them with 0 if those rows are out of the replicate."
         )
-    if strangers := _not_weights(names, columns, np.divide(sums, weights.sum())):
-        raise SurveyError(
-            f"Replicate columns {listing(strangers)} do not look like versions of the main weight: "
-            f"they are 0/1 flags, or their sums are far from its {weights.sum():,.6g}. {remedy} "
-            "If they are factors, multiply them by the main weight first."
-        )
+    checks.check_are_weights(names, columns, np.array(sums), weights.sum())
     scales = replicates._scales(len(names))
+    if replicates.scale is None:
+        sample = checks.SampledRows.of(columns, weights)
+        checks.check_no_copies(replicates.method, names, columns, weights, sample)
+        if replicates.rscales is None:
+            checks.check_method(replicates.method, replicates.average or 1, scales[0], sample)
     df = None if replicates.df is None else float(replicates.df)
     return Published(replicates.method, tuple(columns), scales, replicates.center, df), names
-
-
-def _not_weights(names: list[str], columns: list[Floats], ratios: Floats) -> list[str]:
-    """The columns that are flags, or whose sums, as `ratios` to the main weight's, are far off."""
-
-    def is_flag(values: Floats) -> bool:
-        return values[0] in (0, 1) and bool(((values == 0) | (values == 1)).all())
-
-    # One replicate of a few uneven clusters can stray far; the replicates as a whole cannot.
-    if not 0.5 < np.median(ratios) < 2:
-        return names
-    spread = np.median(np.abs(ratios - np.median(ratios)))
-    strays = (np.abs(ratios - 1) > 30 * spread) & ~((ratios > 0.2) & (ratios < 5))
-    flags = [is_flag(values) for values in columns]
-    # Where most columns are 0/1, they are the replicates of weights that are all near 1.
-    odd_flags = np.array(flags) & (2 * sum(flags) <= len(flags))
-    return [name for name, bad in zip(names, strays | odd_flags, strict=True) if bad]

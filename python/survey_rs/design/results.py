@@ -148,7 +148,7 @@ def _table(domains: Domains, result: Estimates) -> pl.DataFrame:
     ]
     reserved = {*RESULT_COLUMNS, *result.extras}
     keys = [
-        key.gather(group).alias(_free_name(key.name, reserved, domains.keys.columns))
+        key.alias("").gather(group).alias(_free_name(key.name, reserved, domains.keys.columns))
         for key in domains.keys
     ]
     return frame_of(keys + columns)

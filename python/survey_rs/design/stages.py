@@ -7,8 +7,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted
-from survey_rs._frames import Floats, Indices, column, cross, read_weights, without_nan
+from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._frames import (
+    Floats,
+    Indices,
+    check_exact_codes,
+    column,
+    cross,
+    missing_markers,
+    read_weights,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +73,8 @@ def read_stages(
     for depth in range(max(1, len(fpc))):
         units, unit_strata = None, parents
         if depth < len(clusters):
-            name = clusters[depth]
-            units, keys = cross([pl.Series(f"{name} parent", parents), _identifier(frame, name)])
+            series = column(frame, clusters[depth])
+            units, keys = _cross_known([pl.Series(f"{series.name} parent", parents), series])
             unit_strata = keys.to_series().to_numpy()
         fractions = np.zeros(count)
         if depth < len(fpc):
@@ -80,23 +88,30 @@ def read_stages(
 
 def read_labels(frame: pl.DataFrame, names: Sequence[str]) -> tuple[Indices, pl.DataFrame]:
     """Numbers the combinations of design columns, which may not be null, and lists them."""
-    return cross([_identifier(frame, name) for name in names])
+    return _cross_known([column(frame, name) for name in names])
 
 
 def describe_key(key: dict[str, object]) -> str:
     return ", ".join(f"{name}={value}" for name, value in key.items())
 
 
-def _identifier(frame: pl.DataFrame, name: str) -> pl.Series:
-    series = column(frame, name)
-    known = without_nan(series)
-    if known.has_nulls():
-        missing = known.is_null()
-        raise SurveyError(
-            f"Design column {name!r} is null in {counted(int(missing.sum()), 'row')} (the first is "
-            f"row {missing.arg_max()}). Every row needs a stratum and a cluster: fill or drop them."
-        )
-    return series
+def _cross_known(columns: Sequence[pl.Series]) -> tuple[Indices, pl.DataFrame]:
+    codes, keys = cross(columns)
+    for key in keys:
+        labels = key.alias("")
+        missing, described = labels.is_null(), "null"
+        if labels.dtype == pl.String and (markers := missing_markers(labels)):
+            missing, described = labels.is_in(markers), f"the missing value {listing(markers)}"
+        if missing.any():
+            rows = np.flatnonzero(missing.fill_null(True).to_numpy().take(codes))
+            if_meant = "" if described == "null" else " If it is a real label, cast to Categorical."
+            raise SurveyError(
+                f"Design column {key.name!r} is {described} in {counted(len(rows), 'row')} (the "
+                f"first is row {rows[0]}). Every row needs a stratum and a cluster: fill or drop "
+                f"them.{if_meant}"
+            )
+        check_exact_codes(key)
+    return codes, keys
 
 
 def _fractions(series: pl.Series, strata: Indices, sampled: np.ndarray) -> Floats:

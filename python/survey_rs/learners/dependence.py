@@ -52,7 +52,7 @@ def partial_dependence(
         used = design.scheme.weights > 0
         frame = frame_of(column(design.data, name) for name in names).filter(pl.Series(used))
         mass = design.scheme.weights[used]
-        values = _grid(known[variable], frame[variable], mass, at)
+        values = _grid(known[variable], column(frame, variable), mass, at)
         estimates = []
         for point in range(len(values)):
             fixed = frame.with_columns(values.new_from_index(point, frame.height).alias(variable))
@@ -67,7 +67,7 @@ def _grid(
     variable: Variable, series: pl.Series, weights: Floats, at: int | Sequence[Any]
 ) -> pl.Series:
     if isinstance(at, Iterable):
-        given = pl.Series(at, strict=False)
+        given = pl.Series(at.copy() if isinstance(at, np.ndarray) else at, strict=False)
         check_count("The number of values in at", len(given), 1, MAX_POINTS)
         return given
     count = check_count("at", at, 2, MAX_POINTS)
@@ -83,4 +83,4 @@ def _grid(
         quantiles = function.quantile((np.arange(count)[None] + 0.5) / count)
         first = first[np.isin(distinct, quantiles)]
     # Taken from the column itself, so that dates stay dates.
-    return series.gather(rows[first])
+    return series.alias("").gather(rows[first])

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_number, counted, held_warnings, warn
-from survey_rs._frames import Columns
+from survey_rs._frames import Columns, read_points
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized
 from survey_rs._models.summary import format_number
-from survey_rs.design.estimators import MAX_RESULT_ROWS, read_points
+from survey_rs.design.estimators import MAX_RESULT_ROWS
 from survey_rs.design.results import Domains
 from survey_rs.nonprob import inference
 from survey_rs.nonprob.balance import balance_table

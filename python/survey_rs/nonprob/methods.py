@@ -192,7 +192,7 @@ def _weigh(
     weightings: dict[bytes, Weighting] = {}
     outcomes = {}
     for series in answers:
-        known = without_nan(series).is_not_null()
+        known = without_nan(series.alias("")).is_not_null()
         if not known.any():
             raise SurveyError(f"Outcome {series.name!r} is null for every volunteer.")
         key = np.packbits(known.to_numpy()).tobytes()
@@ -202,5 +202,8 @@ def _weigh(
             )
             warn_of_poor_weights(weightings[key])
         rows = weightings[key].samples.rows
-        outcomes[series.name] = Outcome.read(series.gather(rows), sources.declared), weightings[key]
+        outcomes[series.name] = (
+            Outcome.read(series.to_frame()[rows].to_series(), sources.declared),
+            weightings[key],
+        )
     return outcomes

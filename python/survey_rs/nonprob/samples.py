@@ -111,7 +111,7 @@ class Sources:
                 f"{counted(len(rows), 'row')}. Give the number of units in the population."
             )
         data = self.sample.data
-        frame = frame_of([column(data, name).gather(rows) for name in self.names])
+        frame = frame_of(column(data, name) for name in self.names)[rows]
         own = in_label_order(Predictors.learn(frame, self.names, self.declared), ordinal)
         other = Predictors.read(self.reference.data, own.variables, "average")
         overlap = overlap_table(own, other, self.reference)

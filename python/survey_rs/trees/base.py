@@ -8,11 +8,10 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import counted, warn
-from survey_rs._frames import Floats, FrameLike, Predictors, Unseen
+from survey_rs._frames import Floats, FrameLike, Predictors, Unseen, read_points
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.summary import format_number
-from survey_rs.design.estimators import read_points
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 

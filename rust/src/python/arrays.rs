@@ -67,7 +67,11 @@ pub fn matrix<'py>(py: Python<'py>, matrix: MatRef<f64>) -> Matrix<'py> {
 }
 
 #[pyfunction]
-fn scan_numbers(py: Python, arrays: Vec<Floats>, threads: usize) -> PyResult<Vec<(f64, f64)>> {
+fn scan_numbers(
+    py: Python,
+    arrays: Vec<Floats>,
+    threads: usize,
+) -> PyResult<Vec<(f64, f64, bool)>> {
     let columns = slices(&arrays)?;
     if columns.iter().map(|values| values.len()).sum::<usize>() < PARALLEL_SCAN {
         return Ok(columns.into_iter().map(column::scan).collect());
@@ -78,6 +82,7 @@ fn scan_numbers(py: Python, arrays: Vec<Floats>, threads: usize) -> PyResult<Vec
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("NULL", NULL)?;
     module.add("UNSEEN", UNSEEN)?;
+    module.add("XPT_ZERO", column::XPT_ZERO)?;
     module.add("NO_GROUP", crate::groups::NO_GROUP)?;
     module.add_function(wrap_pyfunction!(scan_numbers, module)?)
 }

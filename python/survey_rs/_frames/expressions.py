@@ -1,0 +1,161 @@
+"""Users' expressions, computed with NaN as null.
+
+Polars ranks NaN above every number, so `x > 5` would be true where x is missing, and
+`debt / income > 1` where both are zero.
+"""
+
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError
+from survey_rs._frames.arrays import frame_of
+from survey_rs._frames.foreign import copy_column, is_pandas
+from survey_rs._frames.tables import Outcome, column, exact, inputs_of
+
+
+def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
+    """The values of a name or an expression, one per row."""
+    inputs = [column(frame, name) for name in inputs_of(y, frame, role)]
+    if isinstance(y, str):
+        return inputs[0]
+    try:
+        source, guarded = _with_nan_as_null(frame, y)
+        result = source.select(guarded).collect(engine="in-memory")
+    except pl.exceptions.PolarsError as error:
+        raise SurveyError(f"Cannot compute {y}: {error}") from error
+    if result.width == 1 and y.meta.is_literal(allow_aliasing=True):
+        return result.to_series().new_from_index(0, frame.height)
+    if result.shape != (frame.height, 1):
+        raise SurveyError(f"{y} must give one value per row; it gives shape {result.shape}.")
+    return result.to_series()
+
+
+def add_columns(
+    frame: pl.DataFrame, given: Iterable[Any], named: Mapping[str, Any]
+) -> pl.DataFrame:
+    """`frame.with_columns(*given, **named)`, with NaN as null and arrays copied."""
+    items = [item for entry in given for item in (entry if _is_several(entry) else [entry])]
+    columns = {series.name: series for series in frame}
+    try:
+        expressions = [_as_expression(item) for item in items]
+        expressions += [_as_expression(item).alias(name) for name, item in named.items()]
+        # Polars refuses two results of one name.
+        frame.lazy().with_columns(expressions).collect_schema()
+        for expression in expressions:
+            names = frame.lazy().select(expression).collect_schema().names()
+            source, guarded = _with_nan_as_null(frame, expression)
+            added = source.with_columns(guarded).select(map(exact, names))
+            columns |= {series.name: series for series in added.collect(engine="in-memory")}
+    except pl.exceptions.PolarsError as error:
+        raise SurveyError(f"with_columns failed: {error}") from error
+    return frame_of(columns.values())
+
+
+def _is_several(given: object) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str) and not _is_array(given)
+
+
+def _is_array(given: object) -> bool:
+    return isinstance(given, pl.Series | np.ndarray) or is_pandas(given)
+
+
+def _as_expression(item: Any) -> pl.Expr:
+    if isinstance(item, pl.Expr):
+        return item
+    if isinstance(item, str):
+        return pl.col(item)
+    if _is_array(item) and not isinstance(item, pl.Series):
+        return pl.lit(copy_column(str(getattr(item, "name", None) or "literal"), item))
+    return pl.lit(item)
+
+
+def _with_nan_as_null(frame: pl.DataFrame, expression: pl.Expr) -> tuple[pl.LazyFrame, pl.Expr]:
+    """A frame and an expression that give the result, were every NaN along the way null.
+
+    Only a test for NaN, such as the one inside `fill_nan`, still finds it.
+    """
+    tested = {name for test in _nan_tests(expression) for name in inputs_of(test, frame)}
+    floats = cs.float() - cs.by_name(tested)
+    source = frame.lazy().with_columns(cs.by_dtype(pl.Float64).replace(_core.XPT_ZERO, 0.0))
+    source = source.with_columns(floats.fill_nan(None))
+    return source, _guard_operands(expression, source, tested)
+
+
+def _nan_tests(expression: pl.Expr) -> Iterator[pl.Expr]:
+    parts = [expression]
+    while parts:
+        part = parts.pop()
+        if _is_nan_test(part):
+            yield part
+        else:
+            parts += part.meta.pop()
+
+
+def _is_nan_test(expression: pl.Expr) -> bool:
+    for operand in expression.meta.pop():
+        tests = [operand.is_nan(), operand.is_not_nan(), operand.is_finite(), operand.is_infinite()]
+        # The condition that `fill_nan` writes.
+        tests += [value.is_not_nan() | value.is_null() for value in operand.meta.pop()]
+        if any(expression.meta.eq(test) for test in tests):
+            return True
+    return False
+
+
+def _guard_operands(expression: pl.Expr, source: pl.LazyFrame, tested: set[str]) -> pl.Expr:
+    """`expression`, in which each operand that may be NaN, at any depth, is null instead."""
+    if _is_nan_test(expression):
+        return expression
+    swaps = []
+    for operand in expression.meta.pop():
+        guarded = _guard_operands(operand, source, tested)
+        if _may_be_nan(operand, source, tested):
+            guarded = guarded.replace(math.nan, None)
+        swaps.append((operand, guarded))
+    if all(operand is guarded for operand, guarded in swaps):
+        return expression
+    try:
+        return _swap_operands(expression, swaps)
+    except pl.exceptions.ComputeError:
+        # It holds a Python function that cannot be pickled, so it can only be checked.
+        for operand, guarded in swaps:
+            if not source.select(operand).collect().equals(source.select(guarded).collect()):
+                raise SurveyError(
+                    f"{operand} is NaN in some rows, as 0 / 0 is. Add it as a column first, with "
+                    "with_columns, and use that column."
+                ) from None
+        return expression
+
+
+def _may_be_nan(operand: pl.Expr, source: pl.LazyFrame, tested: set[str]) -> bool:
+    if operand.meta.is_literal(allow_aliasing=True):
+        return False
+    if operand.meta.is_column_selection(allow_aliasing=True) and not tested:
+        return False
+    try:
+        dtypes = source.select(operand).collect_schema().dtypes()
+    except pl.exceptions.PolarsError:
+        # It has a meaning only in its place, as `pl.element()` does.
+        return False
+    return bool(dtypes) and all(dtype.is_float() for dtype in dtypes)
+
+
+def _swap_operands(expression: pl.Expr, swaps: list[tuple[pl.Expr, pl.Expr]]) -> pl.Expr:
+    """Polars has no call for this, but a serialized expression holds its operands' bytes whole."""
+
+    def swap(text: bytes, pairs: list[tuple[bytes, bytes]]) -> bytes:
+        if not pairs:
+            return text
+        (old, new), *rest = pairs
+        return new.join(swap(piece, rest) for piece in text.split(old))
+
+    pairs = {old.meta.serialize(): new.meta.serialize() for old, new in swaps}
+    # The longest goes first, since one operand may be a part of another.
+    ordered = sorted(pairs.items(), key=lambda pair: len(pair[0]), reverse=True)
+    return pl.Expr.deserialize(io.BytesIO(swap(expression.meta.serialize(), ordered)))
