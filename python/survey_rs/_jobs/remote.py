@@ -5,18 +5,20 @@ place of the data; a worker that does not know the token answers with its own na
 sent again with the data. A worker that joins or restarts mid-run catches up in the same way.
 """
 
+import copy
 import itertools
 import os
 import uuid
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from survey_rs._jobs.threads import POLL_SECONDS
+from survey_rs._jobs.threads import POLL_SECONDS, check_cancelled
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+Contents = TypeVar("Contents")
 
 MAX_TASKS = 256
 MAX_REMEMBERED = 2
@@ -24,6 +26,20 @@ MAX_REMEMBERED = 2
 _PROCESS = uuid.uuid4().hex
 _remembered: dict[str, Callable[[Any], Any]] = {}
 _lock = Lock()
+
+
+class _Parcel(Generic[Contents]):
+    """Contents that are copied on arrival in another process.
+
+    Dask unpickles arrays as views of its message, at any address. NumPy sums a misaligned array
+    in another order, and the core would copy it in every call.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+
+    def __setstate__(self, state: dict[str, Contents]) -> None:
+        self.contents = copy.deepcopy(state["contents"])
 
 
 def distribute(
@@ -38,7 +54,8 @@ def distribute(
 
     def submit(positions: range, recipient: str | None) -> None:
         batch = [items[position] for position in positions]
-        future = executor.submit(_serve, token, work if recipient else None, batch, next(attempts))
+        parcel = _Parcel((work if recipient else None, batch))
+        future = executor.submit(_serve, token, parcel, next(attempts))
         running[future] = positions, recipient
 
     try:
@@ -47,11 +64,15 @@ def distribute(
             while release and waiting:
                 submit(waiting.pop(0), None)
             release = False
+            check_cancelled()
+            # A pool that shuts down cancels its futures without telling `wait`.
+            if any(future.cancelled() for future in running):
+                raise CancelledError("The executor was cancelled or shut down during the job.")
             for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                 (positions, recipient), answer = running.pop(future), future.result()
-                if isinstance(answer, list):
+                if isinstance(answer, _Parcel):
                     release |= recipient is not None
-                    yield from zip(positions, answer, strict=True)
+                    yield from zip(positions, answer.contents, strict=True)
                 elif any(answer == other for _, other in running.values()):
                     waiting.append(positions)
                 else:
@@ -64,13 +85,16 @@ def distribute(
 
 
 def _serve(
-    token: str, work: Callable[[Item], Output] | None, batch: list[Item], _attempt: int
-) -> list[Output] | str:
+    token: str, parcel: _Parcel[tuple[Callable[[Item], Output] | None, list[Item]]], _attempt: int
+) -> _Parcel[list[Output]] | str:
     """Runs on a worker. The attempt number keeps Dask from answering a retry from its cache."""
+    work, batch = parcel.contents
     with _lock:
         if work is not None:
             _remembered[token] = work
             for old in list(_remembered)[:-MAX_REMEMBERED]:
                 del _remembered[old]
         work = work or _remembered.get(token)
-    return f"{_PROCESS}-{os.getpid()}" if work is None else [work(item) for item in batch]
+    if work is None:
+        return f"{_PROCESS}-{os.getpid()}"
+    return _Parcel([work(item) for item in batch])

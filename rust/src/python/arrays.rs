@@ -1,8 +1,10 @@
 //! NumPy arrays in and out.
 
+use std::ops::Deref;
+
 use faer::MatRef;
-use numpy::ndarray::Array2;
-use numpy::{Element, IntoPyArray, PyArray2, PyReadonlyArray1};
+use numpy::ndarray::{Array2, Dimension, Ix1, Ix2};
+use numpy::{Element, IntoPyArray, PyArray2, PyReadonlyArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use rayon::prelude::*;
@@ -11,8 +13,31 @@ use super::run::run;
 use crate::column::{self, Column, NULL, UNSEEN};
 use crate::error::ensure;
 
-pub type Floats<'py> = PyReadonlyArray1<'py, f64>;
-pub type Indices<'py> = PyReadonlyArray1<'py, u32>;
+/// A borrowed array, or its copy if it is misaligned, as it can be after unpickling.
+/// Every array that enters the core does so as one of these.
+pub struct Aligned<'py, T: Element, D: Dimension>(PyReadonlyArray<'py, T, D>);
+
+impl<'a, 'py, T: Element + 'a, D: Dimension + 'a> FromPyObject<'a, 'py> for Aligned<'py, T, D> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        let array: PyReadonlyArray<T, D> = object.extract()?;
+        Ok(Self(if array.is_aligned() { array } else { object.call_method0("copy")?.extract()? }))
+    }
+}
+
+impl<'py, T: Element, D: Dimension> Deref for Aligned<'py, T, D> {
+    type Target = PyReadonlyArray<'py, T, D>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+pub type Aligned1<'py, T> = Aligned<'py, T, Ix1>;
+pub type Aligned2<'py, T> = Aligned<'py, T, Ix2>;
+pub type Floats<'py> = Aligned1<'py, f64>;
+pub type Indices<'py> = Aligned1<'py, u32>;
 pub type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 /// Below this many values, waking a pool costs more than scanning them.
@@ -21,7 +46,7 @@ const PARALLEL_SCAN: usize = 1 << 19;
 /// An item of `Predictors.for_core()`: floats, or `(codes, number of levels)`.
 pub enum ColumnArray<'py> {
     Numeric(Floats<'py>),
-    Categorical(PyReadonlyArray1<'py, u16>, usize),
+    Categorical(Aligned1<'py, u16>, usize),
 }
 
 impl<'py> FromPyObject<'_, 'py> for ColumnArray<'py> {
@@ -52,13 +77,11 @@ pub fn columns<'a>(arrays: &'a [ColumnArray], height: usize) -> PyResult<Vec<Col
     arrays.iter().map(borrow).collect()
 }
 
-pub fn slices<'a, T: Element>(arrays: &'a [PyReadonlyArray1<T>]) -> PyResult<Vec<&'a [T]>> {
+pub fn slices<'a, T: Element>(arrays: &'a [Aligned1<T>]) -> PyResult<Vec<&'a [T]>> {
     arrays.iter().map(|array| Ok(array.as_slice()?)).collect()
 }
 
-pub fn optional<'a, T: Element>(
-    array: &'a Option<PyReadonlyArray1<T>>,
-) -> PyResult<Option<&'a [T]>> {
+pub fn optional<'a, T: Element>(array: &'a Option<Aligned1<T>>) -> PyResult<Option<&'a [T]>> {
     Ok(array.as_ref().map(|array| array.as_slice()).transpose()?)
 }
 

@@ -1,11 +1,10 @@
 //! Weighted distribution functions, one per group.
 
 use faer::Mat;
-use numpy::PyReadonlyArray2;
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::arrays::{Floats, Indices, Matrix, matrix};
+use super::arrays::{Aligned2, Floats, Indices, Matrix, matrix};
 use super::run::run;
 use crate::ecdf::Ecdf;
 use crate::error::ensure;
@@ -37,15 +36,15 @@ impl Distributions {
         .map(Self)
     }
 
-    fn quantile<'py>(&self, q: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+    fn quantile<'py>(&self, q: Aligned2<'py, f64>) -> PyResult<Matrix<'py>> {
         self.evaluate(&q, Ecdf::quantile)
     }
 
-    fn at<'py>(&self, t: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+    fn at<'py>(&self, t: Aligned2<'py, f64>) -> PyResult<Matrix<'py>> {
         self.evaluate(&t, Ecdf::at)
     }
 
-    fn below<'py>(&self, t: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+    fn below<'py>(&self, t: Aligned2<'py, f64>) -> PyResult<Matrix<'py>> {
         self.evaluate(&t, Ecdf::below)
     }
 
@@ -58,7 +57,7 @@ impl Distributions {
 impl Distributions {
     fn evaluate<'py>(
         &self,
-        points: &PyReadonlyArray2<'py, f64>,
+        points: &Aligned2<'py, f64>,
         function: fn(&Ecdf, f64) -> f64,
     ) -> PyResult<Matrix<'py>> {
         let grid = points.as_array();

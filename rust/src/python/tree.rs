@@ -1,10 +1,10 @@
 //! Bindings for `crate::tree`.
 
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::arrays::{ColumnArray, Floats, Indices, columns};
+use super::arrays::{Aligned1, ColumnArray, Floats, Indices, columns};
 use super::run::run;
 use crate::Column;
 use crate::ecdf::Ecdf;
@@ -58,11 +58,11 @@ impl From<Settings> for Rules {
 /// Reads the attributes of a Python `Structure`.
 #[derive(FromPyObject)]
 struct NodeArrays<'py> {
-    columns: PyReadonlyArray1<'py, i32>,
+    columns: Aligned1<'py, i32>,
     values: Floats<'py>,
-    flags: PyReadonlyArray1<'py, u8>,
-    level_counts: PyReadonlyArray1<'py, u16>,
-    levels: PyReadonlyArray1<'py, u16>,
+    flags: Aligned1<'py, u8>,
+    level_counts: Aligned1<'py, u16>,
+    levels: Aligned1<'py, u16>,
 }
 
 impl NodeArrays<'_> {

@@ -1,11 +1,11 @@
 //! Unpenalized fits, their replicates, and the parts of their covariance.
 
 use faer::Mat;
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::super::arrays::{Floats, Matrix, matrix, slices};
+use super::super::arrays::{Aligned2, Floats, Matrix, matrix, slices};
 use super::super::design::SchemeArrays;
 use super::super::run::run;
 use super::ProblemArrays;
@@ -132,8 +132,8 @@ fn glm_score_totals(
 #[pyfunction]
 fn congruence<'py>(
     py: Python<'py>,
-    outer: PyReadonlyArray2<f64>,
-    inner: PyReadonlyArray2<f64>,
+    outer: Aligned2<f64>,
+    inner: Aligned2<f64>,
     threads: usize,
 ) -> PyResult<Matrix<'py>> {
     let [outer, inner] = [outer, inner].map(|array| {
