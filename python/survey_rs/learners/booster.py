@@ -40,12 +40,17 @@ class Table:
     unit: float
 
     @classmethod
-    def of(cls, training: Training) -> Self:
+    def of(cls, training: Training, *, by_row: bool = False) -> Self:
+        """With `by_row` each row is a pattern of its own, for XGBoost to draw from."""
         y, weights, binary = training.y, training.weights, training.is_binary
         centre = 0.0 if binary else float(np.average(y, weights=weights))
         spread = 1.0 if binary else float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
         bins = Bins.learn(training.predictors)
         patterns, places = bins.patterns(training.predictors)
+        if by_row:
+            # Sorted, so that the draws do not depend on the order of the rows.
+            order = np.lexsort((weights, y, places))
+            patterns, places = patterns.take(places.take(order), 0), np.argsort(order)
         scaled = (y - centre) / (spread or 1)
         return cls(bins, patterns, places, scaled, binary, centre, spread, float(weights.mean()))
 

@@ -12,6 +12,7 @@ from survey_rs._errors import SurveyError, check_count, check_number, listing
 from survey_rs._frames import Floats, Indices
 from survey_rs._models import Training
 from survey_rs.learners.booster import Table
+from survey_rs.learners.constraints import by_position
 from survey_rs.learners.crossfit import default_folds
 from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
 
@@ -42,18 +43,22 @@ _OURS = {
 
 @dataclass(frozen=True)
 class XGBoost(Learner):
-    """Boosted trees from the XGBoost library, which minimize Σ w·loss + Σ_trees (γ T + λ‖ω‖² / 2).
+    """Boosted trees from the XGBoost library, which minimize Σ w·deviance + Σ_trees (γ T + λ‖ω‖²).
 
-    T counts a tree's leaves and ω holds their scores. The loss is squared error, or log loss for a
-    binary outcome. Weights are scaled to mean 1 and a numeric outcome to variance 1, so γ and λ
-    mean the same in any units. Each of the first four settings is one value, a list to choose
-    from by cross-validation, or None for a standard list.
+    T counts a tree's leaves and ω holds their scores. The deviance is squared error, or twice the
+    log loss for a binary outcome. Weights are scaled to mean 1 and a numeric outcome to variance 1,
+    so γ and λ mean the same in any units. Each of the first four settings is one value, a list to
+    choose from by cross-validation, or None for a standard list.
 
     Args:
-        gamma: γ, the least gain for which a leaf is split.
+        gamma: γ, the least fall in the penalized deviance, to second order, for which a leaf is
+            split. That is twice the gain as XGBoost's paper defines it.
         reg_lambda: λ, the ridge penalty on the leaves' scores.
         rounds: The number of trees.
-        params: Further parameters for the library, such as `{"subsample": 0.8}`.
+        params: Further parameters for the library, such as `{"subsample": 0.8}`, which draws rows.
+            Constraints name the predictors, or go by their order in `x`:
+            `{"monotone_constraints": {"age": 1}, "interaction_constraints": [["age", "sex"]]}`.
+            A category cannot be monotone.
 
     Examples:
         >>> sv.learners.XGBoost(gamma=0, reg_lambda=[1, 10], max_depth=3)
@@ -96,12 +101,12 @@ class XGBoost(Learner):
         stops = sorted(set(options.pop("rounds")))
         folds = default_folds(training, plan.seed)
         used = range(min(int(folds.max()) + 1, -(-HELD_OUT_ROWS * 5 // training.height)))
-        search = _Search(Table.of(training), training.weights, folds, stops)
+        search = _Search(self._table(training), training.weights, folds, stops)
         best = replace(self, rounds=None, **{name: values[0] for name, values in options.items()})
         curves: dict[XGBoost, Floats] = {}
         for name, values in options.items():
             fresh = [c for c in (replace(best, **{name: v}) for v in values) if c not in curves]
-            items = [(c._params(plan.seed), fold) for c in fresh for fold in used]
+            items = [(c._params(training, plan.seed), fold) for c in fresh for fold in used]
             found = iter(plan.repeat(_Search.curve, search, items, f"Tuning {name}"))
             curves |= {c: np.sum([next(found) for _ in used], 0) for c in fresh}
             best = min(curves, key=lambda candidate: curves[candidate].min())
@@ -119,7 +124,8 @@ class XGBoost(Learner):
     def refitter(self, training: Training, seed: int = 0) -> Refit:
         if self._is_open:
             return super().refitter(training, seed)
-        return partial(Table.of(training).fit, self._params(seed), self._candidates("rounds")[0])
+        params, rounds = self._params(training, seed), self._candidates("rounds")[0]
+        return partial(self._table(training).fit, params, rounds)
 
     def _fit(self, training: Training, seed: int) -> Fitted:
         return self.tuned(training, Plan(seed)).refitter(training, seed)(training.weights)
@@ -136,9 +142,13 @@ class XGBoost(Learner):
             return [check_count(name, v, 1, 30 if name == "max_depth" else 100_000) for v in values]
         return [check_number(name, value, 0, 1e30, ends="[]") for value in values]
 
-    def _params(self, seed: int) -> dict[str, Any]:
+    def _table(self, training: Training) -> Table:
+        return Table.of(training, by_row=self.params.get("subsample", 1) != 1)
+
+    def _params(self, training: Training, seed: int) -> dict[str, Any]:
         own = {name: self._candidates(name)[0] for name in ("gamma", "reg_lambda", "max_depth")}
-        return {**self.params, **own, "eta": self.learning_rate, "seed": seed % 2**31}
+        given = by_position(self.params, training.predictors.variables)
+        return {**given, **own, "eta": self.learning_rate, "seed": seed % 2**31}
 
 
 @dataclass(frozen=True, eq=False)
