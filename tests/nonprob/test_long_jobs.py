@@ -1,7 +1,6 @@
 """Threads, Ctrl-C, progress bars and executors."""
 
 import multiprocessing
-import os
 import pickle
 import signal
 import threading
@@ -29,7 +28,7 @@ def test_one_thread_keeps_xgboost_to_one_core(monkeypatch):
 def test_ctrl_c_stops_boosting_and_leaves_the_process_usable(threads):
     expected, before = mass().mean(), set(threading.enumerate())
     endless = sv.learners.XGBoost(gamma=0, reg_lambda=1, max_depth=6, rounds=100_000)
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         mass(learner=endless, threads=threads)
     for worker in set(threading.enumerate()) - before:

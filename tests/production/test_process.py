@@ -1,6 +1,5 @@
 """Living in a user's process: imports, Ctrl-C, threads and forks."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -59,19 +58,16 @@ def test_a_missing_extra_gives_the_install_line(module, use, extra):
     assert f'pip install ".[{extra}]"' in error
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("job", ENDLESS)
 def test_ctrl_c_stops_a_job_and_leaves_the_process_usable(job):
     before = sv.fit_tree(DATA, "y", X).predict(DATA)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.4, signal.raise_signal, [signal.SIGINT])
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             ENDLESS[job]()
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
     assert sv.fit_tree(DATA, "y", X).predict(DATA).equals(before)
 
 

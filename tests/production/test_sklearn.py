@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -24,13 +25,15 @@ ESTIMATORS = [
     PenalizedClassifier(),
 ]
 NOT_FREQUENCIES = {
-    "check_sample_weight_equivalence_on_dense_data": (
-        "a survey weight of 2 is not two rows: leaf sizes, resampling and the BIC count respondents"
-    )
+    "check_sample_weight_equivalence_on_dense_data": "a forest resamples respondents, not weight"
 }
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda _: NOT_FREQUENCIES)
+def expected_failures(estimator):
+    return NOT_FREQUENCIES if isinstance(estimator, ForestRegressor) else {}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -68,3 +71,21 @@ def test_a_pipeline_is_searched_on_design_folds():
     features = SCHOOLS.select(pl.col("api99", "ell").cast(float))
     search.fit(features, SCHOOLS["api00"], treeregressor__sample_weight=SCHOOLS["pw"])
     assert search.best_params_ == {"treeregressor__min_leaf": 10}
+
+
+def test_the_manuals_grid_search_scores_with_the_weights():
+    page = (Path(__file__).parents[2] / "docs" / "production.md").read_text(encoding="utf-8")
+    (snippet,) = (code for code in page.split("```") if "search.fit(" in code)
+    namespace = {"sv": sv, "design": DESIGN}
+    exec(snippet.removeprefix("python"), namespace)
+
+    scores = []
+    for fold in range(5):
+        held, rest = (SCHOOLS.filter((DESIGN.folds(5) == fold) == side) for side in (True, False))
+        tree = sv.fit_tree(rest, "api00", X, weights="pw", min_leaf=10)
+        y, weights = held["api00"].to_numpy(), held["pw"].to_numpy()
+        errors = y - tree.predict(held, "average").to_numpy()
+        scores.append(
+            1 - weights @ errors**2 / (weights @ (y - np.average(y, weights=weights)) ** 2)
+        )
+    assert namespace["search"].cv_results_["mean_test_score"][0] == pytest.approx(np.mean(scores))
