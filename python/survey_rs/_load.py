@@ -2,11 +2,11 @@
 
 import os
 
-from survey_rs._models import storage
+from survey_rs import _storage
 from survey_rs.regression import Glm, Penalized
 from survey_rs.trees import Forest, Tree
 
-_KINDS = {model.kind: model for model in (Tree, Forest, Glm, Penalized)}
+_BUILDERS = {model.kind: model._from_record for model in (Tree, Forest, Glm, Penalized)}
 
 
 def load(path: str | os.PathLike[str]) -> Tree | Forest | Glm | Penalized:
@@ -15,4 +15,4 @@ def load(path: str | os.PathLike[str]) -> Tree | Forest | Glm | Penalized:
     Raises:
         SurveyError: The file is cut short, was edited, or comes from a newer release.
     """
-    return storage.read(path, _KINDS)  # type: ignore[return-value]
+    return _storage.read(path, _BUILDERS)  # type: ignore[return-value]

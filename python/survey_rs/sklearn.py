@@ -60,7 +60,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         design = Design._assemble(frame.with_columns(pl.Series(target, y)), scheme)
         options = {k: v for k, v in self.get_params().items() if k != "unseen"}
         model = type(self)._function(design, target, frame.columns, **options | self._fixed())
-        self.model_ = model._without_rows()
+        self.model_ = model._for_estimator()
         return self
 
     def _predict(self, X: Any) -> Floats:

@@ -5,9 +5,12 @@ must give them again.
 """
 
 import warnings
+from pathlib import Path
 
 import polars as pl
 import survey_rs as sv
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1"
 
 
 def schools():

@@ -1,15 +1,13 @@
 """Files that releases wrote, which every later release must open whole."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
-from production.saved_outputs import outputs
+from production.saved_outputs import FORMAT_1, outputs
 
-FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1"
 RECORDED = {
     name: given
     for path in sorted((FORMAT_1 / "outputs").iterdir())
@@ -38,6 +36,19 @@ def test_every_file_has_its_outputs():
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_file_of_format_1_gives_what_its_release_gave(name):
     assert_holds(outputs(sv.load(FORMAT_1 / name)), RECORDED[name], name)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_file_of_format_1_stays_whole_when_saved_again(name, tmp_path):
+    old, path = sv.load(FORMAT_1 / name), tmp_path / name
+    old.save(path, microdata="microdata" in name, small_groups=True)
+    assert_holds(outputs(sv.load(path)), RECORDED[name], name)
+    assert repr(sv.load(path)) == repr(old)
+
+
+@pytest.mark.parametrize("name", ["tree", "tree_microdata", "glm", "glm_microdata"])
+def test_a_summary_says_which_intervals_a_file_of_format_1_holds(name):
+    assert "classic intervals" in repr(sv.load(FORMAT_1 / f"{name}.json"))
 
 
 @pytest.mark.parametrize("kind", ["tree", "forest", "glm", "penalized"])

@@ -138,7 +138,9 @@ def test_a_file_leaves_out_a_rare_value_that_it_does_not_need(rows, rest, tmp_pa
     assert model.selected == ["x0"]
     assert "98765" not in path.read_text()
     assert not np.any([loaded.layout.means[2:], loaded.layout.spreads[2:]])
-    assert not loaded.solutions.values[:, 2:].any()
+    assert loaded.solutions.columns.tolist() == [0, 1]
+    assert np.isnan(loaded.solutions.values[-1]).all()
+    loaded.plot().canvas.draw()
     assert loaded.predict(frame).equals(model.predict(frame))
     assert loaded.path.equals(model.path)
     with pytest.raises(sv.SurveyError, match="one or two respondents"):
@@ -147,11 +149,11 @@ def test_a_file_leaves_out_a_rare_value_that_it_does_not_need(rows, rest, tmp_pa
 
 @pytest.mark.filterwarnings("ignore:No standard error")
 @pytest.mark.parametrize("rare", [pl.when(ROW % 400 == 0).then("x1"), ROW % 400 == 0])
-def test_saving_warns_of_a_rare_value_that_the_model_needs(rare, tmp_path):
+def test_saving_refuses_a_rare_value_that_the_model_needs(rare, tmp_path):
     frame = noise().with_columns(v=rare)
     for fit, options in [(sv.fit_glm, {}), (sv.fit_penalized, {"keep": "v"})]:
         model = fit(frame, "y", ["x0", "v"], missing="indicator", **options)
-        with pytest.warns(sv.SurveyWarning, match="'v' rests on fewer than 3"):
+        with pytest.raises(sv.SurveyError, match="'v' rests on fewer than 3"):
             model.save(tmp_path / "model.json")
         model.save(tmp_path / "model.json", microdata=True)
 
@@ -217,3 +219,13 @@ def test_misplaced_arguments_are_named():
         with pytest.raises(sv.SurveyError, match="x lacks 'x1'"):
             sv.fit_glm(frame, "y", ["x0"]).test(name)
     assert sv.fit_penalized(frame, "y", ["x0"], lambdas=np.array(0.1)).lambda_ == 0.1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_ratio_that_no_number_can_hold_is_null(sign):
+    frame = noise().with_columns(y=pl.col("y") + pl.col("x0") > 0, tiny=sign * pl.col("x0") / 1e4)
+    with pytest.warns(sv.SurveyWarning, match="'tiny'.*Rescale"):
+        ratios = sv.fit_glm(frame, "y", ["tiny", "x1"]).ratios().select("ratio", "lower", "upper")
+    sound = sv.fit_glm(frame, "y", ["x0", "x1"]).ratios().select(ratios.columns)
+    assert ratios.row(0) == (None, None, None)
+    assert ratios.row(1) == pytest.approx(sound.row(1))

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 import survey_rs as sv
 from numpy.testing import assert_allclose
-from survey_rs._models import storage
+from survey_rs._storage import arrays, file
 from trees.samples import X, awkward
 
 FRAME = awkward(0, 400)
@@ -94,7 +94,8 @@ def test_a_tree_thousands_of_levels_deep(tmp_path):
 
 
 @each_fit
-def test_a_saved_model_keeps_its_tables_and_no_rows(fit, tmp_path):
+def test_a_saved_model_keeps_its_tables_and_no_rows(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "MAX_LISTED", 10**9)
     model = fit(FRAME, "y", X, weights="w", ordinal="grade")
     model = model.prune() if model.kind == "tree" else model
     loaded = reloaded(model, tmp_path)
@@ -114,19 +115,14 @@ def test_a_saved_model_keeps_its_tables_and_no_rows(fit, tmp_path):
 
 
 @each_fit
-def test_saving_a_leaf_of_one_respondent_is_flagged(fit, tmp_path):
-    with pytest.warns(sv.SurveyWarning, match="only 1 respondent"):
-        fit(FRAME, "y", X, min_leaf=1).save(tmp_path / "model.json")
-
-
-@each_fit
 @pytest.mark.parametrize(
     ("field", "damage"),
     [
         ("columns", lambda data: [99, *data[1:]]),
         ("columns", lambda data: [-1, *data[1:]]),
         ("columns", lambda data: [*data[:-1], 0]),
-        ("values", lambda data: ["nan", *data[1:]]),
+        ("thresholds", lambda data: data[:1]),
+        ("predictions", lambda data: ["nan", *data[1:]]),
         ("flags", lambda data: data[1:]),
         ("level_counts", lambda data: [9, *data[1:]]),
         ("levels", lambda data: [500] * len(data)),
@@ -136,10 +132,10 @@ def test_a_tampered_structure_is_refused(fit, field, damage, tmp_path):
     model, path = fit(FRAME, "y", X), tmp_path / "model.json"
     model.save(path)
     document = json.loads(path.read_text())
-    array = document["model"]["structure"][field]
-    array["data"] = damage(array["data"])
-    array["shape"] = [len(array["data"])]
-    path.write_text(json.dumps(document | {"sha256": storage.checksum(document["model"])}))
+    nodes = document["model"]["nodes"]
+    data = damage(arrays.unpack(nodes[field]).tolist())
+    nodes[field] = {"dtype": nodes[field]["dtype"], "shape": [len(data)], "data": data}
+    path.write_text(json.dumps(document | {"sha256": file.checksum(document["model"])}))
     with pytest.raises(sv.SurveyError, match="damaged"):
         sv.load(path)
 

@@ -1,7 +1,15 @@
 """Threads, progress bars, and the one way to repeat a fit."""
 
 from survey_rs._jobs.progress import progress_bar
+from survey_rs._jobs.queries import inside_query
 from survey_rs._jobs.repeating import repeat
 from survey_rs._jobs.threads import check_cancelled, thread_count, using_threads
 
-__all__ = ["check_cancelled", "progress_bar", "repeat", "thread_count", "using_threads"]
+__all__ = [
+    "check_cancelled",
+    "inside_query",
+    "progress_bar",
+    "repeat",
+    "thread_count",
+    "using_threads",
+]

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import polars as pl
 
+from survey_rs import _storage
 from survey_rs._errors import SurveyError, check_choice
 from survey_rs._frames import (
     Floats,
@@ -17,9 +18,10 @@ from survey_rs._frames import (
     exact,
     to_series,
 )
-from survey_rs._models import storage
+from survey_rs._jobs import inside_query
 from survey_rs._models.summary import Summarized
 from survey_rs._models.training import Training
+from survey_rs._storage import Record
 from survey_rs.design import Design
 
 #: The mean of fewer rows than this tells one respondent what another answered.
@@ -29,8 +31,8 @@ MIN_ANONYMOUS_ROWS = 3
 class FittedModel(Summarized):
     """What every fitted model can do.
 
-    A model is a frozen dataclass whose fields are its saved form, and whose `__post_init__`
-    refuses fields that do not fit together, since they may come from a damaged file.
+    A model is a frozen dataclass. It maps itself to and from its saved record, and its
+    `__post_init__` refuses fields that do not fit together, since that record may be damaged.
     """
 
     #: The name of this kind of model in saved files.
@@ -50,27 +52,69 @@ class FittedModel(Summarized):
         return to_series("prediction", self._predict_frame(self._collect(frame), unseen))
 
     def expr(self, unseen: Unseen = "raise") -> pl.Expr:
-        """`predict` as a Polars expression. It works batch by batch on the streaming engine."""
+        """`predict` as a Polars expression. It works batch by batch on the streaming engine.
+
+        It sees the rows that reach it in the query as written, and no others.
+        """
         check_choice("unseen", unseen, ("raise", "average"))
 
         def predict(batch: pl.Series) -> pl.Series:
-            return self.predict(batch.struct.unnest(), unseen)
+            with inside_query():
+                return self.predict(batch.struct.unnest(), unseen)
 
         # A model with no inputs still needs a column, to give one prediction per row.
         inputs = pl.struct([exact(name) for name in self._inputs] or [pl.first().is_null()])
-        return inputs.map_batches(predict, pl.Float64, is_elementwise=True).alias("prediction")
+        predictions = inputs.map_batches(predict, pl.Float64, is_elementwise=True)
+        # Polars may move an elementwise function ahead of a filter or a join, where it would raise
+        # on rows that they remove. It moves no shift, and still streams one.
+        return predictions.shift(0).alias("prediction")
 
-    def save(self, path: str | os.PathLike[str], *, microdata: bool = False) -> None:
-        """Writes the model as JSON, for `sv.load`. Rows are left out unless `microdata` is true."""
-        storage.write(path, self.kind, self if microdata else self._without_rows())
+    def save(
+        self, path: str | os.PathLike[str], *, microdata: bool = False, small_groups: bool = False
+    ) -> None:
+        """Writes the model as JSON, for `sv.load`.
+
+        Args:
+            microdata: Whether to keep the respondents' rows.
+            small_groups: Whether to allow figures that rest on one or two respondents.
+
+        Raises:
+            SurveyError: If a leaf, a level or a contrast of a file without rows would rest on
+                fewer than three respondents, and so give their values away.
+        """
+        model = self if microdata else self._without_rows(small_groups)
+        if model.training is None and not small_groups and (disclosure := model._disclosure):
+            raise SurveyError(
+                f"{disclosure}, or pass small_groups=True and guard the file like microdata."
+            )
+        _storage.write(path, self.kind, model._record())
+
+    @abstractmethod
+    def _record(self) -> Record: ...
+
+    @classmethod
+    @abstractmethod
+    def _from_record(cls, record: Record) -> Self: ...
 
     @abstractmethod
     def _predict(self, predictors: Predictors) -> Floats:
         """Predictions, NaN for null, from rows encoded with this model's `variables`."""
 
     @abstractmethod
-    def _without_rows(self) -> Self:
-        """A copy that holds all its tables, and nothing of any single respondent."""
+    def _without_rows(self, small_groups: bool = False) -> Self:
+        """A copy that holds all its tables and none of its rows.
+
+        Unless `small_groups`, it also lacks any figure on a small group that it can do without.
+        """
+
+    def _for_estimator(self) -> Self:
+        """`_without_rows`, less any work that only a saved file needs."""
+        return self._without_rows()
+
+    @property
+    @abstractmethod
+    def _disclosure(self) -> str | None:
+        """Of a model without its rows: how it shows one or two respondents, and the remedy."""
 
     @property
     def _inputs(self) -> list[str]:

@@ -20,6 +20,7 @@ from survey_rs._frames import (
 )
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Summary, Training, prepare
+from survey_rs._storage import Record, attributes
 from survey_rs.design import Design
 from survey_rs.design.results import interval
 from survey_rs.design.scheme import Grouping
@@ -27,6 +28,7 @@ from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.lone import CERTAIN, Lone, sampling_units
+from survey_rs.regression.paths import MAX_ESTIMATE
 from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
 from survey_rs.regression.wald import Hypothesis, wald_tests
 from survey_rs.terms.layout import positions_of
@@ -34,6 +36,9 @@ from survey_rs.terms.matrix import check_width
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+#: Beyond this, exp overflows to infinity or underflows towards zero.
+MAX_LOG_RATIO = 708
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,19 @@ class Inference:
     replicates: int
     lone: Lone
     census: bool
+    #: The rule for intervals and tests.
+    intervals: str = "classic"
+
+    def record(self) -> Record:
+        same = attributes(self, ("covariance", "df", "replicates", "census", "intervals"))
+        lone = self.lone
+        return same | {"in_one_cluster": lone.own, "reference_in_one_cluster": lone.reference}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        same = dict(record)
+        lone = Lone(same.pop("in_one_cluster"), same.pop("reference_in_one_cluster"))
+        return cls(**same, lone=lone)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +80,7 @@ class Glm(Regression):
     def __post_init__(self) -> None:
         super().__post_init__()
         width, known = self.layout.width, self.inference
-        if self.estimates.shape != (width,) or not np.isfinite(self.estimates).all():
+        if self.estimates.shape != (width,) or not (np.abs(self.estimates) < MAX_ESTIMATE).all():
             raise ValueError("the coefficients do not match the columns")
         pinned, directions = self.aliasing.pinned, self.aliasing.directions
         if directions.shape != (len(pinned), width) or not set(pinned) <= set(range(width)):
@@ -126,8 +144,16 @@ class Glm(Regression):
         """
         if self.family == "gaussian":
             raise SurveyError("A gaussian model has differences, not ratios. See coefficients.")
-        raised = pl.col("ratio", "lower", "upper").exp()
-        return self.coefficients[1:].drop("se").rename({"estimate": "ratio"}).with_columns(raised)
+        figures = pl.col("ratio", "lower", "upper")
+        logs = self.coefficients[1:].drop("se").rename({"estimate": "ratio"})
+        extreme = figures.abs() > MAX_LOG_RATIO
+        if terms := logs.filter(pl.any_horizontal(extreme))["term"].to_list():
+            warn(
+                f"For {listing(terms)}, the ratio per unit or its interval is too far from 1 to be "
+                "held in a number, and is null. Rescale the variable, so that one unit is a change "
+                "that occurs in the data."
+            )
+        return logs.with_columns(pl.when(~extreme).then(figures.exp()))
 
     def test(self, variables: Columns | None = None) -> pl.DataFrame:
         """The Wald test that all coefficients of `variables` are zero, or of each variable in turn.
@@ -224,15 +250,38 @@ class Glm(Regression):
     def _with_inference(self, progress: bool | None, executor: Executor | None) -> Self:
         return replace(self, inference=self._infer(progress, executor))
 
-    def _without_rows(self) -> Self:
-        return replace(self, inference=self._inference, training=None)
+    def _without_rows(self, small_groups: bool = False) -> Self:
+        if self.training is None:
+            return self
+        isolating = self._find_isolating(self._used)
+        return replace(self, inference=self._inference, training=None, isolating=isolating)
+
+    def _record(self) -> Record:
+        return super()._record() | {
+            "estimates": self.estimates,
+            "aliasing": attributes(self.aliasing, ("directions", "pinned")),
+            "confidence": self.confidence,
+            "inference": self.inference and self.inference.record(),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        aliasing, inference = record["aliasing"], record["inference"]
+        return cls(
+            **cls._shared_fields(record),
+            estimates=record["estimates"],
+            aliasing=Aliasing(aliasing["directions"], list(aliasing["pinned"])),
+            confidence=record["confidence"],
+            inference=inference and Inference.from_record(inference),
+        )
 
     def _summary(self) -> Summary:
         replicates = self._inference.replicates
         source = counted(replicates, "replicate") if replicates else "linearization"
         facts = (
             f"{self._row_counts()}; standard errors from {source}; {self.confidence * 100:g}% "
-            f"intervals on {self.degrees_of_freedom:,} degrees of freedom"
+            f"{self._inference.intervals} intervals on {self.degrees_of_freedom:,} degrees of "
+            "freedom"
         )
         notes = self._coding_notes()
         if idle := self.layout.terms(~self._estimable):

@@ -1,23 +1,28 @@
 """What the plain and the penalized regression share: prediction and description."""
 
-import os
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import Floats, Predictors, Unseen, Variable, column, read_numbers
+from survey_rs._frames.numbers import MAX_MAGNITUDE
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
-from survey_rs.regression.disclosure import revealing
+from survey_rs._models.record import model_record, read_model
+from survey_rs._storage import Record, attributes
+from survey_rs.regression.disclosure import isolating
 from survey_rs.regression.problem import Family, Missing, Problem
 from survey_rs.terms.layout import Layout
-from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.terms.matrix import MAX_COEFFICIENTS, ModelMatrix
 
 _TITLES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
+#: The fields that have the same names in the saved record.
+_RECORDED = ("family", "missing", "offset", "n", "dropped", "isolating")
 _LARGEST_LOG = 709
 
 
@@ -34,29 +39,59 @@ class Regression(FittedModel):
     n: int
     dropped: int
     training: Training | None
+    #: The variables of a contrast that rests on one or two respondents. They are looked for when
+    #: the rows are dropped; None if that is yet to be, or could not be, done.
+    isolating: tuple[str, ...] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         rows = self.training
         if self.n < 1 or self.dropped < 0 or (rows and rows.height != self.n):
             raise ValueError("the counts of rows do not agree")
-        if rows and rows.predictors.variables != self.layout.variables:
-            raise ValueError("the rows do not match the variables")
+        if (np.abs(self.layout.means) > 2 * MAX_MAGNITUDE).any():
+            raise ValueError("a column's mean is out of range")
 
     @property
     def variables(self) -> tuple[Variable, ...]:  # type: ignore[override]
         return self.layout.variables
 
-    def save(self, path: str | os.PathLike[str], *, microdata: bool = False) -> None:
-        """Writes the model as JSON, for `sv.load`. Rows are left out unless `microdata` is true."""
-        if self.training and not microdata:
-            used = self.training.predictors.select(self._used)
-            if names := [used.variables[position].name for position in revealing(used)]:
-                warn(
-                    f"A mean or a level of {listing(names)} rests on fewer than "
-                    f"{MIN_ANONYMOUS_ROWS} respondents, so this file shows their values. Treat it "
-                    "as microdata, or fit again without those variables or with levels merged."
-                )
-        super().save(path, microdata=microdata)
+    def _record(self) -> Record:
+        return {
+            **model_record(self.outcome, self.variables, self.training),
+            **attributes(self, _RECORDED),
+            "indicated": self.layout.indicated,
+            "means": self.layout.means,
+            "standard_deviations": self.layout.spreads,
+        }
+
+    @staticmethod
+    def _shared_fields(record: Record) -> dict[str, Any]:
+        outcome, variables, training = read_model(record, record["offset"])
+        moments = record["means"], record["standard_deviations"]
+        layout = Layout(variables, record["indicated"], *moments)
+        same = {name: record[name] for name in _RECORDED}
+        return same | {"outcome": outcome, "layout": layout, "training": training}
+
+    def _find_isolating(self, positions: list[int]) -> tuple[str, ...] | None:
+        """Of these variables, those of a contrast that rests on one or two respondents."""
+        positions, predictors = sorted(positions), self._rows("save").predictors
+        return isolating(self.layout.select(positions), predictors.select(positions))
+
+    @property
+    def _disclosure(self) -> str | None:
+        if self.isolating is None:
+            return (
+                f"A level or a contrast may rest on fewer than {MIN_ANONYMOUS_ROWS} respondents. "
+                "That cannot be checked without the rows, which a file of release 0.1.0 or an "
+                f"estimator lacks, nor among over {MAX_COEFFICIENTS:,} coefficients. Merge any "
+                "such levels and fit the model again"
+            )
+        if not self.isolating:
+            return None
+        return (
+            f"A level or a contrast of {listing(self.isolating)} rests on fewer than "
+            f"{MIN_ANONYMOUS_ROWS} respondents, so the file would give their values away. Merge "
+            "rare levels or leave a variable out"
+        )
 
     @property
     @abstractmethod

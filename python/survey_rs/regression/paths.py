@@ -1,7 +1,7 @@
 """A path as the core traces it, and as a model stores it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -17,6 +17,9 @@ from survey_rs.regression.recipe import Recipe
 from survey_rs.terms.layout import Layout
 from survey_rs.terms.matrix import check_width
 
+#: No fit comes near this, and below it no product with a valid input overflows.
+MAX_ESTIMATE = 1e200
+
 _FAILURES = {
     "separated": "the outcome is separated there, so that the coefficients are infinite",
     "stalled": "the fit there did not converge",
@@ -31,7 +34,7 @@ class Solutions:
     table: pl.DataFrame
     columns: Indices
     values: Floats
-    #: The points that lost coefficients when the model was saved without its rows.
+    #: The points whose coefficients were withheld when the model lost its rows.
     partial: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -42,7 +45,8 @@ class Solutions:
             self.table.height,
             len(self.columns),
         )
-        if not (shaped and np.isfinite(self.values).all() and np.isfinite(self.lambdas).all()):
+        bounded = (np.abs(np.delete(self.values, self.partial, axis=0)) < MAX_ESTIMATE).all()
+        if not (shaped and bounded and np.isfinite(self.lambdas).all()):
             raise ValueError("the path does not match its coefficients")
 
     @property
@@ -50,10 +54,15 @@ class Solutions:
         return self.table["lambda"].to_numpy()
 
     def without(self, hidden: Bools) -> Self:
-        """The path with no coefficients for these columns of the layout."""
+        """The path without these columns of the layout, and NaN at each point that used one.
+
+        The other coefficients of such a point were fitted beside the hidden ones, and betray them.
+        """
         gone = hidden[self.columns]
-        partial = {*self.partial, *np.flatnonzero(self.values[:, gone].any(1)).tolist()}
-        return replace(self, values=np.where(gone, 0, self.values), partial=tuple(sorted(partial)))
+        partial = np.flatnonzero(self.values[:, gone].any(1) | np.isnan(self.values[:, 0]))
+        values = self.values.compress(~gone, axis=1)
+        values[partial] = np.nan
+        return type(self)(self.table, self.columns[~gone], values, tuple(partial.tolist()))
 
 
 @dataclass(frozen=True, eq=False)

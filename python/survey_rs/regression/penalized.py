@@ -1,5 +1,7 @@
 """A penalized path, and the model at one point of it."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +14,9 @@ from survey_rs._errors import SurveyError, check_number, counted, warn
 from survey_rs._frames import Floats
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
+from survey_rs._storage import Record, attributes, records
 from survey_rs.regression.criteria import Criterion
-from survey_rs.regression.disclosure import revealing
+from survey_rs.regression.disclosure import with_rare_values
 from survey_rs.regression.glm import Glm, solve_glm
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.paths import Solutions, trace
@@ -52,6 +55,8 @@ class Penalized(Regression):
     solutions: Solutions
     chosen: int
     notes: tuple[str, ...]
+    #: In an estimator's model, the variables of the path that `isolating` does not speak for.
+    unsearched: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,7 +107,7 @@ class Penalized(Regression):
         printed = self.training is None and f"{lambdas[nearest]:.4g}" == f"{value:.4g}"
         if printed or abs(lambdas[nearest] - value) <= 1e-9 * value:
             if nearest in self.solutions.partial:
-                self._rows(f"at({value:g}), where a variable rests on one or two respondents,")
+                self._rows(f"at({value:g}), where a contrast may rest on one or two respondents,")
             model = replace(self, tuning=tuning, chosen=nearest)
         else:
             problem = self._problem(f"at({value:g}), which is not on the path,")
@@ -178,14 +183,77 @@ class Penalized(Regression):
     def _used(self) -> list[int]:
         return sorted({*self.layout.touched(self._estimates != 0), *self.recipe.keep})
 
-    def _without_rows(self) -> Self:
+    def _without_rows(self, small_groups: bool = False) -> Self:
+        """The path keeps the other variables, in their order of entry, until one isolates a row."""
         if self.training is None:
-            return self
-        unneeded = set(revealing(self.training.predictors)) - set(self._used)
-        hidden = np.isin(self.layout.owners, list(unneeded))
+            return self._searched_part(small_groups) if self.unsearched else self
+        used, others = self._used, self._others_by_entry()
+        isolating = self._find_isolating(used + others)
+        if isolating != () and others and not small_groups:
+            isolating = self._find_isolating(used)
+
+            def is_unsafe(last: int) -> bool:
+                return isolating != () or self._find_isolating(used + others[: last + 1]) != ()
+
+            others = others[: bisect_left(range(len(others) - 1), True, key=is_unsafe)]
+        return self._holding(used + others, isolating)
+
+    def _for_estimator(self) -> Self:
+        """To search a whole path can take longer than to fit it, so only this point is searched."""
+        others = self._others_by_entry()
+        rare = with_rare_values(self._rows("This").predictors.select(others))
+        unsearched = [variable for at, variable in enumerate(others) if at not in rare]
+        return self._holding(self._used + unsearched, self._find_isolating(self._used), unsearched)
+
+    def _searched_part(self, small_groups: bool) -> Self:
+        held = self._used + self._others_by_entry()
+        if small_groups or set(self._used) & set(self.unsearched):
+            return self._holding(held, self.isolating or None)
+        return self._holding(list(set(held) - set(self.unsearched)), self.isolating)
+
+    def _holding(
+        self, held: list[int], isolating: tuple[str, ...] | None, unsearched: Sequence[int] = ()
+    ) -> Self:
+        """Without the rows, and with the means and coefficients of these variables alone."""
+        hidden = ~self.layout.columns_of(held)
         means, spreads = np.where(hidden, 0, [self.layout.means, self.layout.spreads])
-        layout = replace(self.layout, means=means, spreads=spreads)
-        return replace(self, training=None, layout=layout, solutions=self.solutions.without(hidden))
+        return replace(
+            self,
+            training=None,
+            layout=replace(self.layout, means=means, spreads=spreads),
+            solutions=self.solutions.without(hidden),
+            isolating=isolating,
+            unsearched=tuple(unsearched),
+        )
+
+    def _others_by_entry(self) -> list[int]:
+        """The variables that are on the path but not in this model, the earliest first."""
+        entries = (np.abs(self.solutions.values) > 0).argmax(0)
+        columns = self.solutions.columns[np.argsort(entries, kind="stable")]
+        skipped = {-1, *self._used}
+        return [v for v in dict.fromkeys(self.layout.owners[columns].tolist()) if v not in skipped]
+
+    def _record(self) -> Record:
+        return super()._record() | {
+            "options": attributes(self.recipe, records.PATH_OPTIONS),
+            "tuning": attributes(self.tuning, records.TUNING),
+            "criterion": attributes(self.tuning.criterion, records.CRITERION),
+            "path": attributes(self.solutions, records.PATH),
+            "chosen": self.chosen,
+            "notes": self.notes,
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        criterion = record["criterion"]
+        return cls(
+            **cls._shared_fields(record),
+            recipe=Recipe(**record["options"]),
+            tuning=Tuning(**record["tuning"], criterion=criterion and Criterion(**criterion)),
+            solutions=Solutions(**record["path"]),
+            chosen=record["chosen"],
+            notes=record["notes"],
+        )
 
     def _summary(self) -> Summary:
         tuning, chosen = self.tuning, set(self._used)

@@ -1,17 +1,19 @@
 """What a tree and a forest have in common."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import counted, warn
+from survey_rs._errors import counted
 from survey_rs._frames import Floats, FrameLike, Predictors, Unseen, read_points
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
+from survey_rs._models.record import model_record, read_model
 from survey_rs._models.summary import format_number
+from survey_rs._storage import Record, attributes, records
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 
@@ -50,14 +52,32 @@ class TreeModel(FittedModel):
         """inf{t : P(y ≤ t | x) ≥ q} for each row, in a column for each `q`."""
         return self._distribution(frame, "predict_quantile", read_points("q", q), unseen)
 
-    def save(self, path: str | os.PathLike[str], *, microdata: bool = False) -> None:
-        """Writes the model as JSON, for `sv.load`. Rows are left out unless `microdata` is true."""
-        if not microdata and self._smallest_leaf < MIN_ANONYMOUS_ROWS:
-            warn(
-                f"A leaf holds only {counted(self._smallest_leaf, 'respondent')}, so this file "
-                "shows their outcomes. Treat it as microdata, or fit again with a larger min_leaf."
-            )
-        super().save(path, microdata=microdata)
+    def _record(self) -> Record:
+        return model_record(self.outcome, self.variables, self.training) | {
+            "options": attributes(self.settings, records.TREE_OPTIONS),
+            "nodes": self.structure.record(),
+        }
+
+    @staticmethod
+    def _shared_fields(record: Record) -> dict[str, Any]:
+        outcome, variables, training = read_model(record)
+        return {
+            "outcome": outcome,
+            "variables": variables,
+            "training": training,
+            "settings": Settings(**record["options"]),
+            "structure": Structure.from_record(record["nodes"]),
+        }
+
+    @property
+    def _disclosure(self) -> str | None:
+        if self._smallest_leaf >= MIN_ANONYMOUS_ROWS:
+            return None
+        return (
+            f"A leaf holds only {counted(self._smallest_leaf, 'respondent')}, so the file would "
+            f"give their outcomes away. Merge such leaves, with a min_leaf of {MIN_ANONYMOUS_ROWS} "
+            "or more"
+        )
 
     @property
     @abstractmethod
@@ -103,9 +123,5 @@ class TreeModel(FittedModel):
     def _check_structure(self, trees: int) -> None:
         if self.structure.count_trees(self.variables) != trees:
             raise ValueError("the nodes make the wrong number of trees")
-        if self.outcome.is_category and len(self.outcome.levels) != 2:
-            raise ValueError("an outcome with labels must have two")
         if self.settings.min_leaf < 1 or not (self.settings.clip or 0) >= 0:
             raise ValueError("the settings are out of range")
-        if self.training is not None and self.training.predictors.variables != self.variables:
-            raise ValueError("the rows do not match the model's variables")

@@ -14,6 +14,7 @@ from survey_rs._frames import Floats, Indices, Predictors, Variable
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Summary, Training
 from survey_rs._models.summary import format_number
+from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.settings import Settings
@@ -92,8 +93,15 @@ class Forest(TreeModel):
             )
         return values.reshape(-1, len(points))
 
-    def _without_rows(self) -> Self:
+    def _without_rows(self, small_groups: bool = False) -> Self:
         return replace(self, training=None)
+
+    def _record(self) -> Record:
+        return super()._record() | {"figures": attributes(self, records.FOREST_FIGURES)}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(**cls._shared_fields(record), **record["figures"])
 
     def _summary(self) -> Summary:
         facts = (

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from survey_rs import _core
 from survey_rs._frames import Bools, Codes, Floats, Indices, Predictors, Variable
 from survey_rs._jobs import thread_count
+from survey_rs._storage import Record, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,33 @@ class Structure:
     #: How many entries of `levels` each node has: the levels that go to its lighter child.
     level_counts: Codes
     levels: Codes
+
+    def record(self) -> Record:
+        splits = np.flatnonzero(self.is_split)
+        return {
+            "columns": self.columns,
+            "thresholds": self.values[splits],
+            "flags": self.flags[splits],
+            "level_counts": self.level_counts[splits],
+            "levels": self.levels,
+            "predictions": self.values.compress(~self.is_split),
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        columns = record["columns"]
+        splits, leaves = np.flatnonzero(columns >= 0), np.flatnonzero(columns < 0)
+
+        def by_node(name: str, nodes: np.ndarray) -> np.ndarray:
+            require(len(nodes) == len(record[name]), f"the {name} do not match the nodes")
+            values = np.zeros(len(columns), record[name].dtype)
+            values[nodes] = record[name]
+            return values
+
+        values = by_node("thresholds", splits)
+        np.copyto(values, by_node("predictions", leaves), where=columns < 0)
+        flags, level_counts = by_node("flags", splits), by_node("level_counts", splits)
+        return cls(columns, values, flags, level_counts, record["levels"])
 
     def count_trees(self, variables: Sequence[Variable]) -> int:
         """Raises a ValueError unless the arrays are whole trees on these variables."""

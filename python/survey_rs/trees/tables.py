@@ -30,6 +30,8 @@ class LeafErrors:
     upper: Floats
     #: Why the design gives no variance at all. Such a tree still predicts, prints and saves.
     problem: str | None = None
+    #: The rule that gave `lower` and `upper`.
+    intervals: str = "classic"
 
     @classmethod
     def measure(cls, tree: "Tree", training: Training) -> Self:

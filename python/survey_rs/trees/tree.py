@@ -15,6 +15,7 @@ from survey_rs._errors import SurveyError, check_count, counted, listing
 from survey_rs._frames import Bools, Floats, FrameLike, Indices, Predictors, Unseen, Variable
 from survey_rs._jobs import progress_bar, thread_count, using_threads
 from survey_rs._models import Summary, Training
+from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_tree
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
@@ -197,9 +198,31 @@ class Tree(TreeModel):
             self, structure=structure, figures=replace(self.figures, estimates=estimates)
         )
 
-    def _without_rows(self) -> Self:
+    def _without_rows(self, small_groups: bool = False) -> Self:
         errors, diagnostics = self._errors, self._diagnostics
         return replace(self, training=None, kept_errors=errors, kept_diagnostics=diagnostics)
+
+    def _record(self) -> Record:
+        return super()._record() | {
+            "figures": attributes(self.figures, records.NODE_FIGURES),
+            "sum_of_squares": self.figures.spread,
+            "is_pruned": self.is_pruned,
+            "pruning": self.pruning_errors,
+            "errors": attributes(self.kept_errors, records.LEAF_ERRORS),
+            "diagnostics": attributes(self.kept_diagnostics, records.DIAGNOSTICS),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        errors, diagnostics = record["errors"], record["diagnostics"]
+        return cls(
+            **cls._shared_fields(record),
+            figures=NodeFigures(**record["figures"], spread=record["sum_of_squares"]),
+            is_pruned=record["is_pruned"],
+            pruning_errors=record["pruning"],
+            kept_errors=errors and LeafErrors(**errors),
+            kept_diagnostics=diagnostics and Diagnostics(**diagnostics),
+        )
 
     def _summary(self) -> Summary:
         figures, clip = self.figures, self.settings.clip
@@ -210,6 +233,7 @@ class Tree(TreeModel):
             f"{self.settings.min_leaf:,}), weighted R² {explained:.3f} on these rows"
         )
         facts += "" if clip is None else " before clipping"
+        facts += "" if self._errors.problem else f"; {self._errors.intervals} intervals"
         problem = [f"No standard errors: {self._errors.problem}"] * bool(self._errors.problem)
         ordinal = (v for v in self.variables if v.name in self.settings.ordinal and v.is_category)
         orders = [f"Order of {v.name}: {listing(v.levels, 20)}" for v in ordinal]

@@ -1,0 +1,51 @@
+"""The part of a saved record that every model has: its variables, and any microdata."""
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._frames import Predictors, Variable
+from survey_rs._models.training import Training
+from survey_rs._storage import Record, attributes, records, require
+from survey_rs.design.record import design_record, read_design
+
+
+def model_record(
+    outcome: Variable, variables: tuple[Variable, ...], training: Training | None
+) -> Record:
+    microdata = training and {
+        "y": training.y,
+        "columns": training.predictors.columns,
+        "offset": training.offset,
+        "design": design_record(training.scheme),
+    }
+    return {
+        "outcome": attributes(outcome, records.VARIABLE),
+        "variables": [attributes(variable, records.VARIABLE) for variable in variables],
+        "microdata": microdata,
+    }
+
+
+def read_model(
+    record: Record, offset_name: str | None = None
+) -> tuple[Variable, tuple[Variable, ...], Training | None]:
+    outcome = Variable(**record["outcome"])
+    variables = tuple(Variable(**variable) for variable in record["variables"])
+    require(not outcome.is_category or len(outcome.levels) == 2, "the outcome needs two labels")
+    if (microdata := record["microdata"]) is None:
+        return outcome, variables, None
+    y, columns, offset = microdata["y"], microdata["columns"], microdata["offset"]
+    scheme = read_design(microdata["design"])
+    arrays = (scheme.weights, *columns, y if offset is None else offset)
+    require({len(array) for array in arrays} == {len(y)}, "the columns differ in length")
+    require(np.isfinite(y).all() and scheme.weights.min() > 0, "a row has no outcome or no weight")
+    has_nulls = tuple(_has_nulls(*pair) for pair in zip(variables, columns, strict=True))
+    predictors = Predictors(variables, columns, has_nulls, len(y))
+    return outcome, variables, Training(outcome, y, predictors, scheme, offset_name, offset)
+
+
+def _has_nulls(variable: Variable, values: np.ndarray) -> bool:
+    require(variable.is_category == (values.dtype == np.uint16), "a column has the wrong type")
+    nulls = values == _core.NULL if variable.is_category else np.isnan(values)
+    valid = values < len(variable.levels) if variable.is_category else np.isfinite(values)
+    require((nulls | valid).all(), "a column has a value out of range")
+    return bool(nulls.any())

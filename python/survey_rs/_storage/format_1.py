@@ -1,0 +1,114 @@
+"""From format 1, which release 0.1.0 wrote, to format 2. Both sides are plain JSON values."""
+
+from typing import Any
+
+from survey_rs._storage.records import Record
+
+#: The only rule that release 0.1.0 had.
+_CLASSIC = {"intervals": "classic"}
+
+
+def migrate(kind: str, model: Any) -> Record:
+    old = _untagged(model)
+    own = {"tree": _tree, "forest": _forest, "glm": _glm, "penalized": _penalized}[kind]
+    return {"outcome": old["outcome"], "microdata": _microdata(old["training"]), **own(old)}
+
+
+def _untagged(value: Any) -> Any:
+    """Without the names of classes. The long lists of an array's items hold none."""
+    if isinstance(value, dict) and "dtype" not in value:
+        return {name: _untagged(item) for name, item in value.items() if name != "type"}
+    return [_untagged(item) for item in value] if isinstance(value, list) else value
+
+
+def _take(old: Record, *same: str, **renamed: str) -> Record:
+    return {name: old[name] for name in same} | {new: old[name] for new, name in renamed.items()}
+
+
+def _microdata(old: Record | None) -> Record | None:
+    if old is None:
+        return None
+    columns = old["predictors"]["columns"]
+    return _take(old, "y", "offset") | {"columns": columns, "design": _design(old["scheme"])}
+
+
+def _design(old: Record) -> Record:
+    stages = [
+        _take(stage, "units", "strata", "fractions", "unit_factors", earlier_fractions="reach")
+        for stage in old["stages"]
+    ]
+    steps = [
+        {"type": "calibration"}
+        | _take(step, "method", "cells", "matrix", "names", "totals", weights_before="start")
+        for step in old["calibrations"]
+    ]
+    sample = _take(old, "stratum_labels", "single_cluster", "rows", weights="sample_weights")
+    variance = _variance(old["replication"])
+    return sample | {"stages": stages, "steps": steps, "variance": variance} | _CLASSIC
+
+
+def _variance(old: Record | None) -> Record:
+    """All else that a bootstrap or a jackknife stored follows from the first stage."""
+    if old is None:
+        return {"type": "linearization"}
+    if "seed" in old:
+        return {"type": "bootstrap", "replicates": len(old["scales"]["data"]), "seed": old["seed"]}
+    return {"type": "jackknife"} if "dropped" in old else {"type": "published", **old}
+
+
+def _trees(old: Record) -> Record:
+    structure = old["structure"]
+    is_split = [column >= 0 for column in structure["columns"]["data"]]
+
+    def part(name: str, splits: bool) -> Record:
+        pairs = zip(structure[name]["data"], is_split, strict=True)
+        data = [item for item, split in pairs if split == splits]
+        return {"dtype": structure[name]["dtype"], "shape": [len(data)], "data": data}
+
+    nodes = _take(structure, "columns", "levels") | {
+        "thresholds": part("values", splits=True),
+        "flags": part("flags", splits=True),
+        "level_counts": part("level_counts", splits=True),
+        "predictions": part("values", splits=False),
+    }
+    return _take(old, "variables", options="settings") | {"nodes": nodes}
+
+
+def _tree(old: Record) -> Record:
+    return {
+        **_trees(old),
+        **_take(old, "is_pruned", pruning="pruning_errors", diagnostics="kept_diagnostics"),
+        "figures": _take(old["figures"], "rows", "weights", "estimates", "gains", "cuts"),
+        "sum_of_squares": old["figures"]["spread"],
+        "errors": old["kept_errors"] and old["kept_errors"] | _CLASSIC,
+    }
+
+
+def _forest(old: Record) -> Record:
+    names = ("trees", "max_features", "n", "smallest_leaf", "gains", "oob_error", "oob_r2")
+    return _trees(old) | {"figures": _take(old, *names)}
+
+
+def _regression(old: Record) -> Record:
+    return {
+        **_take(old["layout"], "variables", "indicated", "means", standard_deviations="spreads"),
+        **_take(old, "family", "missing", "offset", "n", "dropped"),
+        "isolating": None,
+    }
+
+
+def _glm(old: Record) -> Record:
+    if inference := old["inference"]:
+        lone = _take(inference["lone"], in_one_cluster="own", reference_in_one_cluster="reference")
+        inference = _take(inference, "covariance", "df", "replicates", "census") | lone | _CLASSIC
+    fit = _take(old, "estimates", "aliasing", "confidence")
+    return _regression(old) | fit | {"inference": inference}
+
+
+def _penalized(old: Record) -> Record:
+    return {
+        **_regression(old),
+        **_take(old, "chosen", "notes", options="recipe", path="solutions"),
+        "tuning": _take(old["tuning"], "method", "folds", "seed", "design_effects"),
+        "criterion": old["tuning"]["criterion"],
+    }

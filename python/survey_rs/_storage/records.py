@@ -1,0 +1,212 @@
+"""What a saved model holds: the current format, field by field.
+
+A record is a dict of plain values, tuples, arrays and tables. Once a release has written these
+fields, any change to them needs a new version and a migration.
+"""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from survey_rs._storage.codec import Array, Nullable, Tagged
+
+Record: TypeAlias = dict[str, Any]
+
+FLOATS, MATRIX = Array(("float64",)), Array(("float64",), 2)
+BOOLS, CODES, INDICES = Array(("bool",)), Array(("uint16",)), Array(("uint32",))
+#: The rule for intervals and tests. "classic" takes clusters minus strata degrees of freedom.
+INTERVALS = {"classic"}
+
+VARIABLE = {
+    "name": str,
+    "kind": {"number", "boolean", "date", "duration", "time", "category"},
+    # An outcome's last level is its event.
+    "levels": [str],
+}
+
+# Designs
+
+STAGE = {
+    # Each row's unit, unless the rows are the units, and each unit's stratum.
+    "units": Nullable(INDICES),
+    "strata": INDICES,
+    # Per stratum: the sampling fraction, and the product of those of the earlier stages.
+    "fractions": FLOATS,
+    "earlier_fractions": FLOATS,
+    "unit_factors": Nullable(FLOATS),
+}
+CALIBRATION = {
+    "method": {"raking", "linear"},
+    "weights_before": FLOATS,
+    # Each row's cell, and a row of `matrix` per cell.
+    "cells": INDICES,
+    "matrix": MATRIX,
+    "names": [str],
+    "totals": FLOATS,
+}
+PUBLISHED = {
+    "method": str,
+    # Before any step.
+    "columns": [FLOATS],
+    "scales": FLOATS,
+    "center": {"estimate", "mean"},
+    "df": Nullable(float),
+}
+DESIGN = {
+    "stages": [STAGE],
+    "stratum_labels": [str],
+    "single_cluster": {"raise", "certainty", "adjust", "average"},
+    # The domain, unless it is the whole sample.
+    "rows": Nullable(INDICES),
+    # Of the whole sample, after every step.
+    "weights": FLOATS,
+    "steps": [Tagged({"calibration": CALIBRATION})],
+    "variance": Tagged(
+        {
+            "linearization": {},
+            "bootstrap": {"replicates": int, "seed": int},
+            "jackknife": {},
+            "published": PUBLISHED,
+        }
+    ),
+    "intervals": INTERVALS,
+}
+
+# Every model
+
+MICRODATA = {
+    "y": FLOATS,
+    "columns": [Array(("float64", "uint16"))],
+    "offset": Nullable(FLOATS),
+    "design": DESIGN,
+}
+MODEL = {"outcome": VARIABLE, "variables": [VARIABLE], "microdata": Nullable(MICRODATA)}
+
+# Trees and forests
+
+TREE_OPTIONS = {
+    "min_leaf": int,
+    "min_gain": float,
+    "fallback": {"median", "stop"},
+    "max_depth": Nullable(int),
+    "clip": Nullable(float),
+    "ordinal": [str],
+}
+NODES = {
+    # Per node, in preorder. A leaf's column is −1.
+    "columns": Array(("int32",)),
+    # Per split.
+    "thresholds": FLOATS,
+    "flags": Array(("uint8",)),
+    "level_counts": CODES,
+    # The levels that each split sends to its lighter child, one split after another.
+    "levels": CODES,
+    # Per leaf.
+    "predictions": FLOATS,
+}
+NODE_FIGURES = {
+    "rows": Array(("int64",)),
+    "weights": FLOATS,
+    "estimates": FLOATS,
+    "gains": FLOATS,
+    "cuts": FLOATS,
+}
+LEAF_ERRORS = {
+    "se": FLOATS,
+    "lower": FLOATS,
+    "upper": FLOATS,
+    "problem": Nullable(str),
+    "intervals": INTERVALS,
+}
+DIAGNOSTICS = {"dense_share": float, "norms": pl.DataFrame, "leaves": pl.DataFrame}
+TREE = MODEL | {
+    "options": TREE_OPTIONS,
+    "nodes": NODES,
+    "figures": NODE_FIGURES,
+    "sum_of_squares": float,
+    "is_pruned": bool,
+    "pruning": Nullable(pl.DataFrame),
+    # With microdata, these two may be left to be worked out.
+    "errors": Nullable(LEAF_ERRORS),
+    "diagnostics": Nullable(DIAGNOSTICS),
+}
+FOREST_FIGURES = {
+    "trees": int,
+    "max_features": int,
+    "n": int,
+    "smallest_leaf": int,
+    "gains": FLOATS,
+    "oob_error": Nullable(float),
+    "oob_r2": Nullable(float),
+}
+FOREST = MODEL | {"options": TREE_OPTIONS, "nodes": NODES, "figures": FOREST_FIGURES}
+
+# Regressions
+
+REGRESSION = MODEL | {
+    # Per variable, whether it has a column for its nulls. Then the moments of each column.
+    "indicated": [bool],
+    "means": FLOATS,
+    "standard_deviations": FLOATS,
+    "family": {"gaussian", "binomial", "poisson"},
+    "missing": {"drop", "indicator"},
+    "offset": Nullable(str),
+    "n": int,
+    "dropped": int,
+    # The variables of a contrast that rests on one or two respondents; null if that is not known.
+    "isolating": Nullable([str]),
+}
+INFERENCE = {
+    "covariance": MATRIX,
+    "df": float,
+    "replicates": int,
+    "census": bool,
+    "intervals": INTERVALS,
+    # Per column: whether its rows, or those of its reference level, lie in one cluster.
+    "in_one_cluster": BOOLS,
+    "reference_in_one_cluster": BOOLS,
+}
+GLM = REGRESSION | {
+    "estimates": FLOATS,
+    "aliasing": {"directions": MATRIX, "pinned": [int]},
+    "confidence": float,
+    "inference": Nullable(INFERENCE),
+}
+PATH_OPTIONS = {
+    "penalty": {"scad", "lasso", "mcp", "bridge"},
+    "shape": float,
+    "keep": [int],
+    "lambdas": Nullable([float]),
+    "n_lambdas": int,
+    "tol": float,
+}
+CRITERION = {"scale": float, "logarithmic": bool, "prices": FLOATS, "cap": int}
+TUNING = {
+    "method": {"design_bic", "bic", "cv", "fixed"},
+    "folds": int,
+    "seed": int,
+    "design_effects": Nullable(FLOATS),
+}
+PATH = {"table": pl.DataFrame, "columns": INDICES, "values": MATRIX, "partial": [int]}
+PENALIZED = REGRESSION | {
+    "options": PATH_OPTIONS,
+    "tuning": TUNING,
+    "criterion": Nullable(CRITERION),
+    "path": PATH,
+    "chosen": int,
+    "notes": [str],
+}
+
+KINDS = {"tree": TREE, "forest": FOREST, "glm": GLM, "penalized": PENALIZED}
+
+
+def attributes(source: object, fields: Iterable[str]) -> Any:
+    """The record of an object whose attributes have the names of these fields; None for None."""
+    return None if source is None else {name: getattr(source, name) for name in fields}
+
+
+def require(condition: object, complaint: str) -> None:
+    """Refuses a record whose fields do not fit together."""
+    if not condition:
+        raise ValueError(complaint)

@@ -1,0 +1,104 @@
+"""A design to and from its saved record."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from survey_rs._storage import Record, attributes, records, require
+from survey_rs.design.replication import Bootstrap, Jackknife, Published
+from survey_rs.design.scheme import Scheme
+from survey_rs.design.stages import Stage
+from survey_rs.weighting.calibration import Calibration
+
+
+def design_record(scheme: Scheme) -> Record:
+    return {
+        "stages": [_stage_record(stage) for stage in scheme.stages],
+        "stratum_labels": scheme.stratum_labels,
+        "single_cluster": scheme.single_cluster,
+        "rows": scheme.rows,
+        "weights": scheme.sample_weights,
+        "steps": [_step_record(step) for step in scheme.calibrations],
+        "variance": _variance_record(scheme),
+        "intervals": "classic",
+    }
+
+
+def read_design(record: Record) -> Scheme:
+    weights, rows, labels = record["weights"], record["rows"], record["stratum_labels"]
+    height = len(weights)
+    require(((weights >= 0) & (weights < np.inf)).all(), "a weight is out of range")
+    require(rows is None or (rows < height).all(), "a row of the domain is out of range")
+    stages = tuple(_read_stage(stage, height) for stage in record["stages"])
+    require(len(labels) in (0, len(stages[0].fractions)), "the labels do not match the strata")
+    steps = tuple(_read_step(step, height) for step in record["steps"])
+    scheme = Scheme(weights, stages, record["single_cluster"], labels, rows, calibrations=steps)
+    return _with_variance(scheme, record["variance"])
+
+
+def _stage_record(stage: Stage) -> Record:
+    same = attributes(stage, ("units", "strata", "fractions", "unit_factors"))
+    return same | {"earlier_fractions": stage.reach}
+
+
+def _read_stage(record: Record, height: int) -> Stage:
+    units, strata, factors = record["units"], record["strata"], record["unit_factors"]
+    fractions = np.stack([record["fractions"], record["earlier_fractions"]])
+    require(
+        len(strata if units is None else units) == height
+        and (units is None or (units < len(strata)).all())
+        and (strata < fractions.shape[1]).all()
+        and ((fractions >= 0) & (fractions <= 1)).all()
+        and (factors is None or (factors.shape == strata.shape and (factors >= 0).all())),
+        "a stage does not match the sample",
+    )
+    return Stage(units, strata, fractions[0], fractions[1], factors)
+
+
+def _step_record(step: Calibration) -> Record:
+    same = attributes(step, ("method", "cells", "matrix", "names", "totals"))
+    return {"type": "calibration", **same, "weights_before": step.start}
+
+
+def _read_step(record: Record, height: int) -> Calibration:
+    before, cells, matrix = record["weights_before"], record["cells"], record["matrix"]
+    names, totals = record["names"], record["totals"]
+    require(
+        len(before) == len(cells) == height
+        and (cells < len(matrix)).all()
+        and matrix.shape[1] == len(names) == len(totals)
+        and all(np.isfinite(array).all() for array in (before, matrix, totals)),
+        "a calibration does not match the sample",
+    )
+    return Calibration(record["method"], before, cells, matrix, names, totals)
+
+
+def _variance_record(scheme: Scheme) -> Record:
+    match method := scheme.replication:
+        case Bootstrap():
+            return {"type": "bootstrap", "replicates": len(method.scales), "seed": method.seed}
+        case Jackknife():
+            return {"type": "jackknife"}
+        case Published():
+            return {"type": "published", **attributes(method, records.PUBLISHED)}
+        case None:
+            return {"type": "linearization"}
+
+
+def _with_variance(scheme: Scheme, record: Record) -> Scheme:
+    match record["type"]:
+        case "bootstrap":
+            return scheme.bootstrap(record["replicates"], record["seed"])
+        case "jackknife":
+            return scheme.jackknife()
+        case "published":
+            method = Published(**{name: record[name] for name in records.PUBLISHED})
+            require(
+                {len(column) for column in method.columns} == {len(scheme.sample_weights)}
+                and len(method.columns) == len(method.scales)
+                and all(np.isfinite(array).all() for array in (*method.columns, method.scales))
+                and method.scales.min() >= 0,
+                "the replicates do not match the sample",
+            )
+            return replace(scheme, replication=method)
+    return scheme
