@@ -44,17 +44,18 @@ pub fn scan(values: &[f64]) -> (f64, f64, bool) {
         #[inline(always)]
         || {
             let (mut largest, mut sums) = (padded.map(f64::abs).map(|size| size.max(0.0)), padded);
-            let mut found = padded.map(|value| u64::from(value == XPT_ZERO));
+            let mut found = padded.contains(&XPT_ZERO);
             for chunk in whole {
                 let larger = |a: f64, b: f64| if a > b { a } else { b };
                 largest = from_fn(|lane| larger(chunk[lane].abs(), largest[lane]));
                 sums = from_fn(|lane| sums[lane] + chunk[lane]);
-                found = from_fn(|lane| found[lane] + u64::from(chunk[lane] == XPT_ZERO));
+                // Unlike `contains`, this has no branch, and so stays in vector registers.
+                found |= chunk.iter().fold(false, |any, &value| any | (value == XPT_ZERO));
             }
             (largest, sums, found)
         },
     );
-    (largest.into_iter().fold(0.0, f64::max), sums.iter().sum(), found != [0; LANES])
+    (largest.into_iter().fold(0.0, f64::max), sums.iter().sum(), found)
 }
 
 #[cfg(test)]

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError
@@ -19,14 +18,15 @@ from survey_rs._frames.arrays import frame_of
 from survey_rs._frames.foreign import copy_column, is_pandas
 from survey_rs._frames.tables import Outcome, column, exact, inputs_of
 
+_NAN_TESTS = (pl.Expr.is_nan, pl.Expr.is_not_nan, pl.Expr.is_finite, pl.Expr.is_infinite)
+
 
 def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
     """The values of a name or an expression, one per row."""
-    inputs = [column(frame, name) for name in inputs_of(y, frame, role)]
     if isinstance(y, str):
-        return inputs[0]
+        return column(frame, y)
     try:
-        source, guarded = _with_nan_as_null(frame, y)
+        source, guarded = _with_nan_as_null(frame, y, role)
         result = source.select(guarded).collect(engine="in-memory")
     except pl.exceptions.PolarsError as error:
         raise SurveyError(f"Cannot compute {y}: {error}") from error
@@ -76,15 +76,24 @@ def _as_expression(item: Any) -> pl.Expr:
     return pl.lit(item)
 
 
-def _with_nan_as_null(frame: pl.DataFrame, expression: pl.Expr) -> tuple[pl.LazyFrame, pl.Expr]:
+def _with_nan_as_null(
+    frame: pl.DataFrame, expression: pl.Expr, role: str = "y"
+) -> tuple[pl.LazyFrame, pl.Expr]:
     """A frame and an expression that give the result, were every NaN along the way null.
 
     Only a test for NaN, such as the one inside `fill_nan`, still finds it.
     """
+    inputs = [column(frame, name) for name in inputs_of(expression, frame, role)]
     tested = {name for test in _nan_tests(expression) for name in inputs_of(test, frame)}
-    floats = cs.float() - cs.by_name(tested)
-    source = frame.lazy().with_columns(cs.by_dtype(pl.Float64).replace(_core.XPT_ZERO, 0.0))
-    source = source.with_columns(floats.fill_nan(None))
+    cleaned = []
+    for series in inputs:
+        if series.dtype.is_float():
+            values = exact(series.name)
+            if series.dtype == pl.Float64:
+                values = pl.when(values == _core.XPT_ZERO).then(0.0).otherwise(values)
+            values = values if series.name in tested else values.fill_nan(None)
+            cleaned.append(values.alias(series.name))
+    source = frame.lazy().with_columns(cleaned)
     return source, _guard_operands(expression, source, tested)
 
 
@@ -99,13 +108,12 @@ def _nan_tests(expression: pl.Expr) -> Iterator[pl.Expr]:
 
 
 def _is_nan_test(expression: pl.Expr) -> bool:
-    for operand in expression.meta.pop():
-        tests = [operand.is_nan(), operand.is_not_nan(), operand.is_finite(), operand.is_infinite()]
-        # The condition that `fill_nan` writes.
-        tests += [value.is_not_nan() | value.is_null() for value in operand.meta.pop()]
-        if any(expression.meta.eq(test) for test in tests):
-            return True
-    return False
+    operands = expression.meta.pop()
+    if len(operands) == 1:
+        return any(expression.meta.eq(test(operands[0])) for test in _NAN_TESTS)
+    # The condition that `fill_nan` writes.
+    values = operands[0].meta.pop() if len(operands) == 2 else []
+    return any(expression.meta.eq(value.is_not_nan() | value.is_null()) for value in values)
 
 
 def _guard_operands(expression: pl.Expr, source: pl.LazyFrame, tested: set[str]) -> pl.Expr:

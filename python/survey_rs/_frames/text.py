@@ -29,6 +29,8 @@ _MISSING_WORD = (
     r"do(n.?t| not) know|no (answer|response|data)|(in|not )applicable|"
     r"not (asked|stated|answered|available|ascertained|reported|in universe)|prefer not to \w+)$"
 )
+#: No marker ends in a digit, as most labels of clusters do.
+_MAY_BE_MISSING = r"(^|[^0-9])$"
 _IF_MEANT = "If these are the categories you mean, cast the column to Categorical or Enum"
 
 
@@ -64,7 +66,7 @@ def check_categories(name: str, labels: pl.Series, counts: pl.Series) -> None:
                 f"Column {name!r} is text, but its {len(labels):,} distinct values look like "
                 f"dates: {listing(known, 3)}. Parse it with str.to_date and its format. {remedy}"
             )
-    if visible.str.contains(r"\d").any() and (problem := _as_numbers(labels, visible, counts)):
+    if problem := _as_numbers(labels, visible, counts):
         raise SurveyError(f"Column {name!r} is text{problem} {remedy}")
     if len(labels) > max(MAX_NUMERAL_LEVELS, IDENTIFIER_SHARE * rows):
         raise SurveyError(
@@ -109,12 +111,13 @@ def check_new_labels(name: str, new: list[str], known: tuple[str, ...]) -> None:
 
 def missing_markers(labels: pl.Series) -> list[str]:
     """The distinct labels of a design column that stand for a missing value."""
-    labels = labels.alias("").drop_nulls().unique(maintain_order=True)
+    labels = labels.alias("")
+    if not labels.str.contains(_MAY_BE_MISSING).any():
+        return []
+    labels = labels.unique(maintain_order=True)
     visible = _visible(labels)
     marks = visible.str.contains(_MISSING_MARKER)
     words = visible.str.contains(_MISSING_WORD)
-    if not (marks | words).any():
-        return []
     others = visible.filter(~marks & ~words)
     if len(others) and others.str.contains(r"\d").all():
         marks |= words
@@ -126,6 +129,9 @@ def missing_markers(labels: pl.Series) -> list[str]:
 
 def _as_numbers(labels: pl.Series, visible: pl.Series, counts: pl.Series) -> str | None:
     """Why these labels seem to be numbers, and what to do; or None if they are categories."""
+    numeric = _is_numeric(visible)
+    if not numeric.any():
+        return None
     if visible.str.contains(_LEADING_ZERO).any() and visible.str.contains(_CODE).all():
         return None
     parses = visible.str.contains(_NUMBER)
@@ -141,7 +147,6 @@ def _as_numbers(labels: pl.Series, visible: pl.Series, counts: pl.Series) -> str
                 "str.strip_chars, and cast it to Float64."
             )
         return None
-    numeric = _is_numeric(visible)
     is_scale = numeric.sum() <= MAX_SCALE_POINTS and visible.str.contains(_SCALE_POINT).all()
     mostly = 2 * counts.filter(numeric).sum() > counts.sum() or numeric.sum() > MAX_NUMERAL_LEVELS
     if are_measurements(labels) or (mostly and not is_scale):
@@ -155,7 +160,7 @@ def _as_numbers(labels: pl.Series, visible: pl.Series, counts: pl.Series) -> str
 
 
 def _is_numeric(visible: pl.Series) -> pl.Series:
-    return visible.str.contains(_NUMBER) | visible.str.contains(_FORMATTED_NUMBER)
+    return visible.str.contains(f"{_NUMBER}|{_FORMATTED_NUMBER}")
 
 
 def _visible(labels: pl.Series) -> pl.Series:

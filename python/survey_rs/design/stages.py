@@ -98,20 +98,23 @@ def describe_key(key: dict[str, object]) -> str:
 def _cross_known(columns: Sequence[pl.Series]) -> tuple[Indices, pl.DataFrame]:
     codes, keys = cross(columns)
     for key in keys:
-        labels = key.alias("")
-        missing, described = labels.is_null(), "null"
-        if labels.dtype == pl.String and (markers := missing_markers(labels)):
-            missing, described = labels.is_in(markers), f"the missing value {listing(markers)}"
-        if missing.any():
-            rows = np.flatnonzero(missing.fill_null(True).to_numpy().take(codes))
-            if_meant = "" if described == "null" else " If it is a real label, cast to Categorical."
-            raise SurveyError(
-                f"Design column {key.name!r} is {described} in {counted(len(rows), 'row')} (the "
-                f"first is row {rows[0]}). Every row needs a stratum and a cluster: fill or drop "
-                f"them.{if_meant}"
-            )
+        if key.has_nulls():
+            raise _unknown_labels(key, codes, [None])
+        if key.dtype == pl.String and (markers := missing_markers(key)):
+            raise _unknown_labels(key, codes, markers)
         check_exact_codes(key)
     return codes, keys
+
+
+def _unknown_labels(key: pl.Series, codes: Indices, unknown: Sequence[str | None]) -> SurveyError:
+    rows = np.flatnonzero(np.array([label in unknown for label in key]).take(codes))
+    is_null = None in unknown
+    found = "null" if is_null else f"the missing value {listing(unknown)}"
+    if_meant = "" if is_null else " If it is a real label, cast the column to Categorical."
+    return SurveyError(
+        f"Design column {key.name!r} is {found} in {counted(len(rows), 'row')} (the first is row "
+        f"{rows[0]}). Every row needs a stratum and a cluster: fill or drop them.{if_meant}"
+    )
 
 
 def _fractions(series: pl.Series, strata: Indices, sampled: np.ndarray) -> Floats:
