@@ -104,7 +104,9 @@ def inputs_of(y: Outcome, frame: pl.DataFrame | pl.LazyFrame, role: str = "y") -
         return [y]
     if not isinstance(y, pl.Expr):
         raise SurveyError(f"{role} must be a column name or an expression; got {type(y).__name__}.")
-    names, parts = y.meta.root_names(), [y]
+    # Older versions of Polars list `pl.element()` as a column with no name.
+    names = [name for name in y.meta.root_names() if name or name in _names(frame)]
+    parts = [y]
     while parts:
         part = parts.pop()
         if part.meta.is_column_selection() and not part.meta.is_column():
