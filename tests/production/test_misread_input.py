@@ -161,18 +161,87 @@ def test_cdf_counts_ties_in_every_type(values, dtype, at):
     np.testing.assert_allclose(design.cdf("v", at)["estimate"], expected)
 
 
+POPULATION = sv.Design(REFERENCE, weights="w")
+CDFS = {
+    "design": lambda data, at: sv.Design(data).cdf("v", at)["estimate"],
+    "tree": lambda data, at: sv.fit_tree(data, "v", X, max_depth=1).predict_cdf(data, at).row(0),
+    "forest": lambda data, at: (
+        sv.fit_forest(data, "v", X, trees=4, max_depth=1).predict_cdf(data, at).row(0)
+    ),
+    "volunteers": lambda data, at: sv.pseudo_weights(data, POPULATION, X).cdf("v", at)["estimate"],
+}
+
+
 @pytest.mark.parametrize(
     ("value", "at", "message"),
     [
         (STAMPS[0].replace(tzinfo=TOKYO), STAMPS[0], "'v' is in time zone Asia/Tokyo"),
         (STAMPS[0].replace(tzinfo=TOKYO), STAMPS[0].date(), "'v' is in time zone Asia/Tokyo"),
         (STAMPS[0], STAMPS[0].replace(tzinfo=TOKYO), "'v' has no time zone"),
-        (2024, STAMPS[0].date(), "'v' has type Int64"),
+        (2024, STAMPS[0].date(), "'v' holds a number"),
     ],
 )
 def test_cdf_refuses_a_point_on_another_clock(value, at, message):
-    with pytest.raises(sv.SurveyError, match=message):
-        sv.Design({"v": [value] * 3}).cdf("v", at)
+    data = DATA.with_columns(v=pl.Series([value] * DATA.height))
+    for call in CDFS.values():
+        with pytest.raises(sv.SurveyError, match=message):
+            call(data, at)
+
+
+@each(CDFS)
+def test_every_cdf_counts_float32_ties(call):
+    data = DATA.with_columns(v=pl.Series(np.resize(POINTS, DATA.height)))
+    expected = call(data, POINTS)
+    assert expected[0] > 0.1
+    np.testing.assert_allclose(call(data.cast({"v": pl.Float32}), POINTS), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("fitted", "new"), [(pl.Float64, pl.Float32), (pl.Float32, pl.Float64)])
+def test_a_value_is_predicted_alike_in_either_float_type(fitted, new, tmp_path):
+    # Every other value lies on a threshold.
+    grid = pl.DataFrame({"x": np.arange(-41, 40) / 10, "y": np.arange(81.0)})
+    training = pl.concat([grid[::2]] * 10).cast({"x": fitted})
+    sv.fit_tree(training, "y", "x", min_leaf=5, min_gain=0).save(tmp_path / "tree")
+    tree = sv.load(tmp_path / "tree")
+    expected = tree.predict(grid.cast({"x": fitted}))
+    assert expected.n_unique() == 41
+    assert tree.predict(grid.cast({"x": new})).equals(expected)
+
+    estimator = TreeRegressor(min_leaf=5, min_gain=0).fit(training[["x"]].to_numpy(), training["y"])
+    assert estimator.predict(grid[["x"]].cast(new).to_numpy()).tolist() == expected.to_list()
+
+
+HOURS = pl.DataFrame({"t": [dt.datetime(2024, 1, 1, h) for h in range(24)] * 9}).with_columns(
+    y=(pl.col("t").dt.hour() >= 12) + ROW % 5 / 100, w=100
+)
+ZONED = HOURS.with_columns(pl.col("t").dt.replace_time_zone("Asia/Tokyo"))
+
+
+def test_a_rule_shows_the_local_time():
+    rule = sv.fit_tree(ZONED, "y", "t", max_depth=1).leaves["rule"][0]
+    assert rule == "t <= 2024-01-01 11:24:00+09:00"
+
+
+@pytest.mark.parametrize(("fit", "fixed"), MODELS.values(), ids=MODELS)
+def test_a_model_reads_instants_in_any_zone_but_no_bare_clock_times(fit, fixed, tmp_path):
+    fit(ZONED, "y", "t", **fixed).save(tmp_path / "model", microdata=True)
+    model = sv.load(tmp_path / "model")
+    elsewhere = ZONED.to_pandas().assign(t=lambda frame: frame["t"].dt.tz_convert("Europe/Oslo"))
+    assert model.predict(elsewhere).equals(model.predict(ZONED))
+    for call in (
+        lambda: model.predict(HOURS),
+        lambda: fit(HOURS, "y", "t", **fixed).predict(ZONED),
+        lambda: sv.partial_dependence(model, ZONED, "t", at=HOURS["t"][:2]),
+    ):
+        with pytest.raises(sv.SurveyError, match=r"'t'.*replace_time_zone"):
+            call()
+
+
+def test_two_samples_must_both_have_a_zone_or_neither():
+    with pytest.raises(sv.SurveyError, match=r"'t'.*replace_time_zone"):
+        sv.pseudo_weights(ZONED, sv.Design(HOURS, weights="w"), "t")
+    with pytest.raises(sv.SurveyError, match=r"'t'.*replace_time_zone"):
+        sv.model_assisted(ZONED, HOURS, "y", "t")
 
 
 @each(WITH_PREDICTORS)

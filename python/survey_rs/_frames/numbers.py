@@ -71,6 +71,21 @@ def read_weights(series: pl.Series, role: str = "Weight") -> Floats:
     return values
 
 
+def with_float_bits(series: pl.Series, bits: int | None) -> pl.Series:
+    """Floats as a column of that precision would hold them, so that 0.1 ties with 0.1."""
+    if bits == 32 and series.dtype == pl.Float64:
+        return series.cast(pl.Float32)
+    if bits != 64 or series.dtype != pl.Float32:
+        return series
+    stored = series.to_numpy()
+    wide = stored.astype(np.float64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # A Float32 gives back any decimal of up to six digits that was put into it.
+        scale = 10.0 ** np.clip(5 - np.floor(np.log10(np.abs(wide))), 0, 22)
+        decimal = np.rint(wide * scale) / scale
+    return pl.Series(series.name, np.where(decimal.astype(np.float32) == stored, decimal, wide))
+
+
 def _as_array(_shared: None, series: pl.Series) -> Floats:
     return np.ascontiguousarray(_as_floats(series).to_numpy())
 

@@ -11,7 +11,7 @@ import polars as pl
 from survey_rs._errors import SurveyError, check_number
 from survey_rs._frames.arrays import Floats
 from survey_rs._frames.numbers import read_numbers
-from survey_rs._frames.variables import numeric_kind
+from survey_rs._frames.variables import numeric_kind, time_zone_of
 
 Point: TypeAlias = float | Decimal | dt.date | dt.timedelta | dt.time
 Points: TypeAlias = Point | Iterable[Point]
@@ -65,10 +65,10 @@ def _check_comparable(
 ) -> None:
     if numeric_kind(pl.Series([point]).dtype) != numeric_kind(dtype):
         raise SurveyError(
-            f"at has the {type(point).__name__} {point}, but column {name!r} has type "
-            f"{dtype.base_type()}. Give values of the column's kind."
+            f"at has the {type(point).__name__} {point}, but column {name!r} holds a "
+            f"{numeric_kind(dtype)}. Give values of the column's kind."
         )
-    zone = getattr(dtype, "time_zone", None)
+    zone = time_zone_of(dtype)
     has_zone = isinstance(point, dt.datetime) and point.tzinfo is not None
     if zone and not has_zone:
         raise SurveyError(

@@ -11,9 +11,15 @@ from numpy.typing import NDArray
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, listing
 from survey_rs._frames.arrays import Bools, Codes, Floats, Indices
-from survey_rs._frames.numbers import read_numbers
+from survey_rs._frames.numbers import read_numbers, with_float_bits
 from survey_rs._frames.tables import column
-from survey_rs._frames.variables import Variable, is_text, learn_category, numeric_kind
+from survey_rs._frames.variables import (
+    Variable,
+    is_text,
+    learn_category,
+    numeric_kind,
+    time_zone_of,
+)
 
 MAX_COLUMNS = 200_000
 
@@ -47,7 +53,7 @@ class Predictors:
             if name in declared or is_text(dtype):
                 parts.append(learn_category(series, name in declared))
             else:
-                parts.append((Variable(name, numeric_kind(dtype)), series, False))
+                parts.append((Variable.of_numbers(name, dtype), series, False))
         return cls._assemble(parts, frame.height)
 
     @classmethod
@@ -66,7 +72,7 @@ class Predictors:
                 parts.append((variable, codes, bool(codes.max(initial=0) == _core.NULL)))
             else:
                 _check_same_kind(variable, series)
-                parts.append((variable, series, False))
+                parts.append((variable, with_float_bits(series, variable.float_bits), False))
         return cls._assemble(parts, frame.height)
 
     @classmethod
@@ -126,4 +132,13 @@ def _check_same_kind(variable: Variable, series: pl.Series) -> None:
         raise SurveyError(
             f"Column {variable.name!r} was a {variable.kind} when the model was fitted, but its "
             f"type here is {series.dtype.base_type()}. Cast it to match."
+        )
+    if variable.time_zone is None or series.null_count() == len(series):
+        return
+    before, now = variable.time_zone, time_zone_of(series.dtype)
+    if bool(before) != bool(now):
+        raise SurveyError(
+            f"Column {variable.name!r} had {before or 'no'} time zone when the model was fitted, "
+            f"but has {now or 'no'} time zone here. Match them with "
+            f"dt.replace_time_zone({before or None!r})."
         )

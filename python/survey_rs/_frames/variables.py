@@ -2,7 +2,7 @@
 
 import datetime as dt
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,7 @@ _KINDS: dict[type, Kind] = {
     pl.Duration: "duration",
     pl.Time: "time",
 }
+_FLOAT_BITS: dict[type, int] = {pl.Float32: 32, pl.Float64: 64}
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -34,6 +35,10 @@ def numeric_kind(dtype: pl.DataType) -> Kind:
     return _KINDS.get(type(dtype), "number")
 
 
+def time_zone_of(dtype: pl.DataType) -> str:
+    return getattr(dtype, "time_zone", None) or ""
+
+
 @dataclass(frozen=True)
 class Variable:
     """A column's name, its kind, and for a category the levels that its codes stand for."""
@@ -41,6 +46,26 @@ class Variable:
     name: str
     kind: Kind = "number"
     levels: tuple[str, ...] = ()
+    #: For a column of floats, 32 or 64. None where that is not known.
+    float_bits: int | None = None
+    #: For dates, the time zone, or "" for none. None where that is not known.
+    time_zone: str | None = None
+
+    @classmethod
+    def of_numbers(cls, name: str, dtype: pl.DataType) -> Self:
+        kind = numeric_kind(dtype)
+        if kind == "date":
+            return cls(name, kind, time_zone=time_zone_of(dtype))
+        return cls(name, kind, float_bits=_FLOAT_BITS.get(type(dtype)))
+
+    @property
+    def dtype(self) -> pl.DataType | None:
+        """A type whose values compare as the column's did, if one is known."""
+        if self.kind == "date":
+            return None if self.time_zone is None else pl.Datetime("us", self.time_zone or None)
+        if self.kind in ("duration", "time"):
+            return pl.Duration() if self.kind == "duration" else pl.Time()
+        return pl.Float32() if self.float_bits == 32 else pl.Float64()
 
     @property
     def is_category(self) -> bool:
@@ -50,6 +75,9 @@ class Variable:
         """A value of a numeric variable in the user's terms, such as a date."""
         if self.kind == "date" and -719_162 <= value < 2_932_896:
             moment = dt.datetime(1970, 1, 1) + dt.timedelta(seconds=round(value * 86_400))
+            if self.time_zone:
+                instant = pl.Series([moment]).dt.replace_time_zone("UTC")
+                return instant.dt.convert_time_zone(self.time_zone).dt.to_string("%F %T%:z").item()
             return moment.isoformat(" ").removesuffix(" 00:00:00")
         unit = {"duration": " days", "time": " hours"}.get(self.kind, "")
         return f"{value:.10g}{unit}"

@@ -6,6 +6,8 @@ from survey_rs._storage.records import Record
 
 #: The only rule that release 0.1.0 had.
 _CLASSIC = {"intervals": "classic"}
+#: It did not record these of a variable.
+_UNKNOWN_TYPE = {"float_bits": None, "time_zone": None}
 
 
 def migrate(kind: str, model: Any) -> Record:
@@ -17,7 +19,8 @@ def migrate(kind: str, model: Any) -> Record:
 def _untagged(value: Any) -> Any:
     """Without the names of classes. The long lists of an array's items hold none."""
     if isinstance(value, dict) and "dtype" not in value:
-        return {name: _untagged(item) for name, item in value.items() if name != "type"}
+        fields = {name: _untagged(item) for name, item in value.items() if name != "type"}
+        return fields | _UNKNOWN_TYPE if value.get("type") == "Variable" else fields
     return [_untagged(item) for item in value] if isinstance(value, list) else value
 
 

@@ -23,6 +23,9 @@ VARIABLE = {
     "kind": {"number", "boolean", "date", "duration", "time", "category"},
     # An outcome's last level is its event.
     "levels": [str],
+    "float_bits": Nullable(int),
+    # Empty for dates that have none. Like `float_bits`, it is null where it is not known.
+    "time_zone": Nullable(str),
 }
 
 # Designs

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_number, counted, held_warnings, warn
-from survey_rs._frames import Columns, read_points
+from survey_rs._frames import Columns, read_cutoffs, read_points
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized
 from survey_rs._models.summary import format_number
@@ -82,7 +82,9 @@ class Adjusted(Summarized):
 
         def report(estimator: Estimator, partition: Partition) -> Report:
             count = partition.reference.count
-            columns = [estimator.shares_below(partition, np.full(count, t)) for t in points]
+            variable = estimator.outcome.variable
+            cutoffs = read_cutoffs(y if at is None else at, variable.name, variable.dtype)  # type: ignore[arg-type]
+            columns = [estimator.shares_below(partition, np.full(count, t)) for t in cutoffs]
             return inference.summarize(estimator, partition, columns, confidence, True, points)
 
         return self._estimate(report, names, by, confidence, len(points))

@@ -1,14 +1,14 @@
 """What a tree and a forest have in common."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from survey_rs._errors import counted
-from survey_rs._frames import Floats, FrameLike, Predictors, Unseen, read_points
+from survey_rs._frames import Floats, FrameLike, Predictors, Unseen, read_cutoffs, read_points
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
@@ -44,13 +44,16 @@ class TreeModel(FittedModel):
         It is the weighted distribution function of the respondents in the row's leaf (in a forest,
         averaged over the trees). `clip` does not apply.
         """
-        return self._distribution(frame, "predict_cdf", read_points("at", at), unseen)
+        at = list(at) if isinstance(at, Iterator) else at
+        cutoffs = read_cutoffs(at, self.outcome.name, self.outcome.dtype)
+        return self._distribution(frame, "predict_cdf", read_points("at", at), cutoffs, unseen)
 
     def predict_quantile(
         self, frame: FrameLike, q: float | Sequence[float], unseen: Unseen = "raise"
     ) -> pl.DataFrame:
         """inf{t : P(y ≤ t | x) ≥ q} for each row, in a column for each `q`."""
-        return self._distribution(frame, "predict_quantile", read_points("q", q), unseen)
+        shares = read_points("q", q)
+        return self._distribution(frame, "predict_quantile", shares, shares.to_numpy(), unseen)
 
     def _record(self) -> Record:
         return model_record(self.outcome, self.variables, self.training) | {
@@ -101,13 +104,14 @@ class TreeModel(FittedModel):
         return Predictors.read(self._collect(frame), self.variables, unseen)
 
     def _distribution(
-        self, frame: FrameLike, method: str, points: pl.Series, unseen: Unseen
+        self, frame: FrameLike, method: str, points: pl.Series, numbers: Floats, unseen: Unseen
     ) -> pl.DataFrame:
-        training, distinct = self._rows(method), points.unique(maintain_order=True)
+        """A column for each distinct one of `points`, computed at its entry of `numbers`."""
+        training, first = self._rows(method), points.arg_unique()
         values = self._read_distributions(
-            training, self._read(frame, unseen), distinct.to_numpy(), points.name == "q"
+            training, self._read(frame, unseen), numbers[first], points.name == "q"
         )
-        names = [repr(point).removesuffix(".0") for point in distinct]
+        names = [repr(point).removesuffix(".0") for point in points.gather(first)]
         return pl.DataFrame(dict(zip(names, values.T, strict=True)))
 
     @property
