@@ -7,11 +7,13 @@ pub mod column;
 pub mod design;
 pub mod ecdf;
 pub mod error;
-pub mod glm;
-pub mod gram;
 pub mod groups;
 pub mod job;
+pub mod linalg;
+pub mod matrix;
+pub mod objective;
 pub mod simd;
+pub mod solve;
 pub mod tree;
 
 #[cfg(feature = "python")]

@@ -69,3 +69,22 @@ def test_a_replicate_that_empties_a_cell_is_named():
     design = sv.Design(frame, weights="pw", clusters="dnum").jackknife()
     with pytest.raises(sv.SurveyError, match=r"in replicate 1 meet .*'one=true'"):
         design.calibrate({"one": {True: 100, False: 6094}}).mean("api00")
+
+
+def test_a_domain_without_weight_is_refused():
+    frame = CLUSTERED.data.with_columns(pw=pl.col("pw") * (pl.col("stype") != "H"))
+    empty = sv.Design(frame, weights="pw").subset(pl.col("stype") == "H")
+    with pytest.raises(sv.SurveyError, match="no row with a positive weight"):
+        empty.calibrate(AWARDS)
+
+
+def test_raking_on_many_levels_equals_iterative_proportional_fitting():
+    random = np.random.default_rng(0)
+    codes = {"a": random.integers(300, size=6000), "b": random.integers(40, size=6000)}
+    weights, truth = random.lognormal(size=(2, 6000))
+    targets = {name: np.bincount(values, 1000 * truth) for name, values in codes.items()}
+    design = sv.Design(pl.DataFrame({**codes, "w": weights}), weights="w")
+    raked = design.calibrate({name: dict(enumerate(t)) for name, t in targets.items()})
+    for name in [*codes] * 50:
+        weights = weights * (targets[name] / np.bincount(codes[name], weights))[codes[name]]
+    np.testing.assert_allclose(raked.weights, weights, rtol=1e-9)

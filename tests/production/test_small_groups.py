@@ -10,7 +10,8 @@ import survey_rs as sv
 from production.saved_outputs import FORMAT_1
 from survey_rs._models import prepare
 from survey_rs.regression.disclosure import isolating
-from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.terms.layout import Layout
+from survey_rs.terms.term import learn_terms, with_nulls
 
 pytestmark = pytest.mark.filterwarnings("ignore:No standard error")
 
@@ -154,11 +155,12 @@ def test_the_search_agrees_with_leaving_out_every_pair_of_rows():
         frame = pl.DataFrame(columns | {"y": random.normal(size=height)})
         names = random.choice(list(columns), random.integers(1, 5), replace=False).tolist()
         predictors = prepare(frame, "y", names).predictors
-        matrix = ModelMatrix.learn(predictors, random.lognormal(size=height))
+        layout = layout_of(predictors, random.lognormal(size=height))
+        matrix = layout.matrix(predictors, standardized=True)
         dense = np.array([matrix.times(unit) for unit in np.eye(matrix.width)]).T
         rests = np.array([np.delete(dense, pair, 0) for pair in combinations(range(height), 2)])
         exposed = np.linalg.matrix_rank(rests, 1e-9).min() < np.linalg.matrix_rank(dense, 1e-9)
-        assert bool(isolating(matrix.layout, predictors)) == exposed, seed
+        assert bool(isolating(layout, predictors)) == exposed, seed
         verdicts.append(exposed)
     assert 30 < sum(verdicts) < 90
 
@@ -171,5 +173,11 @@ def test_a_contrast_of_three_columns_is_found_among_many_rows(apart):
     total[random.choice(height, apart, replace=False)] += random.uniform(1, 2, apart)
     columns = {"first": first, "noise": noise, "second": second, "total": total}
     predictors = prepare(pl.DataFrame(columns | {"y": noise}), "y", list(columns)).predictors
-    found = isolating(ModelMatrix.learn(predictors).layout, predictors)
+    found = isolating(layout_of(predictors, np.ones(height)), predictors)
     assert found == (("first", "second", "total") if apart in (1, 2) else ())
+
+
+def layout_of(predictors, weights):
+    terms = learn_terms(predictors, weights)
+    moments = [pair for term in terms for pair in zip(term.means, term.sds, strict=True)]
+    return Layout.of(predictors.variables, with_nulls(predictors), [(1, 0), *moments])

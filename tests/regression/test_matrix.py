@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 from numpy.testing import assert_allclose
 from survey_rs._frames import Predictors
-from survey_rs.terms import ModelMatrix
+from survey_rs.terms.term import column_names_of, learn_terms, model_matrix
 
 FRAME = pl.DataFrame(
     {
@@ -24,9 +24,11 @@ def check_products(matrix, dense):
 
 
 def test_products_equal_those_of_the_dense_matrix():
-    matrix = ModelMatrix.learn(Predictors.learn(FRAME, FRAME.columns))
+    predictors = Predictors.learn(FRAME, FRAME.columns)
+    learned = learn_terms(predictors, np.ones(4))
+    matrix = model_matrix(learned, predictors, standardized=True)
     terms = "(Intercept) size size=(missing) kind=b kind=c kind=(missing) same side=r"
-    assert matrix.layout.labels["term"].to_list() == terms.split()
+    assert column_names_of(learned) == terms.split()
     dense = [
         [1, -3 / SPREAD, 0, 0, 0, 0, 0, 0],
         [1, 0, 1, 1, 0, 0, 0, 1],
@@ -41,6 +43,7 @@ def test_unseen_levels_and_new_nulls_take_the_average():
     new = pl.DataFrame(
         {"size": [4.0, 4.0], "kind": ["z", None], "same": [None, 5.0], "side": [None, "z"]}
     )
-    matrix = ModelMatrix.learn(learned).on(Predictors.read(new, learned.variables, "average"))
+    rows = Predictors.read(new, learned.variables, "average")
+    matrix = model_matrix(learn_terms(learned, np.ones(4)), rows, standardized=True)
     dense = [[1, 0, 0, 0.25, 0.25, 0.25, 0, 0.75], [1, 0, 0, 0, 0, 1, 0, 0.75]]
     check_products(matrix, np.array(dense))

@@ -40,14 +40,22 @@ def _design(old: Record) -> Record:
         _take(stage, "units", "strata", "fractions", "unit_factors", earlier_fractions="reach")
         for stage in old["stages"]
     ]
-    steps = [
-        {"type": "calibration"}
-        | _take(step, "method", "cells", "matrix", "names", "totals", weights_before="start")
-        for step in old["calibrations"]
-    ]
+    steps = [_calibration(step) for step in old["calibrations"]]
     sample = _take(old, "stratum_labels", "single_cluster", "rows", weights="sample_weights")
     variance = _variance(old["replication"])
     return sample | {"stages": stages, "steps": steps, "variance": variance} | _CLASSIC
+
+
+def _calibration(old: Record) -> Record:
+    """Each column of the dense matrix is a margin. Its last row, of zeros, is left implied."""
+    (height, width), items = old["matrix"]["shape"], old["matrix"]["data"]
+    if height * width != len(items) or not items:
+        raise ValueError("a calibration does not match the sample")
+    header = {"dtype": old["matrix"]["dtype"], "shape": [height - 1]}
+    columns = (header | {"data": items[column:-width:width]} for column in range(width))
+    margins = [{"type": "numbers", "values": values} for values in columns]
+    same = _take(old, "method", "cells", "names", "totals", weights_before="start")
+    return {"type": "calibration", **same, "margins": margins, "dropped": []}
 
 
 def _variance(old: Record | None) -> Record:

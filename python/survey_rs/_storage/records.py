@@ -42,9 +42,11 @@ STAGE = {
 CALIBRATION = {
     "method": {"raking", "linear"},
     "weights_before": FLOATS,
-    # Each row's cell, and a row of `matrix` per cell.
+    # Each row's cell; one past the last leaves its weight alone. A margin has a value per cell.
     "cells": INDICES,
-    "matrix": MATRIX,
+    "margins": [Tagged({"numbers": {"values": FLOATS}, "levels": {"values": CODES, "count": int}})],
+    # Among the margins' columns, those that the others determine, which have no name or total.
+    "dropped": [int],
     "names": [str],
     "totals": FLOATS,
 }

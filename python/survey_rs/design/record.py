@@ -8,7 +8,7 @@ from survey_rs._storage import Record, attributes, records, require
 from survey_rs.design.replication import Bootstrap, Jackknife, Published
 from survey_rs.design.scheme import Scheme
 from survey_rs.design.stages import Stage
-from survey_rs.weighting.calibration import Calibration
+from survey_rs.weighting.record import read_step, step_record
 
 
 def design_record(scheme: Scheme) -> Record:
@@ -18,7 +18,7 @@ def design_record(scheme: Scheme) -> Record:
         "single_cluster": scheme.single_cluster,
         "rows": scheme.rows,
         "weights": scheme.sample_weights,
-        "steps": [_step_record(step) for step in scheme.calibrations],
+        "steps": [step_record(step) for step in scheme.calibrations],
         "variance": _variance_record(scheme),
         "intervals": "classic",
     }
@@ -31,7 +31,7 @@ def read_design(record: Record) -> Scheme:
     require(rows is None or (rows < height).all(), "a row of the domain is out of range")
     stages = tuple(_read_stage(stage, height) for stage in record["stages"])
     require(len(labels) in (0, len(stages[0].fractions)), "the labels do not match the strata")
-    steps = tuple(_read_step(step, height) for step in record["steps"])
+    steps = tuple(read_step(step, height) for step in record["steps"])
     scheme = Scheme(weights, stages, record["single_cluster"], labels, rows, calibrations=steps)
     return _with_variance(scheme, record["variance"])
 
@@ -53,24 +53,6 @@ def _read_stage(record: Record, height: int) -> Stage:
         "a stage does not match the sample",
     )
     return Stage(units, strata, fractions[0], fractions[1], factors)
-
-
-def _step_record(step: Calibration) -> Record:
-    same = attributes(step, ("method", "cells", "matrix", "names", "totals"))
-    return {"type": "calibration", **same, "weights_before": step.start}
-
-
-def _read_step(record: Record, height: int) -> Calibration:
-    before, cells, matrix = record["weights_before"], record["cells"], record["matrix"]
-    names, totals = record["names"], record["totals"]
-    require(
-        len(before) == len(cells) == height
-        and (cells < len(matrix)).all()
-        and matrix.shape[1] == len(names) == len(totals)
-        and all(np.isfinite(array).all() for array in (before, matrix, totals)),
-        "a calibration does not match the sample",
-    )
-    return Calibration(record["method"], before, cells, matrix, names, totals)
 
 
 def _variance_record(scheme: Scheme) -> Record:

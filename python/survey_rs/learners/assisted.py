@@ -32,8 +32,10 @@ from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.regression import Glm
-from survey_rs.terms import ModelMatrix
+from survey_rs.terms.matrix import Indicators, ModelMatrix
+from survey_rs.terms.term import column_names_of, learn_terms, model_matrix
 from survey_rs.trees import Tree
+from survey_rs.weighting.calibration import Calibration, check_size
 
 #: Population rows in memory at a time.
 BATCH_ROWS = 1 << 18
@@ -130,19 +132,27 @@ class ModelAssisted(Summarized):
         w = training.weights * (self._overall[1][0] / training.weights.sum())
         rows = (predictors for _, predictors in self._population.batches())
         if isinstance(model, Tree):
-            leaves = model._apply(training.predictors)
-            estimated = np.bincount(leaves, w)
-            known = sum(np.bincount(model._apply(p), minlength=len(estimated)) for p in rows)
-            return w * (known / estimated)[leaves]
-        if not _is_linear(model):
+            # Post-stratification: each leaf is a cell, with a total of its own.
+            cells = model._apply(training.predictors)
+            check_size(count := int(cells.max()) + 1)
+            known = np.sum([np.bincount(model._apply(p), minlength=count) for p in rows], 0)
+            leaves = Indicators(np.arange(count, dtype=np.uint16), count)
+            matrix = ModelMatrix([leaves], count, intercept=False)
+            names = [f"leaf {leaf}" for leaf in range(count)]
+        elif _is_linear(model):
+            cells = np.arange(training.height, dtype=np.uint32)
+            terms = learn_terms(training.predictors, w)
+            parts = (model_matrix(terms, p, standardized=True) for p in rows)
+            known = np.sum([part.transposed(np.ones(part.height)) for part in parts], 0)
+            matrix = model_matrix(terms, training.predictors, standardized=True)
+            names = column_names_of(terms)
+        else:
             raise SurveyError(
                 'Only a tree or a linear model implies weights. Use learner="tree", or '
                 'sv.learners.Glm(family="gaussian").'
             )
-        matrix = ModelMatrix.learn(training.predictors, w)
-        gap = sum(matrix.on(p).transposed(np.ones(p.height)) for p in rows) - matrix.transposed(w)
-        solution = np.linalg.lstsq(matrix.gram(w), gap, rcond=1e-12)[0]
-        return w * (1 + matrix.times(solution.astype(np.float64)))
+        step = Calibration("linear", w, cells, matrix, tuple(names), known.astype(float))
+        return step.independent()[0].apply(w)
 
     def _estimate(self, by: Columns | None, confidence: float, *, total: bool) -> pl.DataFrame:
         check_number("confidence", confidence, 0, 1)

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from survey_rs import _core
 from survey_rs._errors import SurveyError, import_extra
 from survey_rs._frames import Floats, Predictors
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
 from survey_rs.learners.protocol import Fitted, Learner
+from survey_rs.terms.matrix import Numbers, dense
+from survey_rs.terms.term import Category, Number, Term, model_matrix, with_nulls
 
 #: The estimator gets a dense matrix, of at most this many cells (8 GB).
 MAX_CELLS = 1_000_000_000
@@ -61,49 +62,38 @@ class Scikit(Learner):
 
 @dataclass(frozen=True, eq=False)
 class _Encoding:
-    """Per variable, the weighted means of its columns, which stand in for an unknown value.
+    """A column per number, and per level that has rows. Any other value stands at their means.
 
     A variable with nulls in the training rows has one more column, which marks them.
     """
 
-    means: tuple[Floats, ...]
+    terms: list[Term]
     marks_nulls: tuple[bool, ...]
 
     @classmethod
     def learn(cls, training: Training) -> Self:
-        predictors, means, marks = training.predictors, [], []
-        for position, variable in enumerate(predictors.variables):
-            known = ~predictors.is_null(position)
-            values, weights = predictors.columns[position][known], training.weights[known]
+        predictors, weights = training.predictors, training.weights
+        terms: list[Term] = []
+        for variable, values in zip(predictors.variables, predictors.columns, strict=True):
             if variable.is_category:
-                count = len(variable.levels)
-                sums = np.bincount(np.minimum(values, count), weights, count + 1)[:count]
+                present = np.flatnonzero(np.bincount(values, weights)[: len(variable.levels)])
+                terms.append(Category.learn(variable, values, weights, present.tolist(), False))
             else:
-                sums = np.array([(weights * values).sum()])
-            means.append(sums / (weights.sum() or 1))
-            marks.append(not known.all())
-        return cls(tuple(means), tuple(marks))
+                terms.append(Number.learn(variable, values, weights, indicated=False))
+        return cls(terms, with_nulls(predictors))
 
     def matrix(self, predictors: Predictors) -> Floats:
-        width = sum(map(len, self.means)) + sum(self.marks_nulls)
-        if predictors.height * width > MAX_CELLS:
+        blocks = []
+        for position, block in enumerate(model_matrix(self.terms, predictors).blocks):
+            blocks.append(block)
+            if self.marks_nulls[position]:
+                blocks.append(Numbers(predictors.is_null(position).astype(float)))
+        if predictors.height * (width := sum(block.width for block in blocks)) > MAX_CELLS:
             raise SurveyError(
                 f"A scikit-learn estimator would need {predictors.height:,} rows by {width:,} "
                 f"columns; the limit is {MAX_CELLS:,} cells. Merge levels, or use another learner."
             )
-        blocks = []
-        for position, (values, means) in enumerate(
-            zip(predictors.columns, self.means, strict=True)
-        ):
-            null = predictors.is_null(position)
-            if predictors.variables[position].is_category:
-                levels = np.flatnonzero(means)
-                block = (values[:, None] == levels).astype(np.float64)
-                block[~block.any(1) | (values == _core.UNSEEN)] = means[levels]
-            else:
-                block = np.where(null, means[0], values)[:, None]
-            blocks += [block, null[:, None]] if self.marks_nulls[position] else [block]
-        return np.hstack(blocks, dtype=np.float64)
+        return dense(blocks, predictors.height)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,12 +3,11 @@
 import numpy as np
 import polars as pl
 
-from survey_rs import _core
 from survey_rs._errors import warn
-from survey_rs._frames import Floats, Predictors, to_series
+from survey_rs._frames import Floats, to_series
 from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
 from survey_rs.nonprob.weighting import Weighting, effective_size
-from survey_rs.terms.layout import MISSING
+from survey_rs.terms.term import MISSING, Term, learn_terms
 
 #: Weights have collapsed when the volunteers are worth less than this share of their number.
 LEAST_EFFECTIVE_SHARE = 0.03
@@ -52,39 +51,29 @@ def balance_table(weighting: Weighting) -> pl.DataFrame:
         (samples.predictors, weighting.weights),
         (samples.reference_predictors, samples.reference_weights),
     )
-    labels: list[tuple[str, str | None]] = []
-    parts = []
-    for position, variable in enumerate(samples.predictors.variables):
-        has_nulls = samples.stacked.has_nulls[position]
-        levels = [*(variable.levels if variable.is_category else [None]), *[MISSING] * has_nulls]
-        labels += [(variable.name, level) for level in levels]
-        parts.append(np.array([_moments(*side, position)[:, : len(levels)] for side in sides]))
-    (sample, own_spread), (weighted, _), (reference, spread) = np.concatenate(parts, 2)
-    # Where the reference does not vary, the volunteers' spread gives the scale.
-    spread = np.where(spread > 0, spread, np.where(own_spread > 0, own_spread, 1))
+    nulls = samples.stacked.has_nulls
+    learned = [learn_terms(*side, indicated=nulls, baseline=False) for side in sides]
+    labels = [(term.variable.name, level) for term in learned[0] for level in term.levels]
+    (sample, sample_sd), (weighted, _), (reference, reference_sd) = (
+        np.hstack([_known_moments(term) for term in terms]) for terms in learned
+    )
+    # Where the reference does not vary, the volunteers give the scale.
+    sd = np.where(reference_sd > 0, reference_sd, np.where(sample_sd > 0, sample_sd, 1))
     columns = {
         "sample": sample,
         "weighted": weighted,
         "reference": reference,
-        "before": (sample - reference) / spread,
-        "after": (weighted - reference) / spread,
+        "before": (sample - reference) / sd,
+        "after": (weighted - reference) / sd,
     }
     table = pl.DataFrame(labels, dict.fromkeys(("variable", "level"), pl.String), orient="row")
     return table.hstack([to_series(*item) for item in columns.items()])
 
 
-def _moments(predictors: Predictors, weights: Floats, position: int) -> Floats:
-    """The means, then the standard deviations, of the number or each level, and of being null."""
-    variable, values = predictors.variables[position], predictors.columns[position]
-    null = predictors.is_null(position)
-    if variable.is_category:
-        sums = np.bincount(values, weights, 2**16)[[*range(len(variable.levels)), _core.NULL]]
-        shares = (sums / weights.sum()).clip(0, 1)
-        return np.array([shares, np.sqrt(shares * (1 - shares))])
-    share, mean, variance = min(np.average(null, weights=weights), 1), np.nan, np.nan
-    values, weights = values[~null], weights[~null]
-    if weights.any():
-        # About one of the values, so that a constant has no spread.
-        mean = values[0] + np.average(values - values[0], weights=weights)
-        variance = np.average((values - mean) ** 2, weights=weights)
-    return np.array([[mean, share], np.sqrt([variance, share * (1 - share)])])
+def _known_moments(term: Term) -> Floats:
+    """The columns' means, then their standard deviations. A number's leave out its nulls."""
+    moments = np.array([term.means, term.sds])
+    if term.levels == [None, MISSING]:
+        known = 1 - term.means[1]
+        moments[:, 0] *= (1, known**-0.5) if known > 0 else np.nan
+    return moments

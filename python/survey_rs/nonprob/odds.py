@@ -13,11 +13,12 @@ from survey_rs.design.stages import Stage
 from survey_rs.learners.bins import Positions
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Learner, Plan
-from survey_rs.nonprob import newton
 from survey_rs.nonprob.logistic import Logistic, main_effects
+from survey_rs.nonprob.losses import STACKED, converged
 from survey_rs.nonprob.samples import Samples
-from survey_rs.nonprob.splines import Term, assemble, main_terms, numbers
+from survey_rs.nonprob.splines import Effect, assemble, numbers, spline_effects
 from survey_rs.nonprob.weighting import Influence, Weighting, effective_size
+from survey_rs.terms.matrix import take_rows
 
 #: No learner is believed beyond these odds, relative to those of the average row.
 MAX_ODDS = 200
@@ -31,7 +32,7 @@ class Odds(Weighting):
     learner: Learner
     training: Training
     folds: Indices
-    trends: list[Term]
+    trends: list[Effect]
     seed: int
     logits: Floats
 
@@ -92,8 +93,8 @@ class Raked(Weighting):
 
     @property
     def log_odds(self) -> tuple[Floats, Floats]:
-        own, other = self.inner.log_odds
-        return own + self.raking.log_odds[0], other + self.raking.log_odds[1]
+        sample, reference = self.inner.log_odds
+        return sample + self.raking.log_odds[0], reference + self.raking.log_odds[1]
 
     def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
         start = self.inner.refit(weights, reference_weights)
@@ -105,13 +106,13 @@ class Raked(Weighting):
 
 def _stacked(samples: Samples) -> Training:
     """Both samples as two strata of one design, with y marking the volunteers."""
-    own = _clusters(samples.scheme, samples.patterns.sample)
-    other = _clusters(samples.reference_scheme, samples.patterns.reference)
-    strata = np.repeat(np.arange(2, dtype=np.uint32), [own.max() + 1, other.max() + 1])
-    units = np.concatenate([own, other + own.max() + 1]).astype(np.uint32)
+    sample = _clusters(samples.scheme, samples.patterns.sample)
+    reference = _clusters(samples.reference_scheme, samples.patterns.reference)
+    strata = np.repeat(np.arange(2, dtype=np.uint32), [sample.max() + 1, reference.max() + 1])
+    units = np.concatenate([sample, reference + sample.max() + 1]).astype(np.uint32)
     weights = _stacked_weights(samples, samples.weights, samples.reference_weights)
     scheme = Scheme(weights, (Stage(units, strata, np.zeros(2), np.ones(2)),))
-    y = np.repeat([1.0, 0.0], [len(own), len(other)])
+    y = np.repeat([1.0, 0.0], [len(sample), len(reference)])
     return Training(Variable("volunteer", "boolean"), y, samples.stacked, scheme)
 
 
@@ -132,7 +133,7 @@ def _logits(
     learner: Learner,
     training: Training,
     folds: Indices,
-    trends: list[Term],
+    trends: list[Effect],
     weights: Floats,
     plan: Plan,
 ) -> Floats:
@@ -142,13 +143,14 @@ def _logits(
     """
     chances = cross_fit(learner, training, folds, plan, weights=weights.clip(0)).predictions
     chances = np.clip(chances, 1e-12, 1 - 1e-12)
-    own, other = weights * training.y, weights * (1 - training.y)
-    base, limit = np.log(own.sum() / other.sum()), np.log(MAX_ODDS)
+    sample, reference = weights * training.y, weights * (1 - training.y)
+    base, limit = np.log(sample.sum() / reference.sum()), np.log(MAX_ODDS)
 
-    def refit(terms: list[Term]) -> tuple[Floats, float]:
-        matrix, penalty = assemble(terms, training.height)
+    def refit(effects: list[Effect]) -> tuple[Floats, float]:
+        matrix, penalty = assemble(effects, training.height)
         start = np.pad([base], (0, matrix.width - 1))
-        theta = newton.Problem(newton.STACKED, matrix, own, other, penalty, start).solve()
+        equations = STACKED.equations(matrix, (sample, reference), (penalty, start))
+        theta = converged(equations.solve(start)).coefficients
         return np.clip(matrix.times(theta) - base, -limit, limit), theta[-1]
 
     learned = np.clip(np.log(chances / (1 - chances)) - base, -limit, limit)
@@ -157,10 +159,7 @@ def _logits(
     return logits if slope >= 0 else refit(trends)[0]
 
 
-def _trends(samples: Samples) -> list[Term]:
+def _trends(samples: Samples) -> list[Effect]:
     """The splines' main effects, over the stacked rows."""
     rows = np.concatenate([samples.patterns.sample, samples.patterns.reference])
-    return [
-        Term([(variable, values[rows]) for variable, values in term.columns], term.penalty, ())
-        for term in main_terms(samples)
-    ]
+    return [Effect(take_rows(e.blocks, rows), e.penalty) for e in spline_effects(samples)]

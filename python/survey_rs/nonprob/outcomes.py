@@ -17,7 +17,7 @@ from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
 from survey_rs.nonprob.samples import Samples, in_label_order
 from survey_rs.regression import Glm
-from survey_rs.terms import ModelMatrix
+from survey_rs.terms.matrix import ModelMatrix
 
 #: Each level of an outcome takes a model of its own.
 MAX_OUTCOME_LEVELS = 100
@@ -119,9 +119,9 @@ class Model:
 
         This is Kim, Park, Chen and Wu's linearization: a = x'A⁻¹·∂sum/∂β, with A the information.
         """
-        own, other, own_slopes, other_slopes, inverse = self._linearization
-        gradient = other.transposed(on_reference * other_slopes)
-        return own.times(inverse @ (gradient + own.transposed(on_sample * own_slopes)))
+        sample, reference, sample_slopes, reference_slopes, inverse = self._linearization
+        gradient = reference.transposed(on_reference * reference_slopes)
+        return sample.times(inverse @ (gradient + sample.transposed(on_sample * sample_slopes)))
 
     def refitted(self, scheme: Scheme, plan: Plan) -> Floats:
         """`imputed` from each of the replicates in `scheme`, which come first in the result."""
@@ -141,19 +141,14 @@ class Model:
     def _linearization(self) -> tuple[ModelMatrix, ModelMatrix, Floats, Floats, Floats]:
         glm, samples = self.glm, self.samples
         assert glm is not None
-        own = ModelMatrix(glm.layout, samples.predictors, standardized=True)
-        own_slopes, other_slopes = (
+        sample = glm.layout.matrix(samples.predictors, standardized=True)
+        reference = glm.layout.matrix(samples.reference_predictors, standardized=True)
+        sample_slopes, reference_slopes = (
             {"gaussian": np.ones(len(m)), "poisson": m, "binomial": m * (1 - m)}[glm.family]
             for m in (self.fitted[-1], self.imputed[-1])
         )
-        inverse = np.linalg.pinv(own.gram(samples.weights * own_slopes), 1e-12, hermitian=True)
-        return (
-            own,
-            own.on(samples.reference_predictors),
-            own_slopes,
-            other_slopes,
-            inverse.astype(float),
-        )
+        inverse = sample.inverse_information(samples.weights * sample_slopes)
+        return sample, reference, sample_slopes, reference_slopes, inverse
 
 
 @dataclass(frozen=True, eq=False)

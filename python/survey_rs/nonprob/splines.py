@@ -8,33 +8,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from survey_rs._frames import Floats, Predictors, Variable
+from survey_rs._frames import Floats, Variable
 from survey_rs._jobs import check_cancelled
-from survey_rs.nonprob import newton
 from survey_rs.nonprob.logistic import SLIGHT_RIDGE, Logistic
+from survey_rs.nonprob.losses import STACKED, converged
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.weighting import effective_size
-from survey_rs.terms import ModelMatrix
+from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
 
-#: A number enters by its rank, through a broken line with this many pieces.
+#: A number enters by its rank, through a broken line with this many pieces: enough for a U and
+#: both tails, at a cost in columns that a few hundred rows can bear.
 PIECES = 8
 #: The main effects get a column per so many effective rows of the smaller sample, within limits.
 ROWS_PER_COLUMN, LEAST_COLUMNS, MOST_COLUMNS = 10, 40, 1000
-#: The precision of a level's effect on the log odds, of a piece's rise, and of an interaction.
+#: The precision of a level's effect on the log odds, of a piece's rise, and of an interaction:
+#: a prior standard deviation of 1.4, which restrains only what few rows support.
 RIDGE = 0.5
-#: An interaction enters when its squared score statistic passes this, up to a limit on their count.
+#: An interaction enters when its squared score statistic passes this, as 1.4% do by chance, up to
+#: a limit on their count.
 LEAST_SCORE, MAX_INTERACTIONS = 6.0, 30
 #: Interactions are products of two contrasts, out of the ones that vary most.
 MAX_CONTRASTS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
-    """Columns for the model matrix, their ridge, and the contrasts that they offer to products."""
+class Effect:
+    """Columns over the distinct rows, their ridge, and the contrasts they offer to products."""
 
-    columns: list[tuple[Variable, NDArray[Any]]]
+    blocks: list[Block]
     penalty: Floats
-    contrasts: Sequence[Floats]
+    contrasts: Sequence[Floats] = ()
 
 
 def splines_of(samples: Samples) -> Logistic:
@@ -43,12 +46,15 @@ def splines_of(samples: Samples) -> Logistic:
     return samples.memo["splines"]
 
 
-def main_terms(samples: Samples) -> list[Term]:
-    """Terms over the distinct rows. If not all fit, those in which the samples differ most."""
+def spline_effects(samples: Samples) -> list[Effect]:
+    """Effects over the distinct rows. If not all fit, those in which the samples differ most."""
     patterns, distinct = samples.patterns, samples.patterns.predictors
-    own, other = samples.weights, samples.reference_weights
-    sizes = effective_size(own), effective_size(other)
-    shares = patterns.sample_sums(own / own.sum()), patterns.reference_sums(other / other.sum())
+    sample, reference = samples.weights, samples.reference_weights
+    sizes = effective_size(sample), effective_size(reference)
+    shares = (
+        patterns.sample_sums(sample / sample.sum()),
+        patterns.reference_sums(reference / reference.sum()),
+    )
     budget = int(np.clip(min(sizes) / ROWS_PER_COLUMN, LEAST_COLUMNS, MOST_COLUMNS))
     room = max(PIECES, budget // min(len(distinct.variables), 4))
     pairs = list(zip(distinct.variables, distinct.columns, strict=True))
@@ -59,31 +65,38 @@ def main_terms(samples: Samples) -> list[Term]:
         order = np.argsort(-gaps.round(6), kind="stable")
         chosen = np.sort(order[(np.cumsum(np.take(widths, order)) <= budget) & (gaps[order] > 1)])
     mass = (shares[0] + shares[1]) / 2
-    return [term for j in chosen for term in _main_effect(*pairs[j], mass, room)]
+    return [effect for j in chosen for effect in _main_effect(*pairs[j], mass, room)]
 
 
-def assemble(terms: list[Term], height: int) -> tuple[ModelMatrix, Floats]:
+def assemble(effects: list[Effect], height: int) -> tuple[ModelMatrix, Floats]:
     """The model matrix, whose first column is the intercept, and its ridge."""
     from scipy.linalg import block_diag
 
-    matrix = _matrix([column for term in terms for column in term.columns], height)
-    return matrix, block_diag(SLIGHT_RIDGE, *(term.penalty for term in terms))
+    matrix = ModelMatrix([block for effect in effects for block in effect.blocks], height)
+    return matrix, block_diag(SLIGHT_RIDGE, *(effect.penalty for effect in effects))
 
 
 def _fit(samples: Samples) -> Logistic:
     """Classifies the stacked samples, each weighted to its effective size, and takes the odds."""
-    own, other = samples.weights, samples.reference_weights
-    scales = np.full(len(own), effective_size(own) / own.sum()), effective_size(other) / other.sum()
+    sample, reference = samples.weights, samples.reference_weights
+    scales = (
+        np.full(len(sample), effective_size(sample) / sample.sum()),
+        effective_size(reference) / reference.sum(),
+    )
 
-    def solve(terms: list[Term], guess: Floats | None = None) -> Logistic:
-        matrix, penalty = assemble(terms, samples.patterns.predictors.height)
+    def solve(effects: list[Effect], guess: Floats | None = None) -> Logistic:
+        matrix, penalty = assemble(effects, samples.patterns.predictors.height)
         guess = None if guess is None else np.pad(guess, (0, matrix.width - len(guess)))
-        return Logistic.solve(samples, "splines", newton.STACKED, matrix, penalty, scales, guess)
+        fit = Logistic(samples, "splines", STACKED, scales, matrix, penalty, guess)
+        converged(fit.solution)
+        return fit
 
-    terms = main_terms(samples)
-    additive = solve(terms)
-    products = _interactions(additive, terms)[: samples.height // (2 * ROWS_PER_COLUMN)]
-    return solve([*terms, numbers(products)], additive.theta) if products else additive
+    effects = spline_effects(samples)
+    additive = solve(effects)
+    products = _interactions(additive, effects)[: samples.height // (2 * ROWS_PER_COLUMN)]
+    if not products:
+        return additive
+    return solve([*effects, numbers(products)], additive.solution.coefficients)
 
 
 def _gap(
@@ -98,9 +111,9 @@ def _gap(
     if not variable.is_category:
         ranks = _ranks(values, (shares[0] + shares[1]) / 2)
         codes = np.where(np.isnan(values), 5, 4 * ranks.round(9)).astype(np.intp)
-    own, other = (np.bincount(codes, side) for side in shares)
-    pooled = (sizes[0] * own + sizes[1] * other) / sum(sizes)
-    statistic = ((own - other)[pooled > 0] ** 2 / pooled[pooled > 0]).sum()
+    sample, reference = (np.bincount(codes, side) for side in shares)
+    pooled = (sizes[0] * sample + sizes[1] * reference) / sum(sizes)
+    statistic = ((sample - reference)[pooled > 0] ** 2 / pooled[pooled > 0]).sum()
     df = max(1, int(np.count_nonzero(pooled)) - 1)
     return float((statistic / (1 / sizes[0] + 1 / sizes[1]) - df) / np.sqrt(2 * df))
 
@@ -113,7 +126,7 @@ def _ranks(values: Floats, mass: Floats) -> Floats:
     return np.where(null, 0.5, ((np.cumsum(known) - known / 2) / (known.sum() or 1))[codes])
 
 
-def _main_effect(variable: Variable, values: NDArray[Any], mass: Floats, room: int) -> list[Term]:
+def _main_effect(variable: Variable, values: NDArray[Any], mass: Floats, room: int) -> list[Effect]:
     check_cancelled()
     distinct, codes = np.unique(values, return_inverse=True)
     if variable.is_category or len(distinct) <= PIECES:
@@ -127,43 +140,38 @@ def _main_effect(variable: Variable, values: NDArray[Any], mass: Floats, room: i
     return [line, numbers([null], [null])] if null.any() else [line]
 
 
-def _levels(codes: NDArray[np.intp], shares: Floats, room: int) -> Term:
+def _levels(codes: NDArray[np.intp], shares: Floats, room: int) -> Effect:
     """Each level's effect is drawn towards their mean, so no level serves as the baseline."""
     places = np.argsort(np.argsort(-np.round(shares, 12), kind="stable"))
     count = min(len(shares), room + 1)
     merged = np.minimum(places, count - 1).astype(np.uint16)[codes]
     common = 1 if count == 2 else min(count, int(np.count_nonzero(shares >= 0.05)))
-    return Term(
-        [(Variable("", "category", tuple(map(str, range(count)))), merged)],
+    return Effect(
+        [Indicators(merged, count, first=1)],
         RIDGE * (np.eye(count - 1) - 1 / count),
         [(merged == level) * 1.0 for level in range(common)],
     )
 
 
-def numbers(columns: list[Floats], contrasts: Sequence[Floats] = ()) -> Term:
-    return Term([(Variable(""), c) for c in columns], RIDGE * np.eye(len(columns)), contrasts)
+def numbers(columns: list[Floats], contrasts: Sequence[Floats] = ()) -> Effect:
+    return Effect([Numbers(c) for c in columns], RIDGE * np.eye(len(columns)), contrasts)
 
 
-def _matrix(columns: list[tuple[Variable, NDArray[Any]]], height: int) -> ModelMatrix:
-    variables, values = tuple(v for v, _ in columns), tuple(c for _, c in columns)
-    predictors = Predictors(variables, values, (False,) * len(columns), height)
-    return ModelMatrix(ModelMatrix.learn(predictors).layout, predictors)
-
-
-def _interactions(additive: Logistic, terms: list[Term]) -> list[Floats]:
+def _interactions(additive: Logistic, effects: list[Effect]) -> list[Floats]:
     """The products of contrasts along which the additive fit leaves the samples furthest apart."""
-    _, slopes, curvatures = additive.problem.at(additive.theta)
+    volunteers, curvatures = additive.row_weights[0], additive.curvatures
+    slopes = additive.equations.weights * additive.solution.means - volunteers
     offered = [
         (owner, values - np.average(values, weights=curvatures))
-        for owner, term in enumerate(terms)
-        for values in term.contrasts
+        for owner, effect in enumerate(effects)
+        for values in effect.contrasts
     ]
     offered.sort(key=lambda item: -round(np.average(item[1] ** 2, weights=curvatures), 9))
     owners = np.array([owner for owner, _ in offered[:MAX_CONTRASTS]])
     contrasts = [values for _, values in offered[:MAX_CONTRASTS]]
 
     def products(columns: list[Floats], weights: Floats) -> Floats:
-        return _matrix(numbers(columns).columns, len(weights)).gram(weights)[1:, 1:]
+        return ModelMatrix(numbers(columns).blocks, len(weights), intercept=False).gram(weights)
 
     information = products([values**2 for values in contrasts], curvatures) + RIDGE
     scores = np.where(owners[:, None] < owners, products(contrasts, slopes) ** 2 / information, 0)

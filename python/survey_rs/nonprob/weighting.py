@@ -46,8 +46,8 @@ class Weighting(ABC):
     def total_influence(self, z: Floats) -> Influence:
         """`influence` for a z whose weighted sum is not zero, so the weights' scale matters."""
         mean = np.average(z, weights=self.weights)
-        (own, other), size = self.influence(z - mean), self._size_influence()
-        return own + mean * size[0], other + mean * size[1]
+        (sample, reference), size = self.influence(z - mean), self._size_influence()
+        return sample + mean * size[0], reference + mean * size[1]
 
     def _size_influence(self) -> Influence:
         """That of the weights' sum, which as a rule is set to the reference's."""

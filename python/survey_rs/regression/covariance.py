@@ -81,7 +81,7 @@ def design_covariance(
         parts = Sandwich.of(fitted, scheme)
         mapping = aliasing.resolve(parts.to_coefficients.T)
         return _core.congruence(mapping.T, parts.robust, thread_count())
-    changes = repeat(
+    refits = repeat(
         _refit,
         (fitted, layout, aliasing),
         batches_of(scheme),
@@ -89,7 +89,12 @@ def design_covariance(
         progress=progress,
         executor=executor,
     )
-    stacked = np.concatenate([np.empty((0, layout.width)), *changes])
+    stacked = np.concatenate([np.empty((0, layout.width)), *(changes for changes, _ in refits)])
+    if failed := [replicate + 1 for _, unconverged in refits for replicate in unconverged]:
+        raise SurveyError(
+            f"The fit did not converge in {counted(len(failed), 'replicate')} (the first is number "
+            f"{failed[0]}). Check their weights, and the predictors for extreme codes."
+        )
     stacked[:, lone & (np.isfinite(stacked).sum(0) < 2)] = 0
     _report_failures(layout, np.where(lone, 0, stacked))
     roots = scheme.deviations(stacked, np.zeros(layout.width))
@@ -102,24 +107,29 @@ def batches_of(scheme: Scheme, wanted: int = BATCHES) -> list[range]:
     return [b[at : at + size] for b in scheme.replicate_batches() for at in range(0, len(b), size)]
 
 
-def _refit(shared: tuple[Problem, Layout, Aliasing], replicates: range) -> Floats:
-    """Each replicate's change in the coefficients; NaN for those that it cannot estimate."""
+def _refit(shared: tuple[Problem, Layout, Aliasing], replicates: range) -> tuple[Floats, list[int]]:
+    """Each replicate's change in the coefficients, and the replicates that did not converge.
+
+    A coefficient that a replicate cannot estimate is NaN.
+    """
     fitted, layout, aliasing = shared
     weights = fitted.training.scheme.replicate_weights(replicates)
     changes = np.full((len(replicates), layout.width), np.nan)
-    for change, solution in zip(
-        changes, _core.refit_glm(fitted, weights, thread_count()), strict=True
-    ):
+    solutions, unconverged = _core.refit_glm(fitted, weights, thread_count()), []
+    for replicate, change, solution in zip(replicates, changes, solutions, strict=True):
         if solution is None:
             continue
-        estimates, aliased, separated = solution
+        estimates, aliased, status, separated = solution
+        if status == "not converged":
+            unconverged.append(replicate)
+            continue
         change[:] = aliasing.resolve(np.array(estimates))
         flaws = [(np.array(direction), ALIASED_SHARE) for direction in aliased]
         flaws += [(np.array(separated), SEPARATED_SHARE)] if separated else []
         for direction, share in flaws:
             floor = share * sizes_along(layout, direction)[1:].max(initial=0)
             change[sizes_along(layout, aliasing.resolve(direction)) > floor] = np.nan
-    return changes
+    return changes, unconverged
 
 
 def _report_failures(layout: Layout, changes: Floats) -> None:

@@ -11,7 +11,8 @@ from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
 from survey_rs.regression.problem import Problem
-from survey_rs.terms.layout import MISSING, Layout
+from survey_rs.terms.layout import Layout
+from survey_rs.terms.term import MISSING
 
 #: A column takes part in a direction if it has this share of the largest standardized entry.
 ALIASED_SHARE = 1e-4
@@ -101,7 +102,7 @@ def describe_separation(problem: Problem, layout: Layout, direction: Floats) -> 
     sizes = layout.sizes(direction)
     strongest = sorted(positions, key=lambda position: -sizes[position])
     for count in range(1, min(len(positions), MAX_CULPRITS)):
-        (_, _, separated), _ = _core.fit_glm(problem.select(strongest[:count]), thread_count())
+        (*_, separated), _ = _core.fit_glm(problem.select(strongest[:count]), thread_count())
         if separated:
             positions = sorted(strongest[:count])
             break

@@ -9,8 +9,9 @@ import numpy as np
 
 from survey_rs._frames import Floats, Predictors
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
-from survey_rs.terms.layout import INTERCEPT, Layout
-from survey_rs.terms.matrix import MAX_COEFFICIENTS, ModelMatrix
+from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
+from survey_rs.terms.matrix import ModelMatrix, take_rows
+from survey_rs.terms.term import INTERCEPT
 
 #: A contrast rests on two rows if the others have less than this share of its sum of squares.
 TOLERANCE = 1e-6
@@ -26,7 +27,7 @@ def isolating(layout: Layout, predictors: Predictors) -> tuple[str, ...] | None:
         return (INTERCEPT,)
     if layout.width > MAX_COEFFICIENTS:
         return None
-    matrix = ModelMatrix(layout, predictors, standardized=True)
+    matrix = layout.matrix(predictors, standardized=True)
     directions = _sparse_directions(matrix)
     if not len(directions) or (contrast := _search(matrix, directions)) is None:
         return ()
@@ -63,12 +64,13 @@ def _sparse_directions(matrix: ModelMatrix) -> Floats:
 
     Two rows miss one of any three disjoint samples, so b is in the null space of that sample.
     """
-    height, width = matrix.predictors.height, matrix.width
+    height, width = matrix.height, matrix.width
     step = max(MIN_ANONYMOUS_ROWS, height // (4 * width + 200))
     null_spaces = []
     for start in range(MIN_ANONYMOUS_ROWS):
         rows = np.arange(start, height, step, dtype=np.uint32)
-        products = matrix.on(matrix.predictors.take(rows)).gram(np.full(len(rows), 1 / len(rows)))
+        sample = ModelMatrix(take_rows(matrix.blocks, rows), len(rows))
+        products = sample.gram(np.full(len(rows), 1 / len(rows)))
         mean_squares, vectors = np.linalg.eigh(products)
         null_spaces.append(vectors.T[mean_squares < TOLERANCE])
     _, lengths, directions = np.linalg.svd(np.concatenate(null_spaces), full_matrices=False)
@@ -81,7 +83,7 @@ def _search(matrix: ModelMatrix, directions: Floats) -> Floats | None:
     Let H project on the span of those X·b. A vector on rows i and j lies in it when H's block for
     those rows has the eigenvalue 1. Then Hᵢᵢ + Hⱼⱼ ≥ 1, so one has a leverage of at least ½.
     """
-    height = matrix.predictors.height
+    height = matrix.height
     products = np.array([matrix.transposed(matrix.times(b)) for b in directions]) @ directions.T
     squares, vectors = np.linalg.eigh(products)
     real = squares > ROUNDING * height

@@ -31,8 +31,7 @@ from survey_rs.regression.lone import CERTAIN, Lone, sampling_units
 from survey_rs.regression.paths import MAX_ESTIMATE
 from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
 from survey_rs.regression.wald import Hypothesis, wald_tests
-from survey_rs.terms.layout import positions_of
-from survey_rs.terms.matrix import check_width
+from survey_rs.terms.layout import check_width, positions_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -364,7 +363,12 @@ def solve_glm(
             f"{counted(rows.height, 'row')} cannot support {1 + counts.sum():,} coefficients. "
             "Use fewer variables or levels, or choose among them with fit_penalized."
         )
-    (beta, aliased, separated), moments = _core.fit_glm(problem, thread_count())
+    (beta, aliased, status, separated), moments = _core.fit_glm(problem, thread_count())
+    if status == "not converged":
+        raise SurveyError(
+            f"The {problem.family} regression of {rows.outcome.name!r} did not converge. Null any "
+            "extreme code in the predictors or the offset, or use fewer variables."
+        )
     layout = problem.layout(moments)
     aliasing = Aliasing.of(layout, aliased)
     if strict:

@@ -17,8 +17,7 @@ from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes
 from survey_rs.regression.disclosure import isolating
 from survey_rs.regression.problem import Family, Missing, Problem
-from survey_rs.terms.layout import Layout
-from survey_rs.terms.matrix import MAX_COEFFICIENTS, ModelMatrix
+from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
 
 _TITLES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
 #: The fields that have the same names in the saved record.
@@ -122,7 +121,7 @@ class Regression(FittedModel):
 
     def _respond(self, used: Predictors, offset: Floats | float) -> Floats:
         layout, beta = self._reduced
-        eta = ModelMatrix(layout, used).times(beta) + offset
+        eta = layout.matrix(used).times(beta) + offset
         if self.missing == "drop":
             for position in np.flatnonzero(used.has_nulls):
                 eta[used.is_null(int(position))] = np.nan

@@ -14,15 +14,14 @@ from survey_rs._frames import Bools, Floats, Indices, to_series
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs.regression.problem import Problem
 from survey_rs.regression.recipe import Recipe
-from survey_rs.terms.layout import Layout
-from survey_rs.terms.matrix import check_width
+from survey_rs.terms.layout import Layout, check_width
 
 #: No fit comes near this, and below it no product with a valid input overflows.
 MAX_ESTIMATE = 1e200
 
 _FAILURES = {
     "separated": "the outcome is separated there, so that the coefficients are infinite",
-    "stalled": "the fit there did not converge",
+    "notconverged": "the fit there did not converge",
     "toolarge": "the fit there has over 8,192 coefficients",
 }
 

@@ -10,8 +10,8 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
-from survey_rs.terms.layout import Layout, column_count, core_columns, with_nulls
-from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.terms.layout import Layout, column_count
+from survey_rs.terms.term import with_nulls
 
 Family: TypeAlias = Literal["gaussian", "binomial", "poisson"]
 Missing: TypeAlias = Literal["drop", "indicator"]
@@ -45,7 +45,7 @@ class Problem:
             y, offset = y if offset is None else y - offset, None
             shift = float(y[training.weights.argmax()])
             y = y - shift
-        columns = core_columns(predictors, indicated)
+        columns = predictors.for_core()
         return cls(columns, indicated, y, offset, training.weights, family, training, shift)
 
     @property
@@ -69,7 +69,7 @@ class Problem:
     def at(self, layout: Layout, estimates: Floats) -> Self:
         """The problem whose offset is the linear predictor of this fit."""
         beta = np.append(estimates[0] - self.shift, estimates[1:])
-        eta = ModelMatrix(layout, self.training.predictors).times(beta)
+        eta = layout.matrix(self.training.predictors).times(beta)
         return replace(self, offset=eta if self.offset is None else eta + self.offset)
 
 

@@ -14,7 +14,6 @@ from survey_rs.regression.defects import describe_separation
 from survey_rs.regression.linear import shortened
 from survey_rs.regression.paths import Traced, trace
 from survey_rs.regression.problem import Problem
-from survey_rs.terms.matrix import ModelMatrix
 
 if TYPE_CHECKING:
     from survey_rs.regression.penalized import Penalized
@@ -164,7 +163,7 @@ def _residuals(model: "Penalized", problem: Problem) -> Floats:
 def _most_promising(model: "Penalized", problem: Problem, count: int = 3) -> list[int]:
     """The variables left out whose columns correlate most with the residuals."""
     layout, residuals = model.layout, _residuals(model, problem)
-    matrix = ModelMatrix(layout, problem.training.predictors)
+    matrix = layout.matrix(problem.training.predictors)
     sums = matrix.transposed(problem.weights * residuals)
     scores = (sums - sums[0] * layout.means) / np.where(layout.spreads > 0, layout.spreads, np.inf)
     totals = np.bincount(layout.owners[1:], np.abs(scores[1:]), len(layout.variables))
@@ -211,9 +210,9 @@ def diverging(model: "Penalized", problem: Problem) -> str | None:
         return None
     fitted = problem.select(used).at(*model._reduced).select([used.index(at) for at in free])
     (solution,) = _core.refit_glm(fitted, [fitted.weights], thread_count())
-    if solution is None or solution[2] is None:
+    if solution is None or solution[3] is None:
         return None
-    cause = describe_separation(problem.select(free), layout.select(free), np.array(solution[2]))
+    cause = describe_separation(problem.select(free), layout.select(free), np.array(solution[3]))
     return (
         f"{cause}. The predictions stand, but the size of those coefficients means nothing. "
         "Merge rare levels."

@@ -204,14 +204,11 @@ def _cross_validate(
     """The weighted mean of the held-out deviances; NaN at a λ that some fold does not reach."""
     assignment = problem.training.scheme.folds(folds, seed)
     shared = (problem, replace(recipe, lambdas=tuple(traced.lambdas)), assignment)
-    total = np.zeros(len(traced.lambdas))
-    for part in repeat(
+    parts = repeat(
         _hold_out, shared, range(folds), label="folds", progress=progress, executor=executor
-    ):
-        total[: len(part)] += part
-        total[len(part) :] = np.nan
-    return np.where(np.isfinite(total), total, np.nan)
+    )
+    return np.array(parts).sum(0)
 
 
 def _hold_out(shared: tuple[Problem, Recipe, Indices], fold: int) -> list[float]:
-    return _core.held_out_deviances(*shared, fold, thread_count())
+    return _core.cross_validate(*shared, fold, thread_count())

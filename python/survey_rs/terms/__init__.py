@@ -1,6 +1,5 @@
-"""From encoded predictors to the columns of a model: their layout, and products with them."""
+"""From encoded predictors to the columns of a model.
 
-from survey_rs.terms.layout import Layout
-from survey_rs.terms.matrix import ModelMatrix
-
-__all__ = ["Layout", "ModelMatrix"]
+A `Term` is learned from data, owns some columns, and encodes any rows as a block. A `ModelMatrix`
+sets blocks side by side. A `Layout` numbers a regression's coefficients by its terms.
+"""

@@ -3,16 +3,27 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, listing
-from survey_rs._frames import Bools, Codes, Columns, Floats, Predictors, Variable, column_names
+from survey_rs._frames import Bools, Columns, Floats, Predictors, Variable, column_names
+from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.terms.term import (
+    INTERCEPT,
+    Category,
+    Number,
+    Term,
+    column_names_of,
+    level_codes,
+    model_matrix,
+)
 
-INTERCEPT = "(Intercept)"
-MISSING = "(missing)"
+#: The most columns whose cross-products are held at once: 128 MB, and seconds to factor.
+MAX_COEFFICIENTS = 4_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,18 +86,30 @@ class Layout:
     @cached_property
     def labels(self) -> pl.DataFrame:
         """`term`, `variable` and `level`, with a row per column."""
-        rows: list[tuple[str, str, str | None]] = [(INTERCEPT, INTERCEPT, None)]
-        for variable, indicated in zip(self.variables, self.indicated, strict=True):
-            own = (
-                *(variable.levels if variable.is_category else ("", None)),
-                *[MISSING] * indicated,
-            )
-            name = variable.name
-            rows += [
-                (name if level is None else f"{name}={level}", name, level) for level in own[1:]
-            ]
-        schema = dict.fromkeys(("term", "variable", "level"), pl.String)
-        return pl.DataFrame(rows, schema, orient="row")
+        columns = {
+            "term": column_names_of(self._terms),
+            "variable": [INTERCEPT, *self.names(self.owners[1:].tolist())],
+            "level": [None, *(level for term in self._terms for level in term.levels)],
+        }
+        return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+
+    def matrix(self, predictors: Predictors, standardized: bool = False) -> ModelMatrix:
+        """These columns, for rows that were encoded with the same variables."""
+        return model_matrix(self._terms, predictors, standardized)
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        terms: list[Term] = []
+        edges = pairwise([*self.starts.tolist(), self.width])
+        for variable, indicated, (start, end) in zip(
+            self.variables, self.indicated, edges, strict=True
+        ):
+            moments = self.means[start:end], self.spreads[start:end]
+            if variable.is_category:
+                terms.append(Category(variable, *moments, level_codes(variable, indicated), True))
+            else:
+                terms.append(Number(variable, *moments))
+        return terms
 
     def terms(self, columns: Bools) -> list[str]:
         return self.labels["term"].filter(pl.Series(columns)).to_list()
@@ -127,18 +150,15 @@ def column_count(variable: Variable, indicated: bool) -> int:
     return max(len(variable.levels) + indicated - 1, 0) if variable.is_category else 1 + indicated
 
 
-def with_nulls(predictors: Predictors) -> tuple[bool, ...]:
-    """Whether each variable has nulls in these rows."""
-    maybe = enumerate(predictors.has_nulls)
-    return tuple(flag and bool(predictors.is_null(position).any()) for position, flag in maybe)
-
-
-def core_columns(
-    predictors: Predictors, indicated: Sequence[bool]
-) -> list[Floats | tuple[Codes, int]]:
-    """The columns, with the nulls of a category as its last level."""
-    pairs = zip(predictors.for_core(), indicated, strict=True)
-    return [(c[0], c[1] + extra) if isinstance(c, tuple) else c for c, extra in pairs]
+def check_width(variables: tuple[Variable, ...], counts: np.ndarray) -> None:
+    """Refuses more columns than can be fitted together."""
+    if (total := 1 + int(counts.sum())) > MAX_COEFFICIENTS:
+        widest = int(counts.argmax())
+        raise SurveyError(
+            f"The model has {total:,} coefficients, {counts[widest]:,} of them for "
+            f"{variables[widest].name!r}; the limit is {MAX_COEFFICIENTS:,}. Leave out an "
+            "identifier, merge levels, or choose among the variables with fit_penalized."
+        )
 
 
 def positions_of(variables: tuple[Variable, ...], columns: Columns, role: str) -> list[int]:

@@ -1,16 +1,24 @@
 """Weights adjusted to meet known totals (Deville and Särndal 1992)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Floats, Indices
+from survey_rs._linalg import solve
+from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.weighting.equations import Equations
 
-MAX_ITERATIONS = 100
-TOLERANCE = 1e-11
+Method: TypeAlias = Literal["raking", "linear"]
+
+#: The most totals whose cross-products are held at once: 200 MB, and seconds to factor.
+MAX_TOTALS = 5_000
+#: A total is met within this share of the population. That is a hundred times the solver's error,
+#: and less than one person in the world.
+TOLERANCE = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,61 +28,69 @@ class Calibration:
     Rows with the same x share a cell, so a solve costs one pass over the rows and little more.
     """
 
-    method: Literal["raking", "linear"]
-    #: The weights before, and each row's cell.
+    method: Method
+    #: The weights before, and each row's cell. Rows in the cell after the last keep their weights.
     start: Floats
     cells: Indices
-    #: Each cell's x, in linearly independent columns of similar size, and their names and totals.
-    matrix: Floats
+    #: Each cell's x, in columns of size about one, and their names and totals.
+    matrix: ModelMatrix
     names: tuple[str, ...]
     totals: Floats
 
+    def independent(self) -> tuple[Self, Floats]:
+        """This step without the columns that earlier ones determine, and the totals it implies."""
+        products = self.matrix.gram(np.ones(self.matrix.height))
+        solution, dependent = solve(products, self.totals)
+        kept = np.delete(np.arange(len(self.totals)), dependent)
+        matrix, names = replace(self.matrix, dropped=dependent), tuple(self.names[j] for j in kept)
+        return replace(
+            self, matrix=matrix, names=names, totals=self.totals[kept]
+        ), products @ solution
+
     def apply(self, weights: Floats, where: str = "") -> Floats:
-        return weights * self._multipliers(self._by_cell(weights), where).take(self.cells)
+        """These weights, calibrated. `where` says in an error which they are."""
+        factors = self._factors(self._by_cell(weights), where)
+        return weights * np.append(factors, 1.0).take(self.cells)
 
     def pull_back(self, scores: Floats, weights_after: Floats) -> Floats:
         """Turns scores w·z into w·(z − x'B), where B regresses z on x under the weights before."""
         z = np.divide(scores, weights_after, out=np.zeros_like(scores), where=weights_after != 0)
-        slopes = self._inverse_information @ (self._by_cell(self.start * z) @ self.matrix)
-        return scores - weights_after * (self.matrix @ slopes).take(self.cells)
+        slopes = self._inverse_information @ self.matrix.transposed(self._by_cell(self.start * z))
+        return scores - weights_after * np.append(self.matrix.times(slopes), 0.0).take(self.cells)
 
     @cached_property
     def _inverse_information(self) -> Floats:
-        return np.linalg.inv(self._information(self._by_cell(self.start))).astype(np.float64)
-
-    def _information(self, weights: Floats) -> Floats:
-        return (self.matrix.T * weights) @ self.matrix
+        return self.matrix.inverse_information(self._by_cell(self.start))
 
     def _by_cell(self, values: Floats) -> Floats:
-        return np.bincount(self.cells, values, len(self.matrix)).astype(np.float64, copy=False)
+        sums = np.bincount(self.cells, values, self.matrix.height + 1)
+        return sums[:-1].astype(np.float64, copy=False)
 
-    def _multipliers(self, start: Floats, where: str) -> Floats:
-        """Newton's method on the gaps to the totals, halving any step that widens them."""
-        size = np.maximum(np.abs(self.totals), np.abs(start) @ np.abs(self.matrix))
-        size[size == 0] = 1
-        raking = self.method == "raking"
-
-        def at(solution: Floats) -> tuple[Floats, Floats]:
-            linear = self.matrix @ solution
-            multipliers = np.exp(np.minimum(linear, 200)) if raking else 1 + linear
-            return multipliers, (self.totals - (start * multipliers) @ self.matrix) / size
-
-        solution = np.zeros(len(self.totals))
-        multipliers, gaps = at(solution)
-        for _ in range(MAX_ITERATIONS):
-            if np.abs(gaps).max() <= TOLERANCE:
-                return multipliers
-            slope = self._information(start * multipliers if raking else start) / size[:, None]
-            step = np.linalg.lstsq(slope, gaps, rcond=1e-13)[0]
-            for fraction in 0.5 ** np.arange(50):
-                if np.linalg.norm(at(solution + fraction * step)[1]) < np.linalg.norm(gaps):
-                    solution = solution + fraction * step
-                    break
-            else:
-                break
-            multipliers, gaps = at(solution)
-        worst = [self.names[j] for j in np.argsort(-np.abs(gaps)) if abs(gaps[j]) > TOLERANCE]
+    def _factors(self, weights: Floats, where: str) -> Floats:
+        if self.method == "raking":
+            base, equations = 0, Equations("poisson", self.matrix, weights, self.totals)
+        else:
+            gaps = self.totals - self.matrix.transposed(weights)
+            base, equations = 1, Equations("gaussian", self.matrix, weights, gaps)
+        solution = equations.solve(np.zeros(len(self.totals)))
+        factors = base + solution.means
+        population = np.abs(weights * factors).sum()
+        if not (unmet := equations.unmet(solution, TOLERANCE * population)):
+            return factors
+        stopped = (
+            ", or the search for them did not converge"
+            if solution.status == "not converged"
+            else ""
+        )
         raise SurveyError(
-            f"No {self.method} weights{where} meet the totals for {listing(worst)}. The sample has "
-            "too few rows there, or the totals contradict each other: merge small levels."
+            f"No {self.method} weights{where} meet the totals for "
+            f"{listing(self.names[column] for column in unmet)}{stopped}. The sample has too few "
+            "rows there, or the totals contradict each other: merge small levels."
+        )
+
+
+def check_size(totals: int) -> None:
+    if totals > MAX_TOTALS:
+        raise SurveyError(
+            f"There are {totals:,} totals to calibrate to; the limit is {MAX_TOTALS:,}. Use fewer."
         )

@@ -1,7 +1,7 @@
 """Reads known population totals, and checks that the sample can meet them."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,13 +18,11 @@ from survey_rs._frames import (
     read_numbers,
     without_nan,
 )
-from survey_rs._linalg import cross_products, echelon_factor
-from survey_rs.weighting.calibration import Calibration
+from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
+from survey_rs.weighting.calibration import Calibration, Method, check_size
 
 Totals: TypeAlias = Mapping[str, float | Mapping[Any, float]]
 
-MAX_TOTALS = 5_000
-MAX_MATRIX_CELLS = 500_000_000
 #: Published margins are rounded, so their sums may differ by this fraction.
 AGREEMENT = 1e-6
 
@@ -34,7 +32,7 @@ def read_margins(
     weights: Floats,
     rows: Indices,
     totals: Totals,
-    method: Literal["raking", "linear"],
+    method: Method,
 ) -> Calibration:
     """The step that calibrates `frame`, which holds these `rows` of a sample with `weights`."""
     check_choice("method", method, ("raking", "linear"))
@@ -44,22 +42,25 @@ def read_margins(
     if not used.any():
         raise SurveyError("There is no row with a positive weight to calibrate. Widen the subset.")
     inner, keys = cross([_known(column(frame, name).filter(pl.Series(used))) for name in totals])
-    _check_size(keys.height, totals)
+    check_size(sum(len(t) if isinstance(t, Mapping) else 1 for t in totals.values()))
     margins = [_margin(keys[name], wanted) for name, wanted in totals.items()]
     _check_same_population(totals)
-    names = [name for labels, _, _ in margins for name in labels]
-    matrix = np.hstack([block for _, block, _ in margins])
+    names = tuple(name for labels, _, _ in margins for name in labels)
+    matrix = ModelMatrix([block for _, block, _ in margins], keys.height, intercept=False)
     targets = np.concatenate([wanted for _, _, wanted in margins])
-    sizes = np.abs(matrix).max(0)
-    sizes[sizes == 0] = 1
-    matrix, targets = matrix / sizes, targets / sizes
-    kept = _independent(matrix, targets, names)
-    # Rows outside the domain, or of zero weight, fall in one more cell, whose x is zero.
+    # Rows outside the domain, or of zero weight, fall in one more cell, which is left alone.
     cells = np.full(len(weights), keys.height, np.uint32)
     cells[rows[used]] = inner
-    matrix = np.vstack([matrix[:, kept], np.zeros(len(kept))])
-    labels = tuple(names[j] for j in kept)
-    return Calibration(method, weights, cells, matrix, labels, targets[kept])
+    calibration, implied = Calibration(method, weights, cells, matrix, names, targets).independent()
+    contradicted = np.abs(implied - targets) > 2 * AGREEMENT * np.abs(targets).sum()
+    if contradicted.any():
+        raise SurveyError(
+            f"The total for {names[contradicted.argmax()]!r} contradicts the margins before it, "
+            "which in this sample already fix it. Check those totals, or drop one of the margins."
+        )
+    if not calibration.names:
+        raise SurveyError("The calibration columns are zero in every row.")
+    return calibration
 
 
 def _known(series: pl.Series) -> pl.Series:
@@ -71,23 +72,16 @@ def _known(series: pl.Series) -> pl.Series:
     return series
 
 
-def _check_size(cells: int, totals: Totals) -> None:
-    width = sum(len(wanted) if isinstance(wanted, Mapping) else 1 for wanted in totals.values())
-    if width > MAX_TOTALS or cells * width > MAX_MATRIX_CELLS:
-        raise SurveyError(
-            f"Calibrating {cells:,} distinct rows to {width:,} totals passes the limits of "
-            f"{MAX_TOTALS:,} totals and {MAX_MATRIX_CELLS:,} rows times totals. Use fewer margins."
-        )
-
-
 def _margin(
     series: pl.Series, wanted: float | Mapping[Any, float]
-) -> tuple[list[str], Floats, Floats]:
+) -> tuple[list[str], Block, Floats]:
     """A margin's names, its columns over the cells, and their totals."""
     name = series.name
     if not isinstance(wanted, Mapping):
         total = check_number(f"The total of {name!r}", wanted)
-        return [name], read_numbers([series])[0][0][:, None], np.array([total])
+        values = read_numbers([series])[0][0]
+        size = np.abs(values).max() or 1
+        return [name], Numbers(values / size), np.array([total / size])
     codes, labels = factorize(series)
     levels = label_strings(labels)
     counts = {
@@ -99,13 +93,13 @@ def _margin(
     unmatched = [level for level in levels if not counts.get(level)]
     empty = [level for level in sorted(counts.keys() - set(levels)) if counts[level]]
     if unmatched or empty:
-        problems = [f"the sample has no rows for {listing(empty)}"] * bool(empty)
-        problems += [f"the totals have no count for {listing(unmatched)}"] * bool(unmatched)
+        faults = {"the sample has no rows for": empty, "the totals have no count for": unmatched}
+        problems = [f"{fault} {listing(found)}" for fault, found in faults.items() if found]
         raise SurveyError(
             f"In margin {name!r}, {', and '.join(problems)}. Match the labels, or merge an empty "
             "level with a neighbour."
         )
-    indicators = (codes[:, None] == np.arange(len(levels))).astype(np.float64)
+    indicators = Indicators(codes.astype(np.uint16), len(levels))
     targets = np.array([counts[level] for level in levels])
     return [f"{name}={level}" for level in levels], indicators, targets
 
@@ -118,23 +112,3 @@ def _check_same_population(totals: Totals) -> None:
             f"The margins disagree on the population's size: they sum, {described}. Scale them "
             "to one total."
         )
-
-
-def _independent(matrix: Floats, targets: Floats, names: list[str]) -> list[int]:
-    """The columns that the earlier ones do not determine. The others' totals must follow."""
-    factor = echelon_factor(cross_products(matrix.T))
-    kept: list[int] = []
-    implied = np.zeros(len(names))
-    for j, name in enumerate(names):
-        gap = targets[j] - factor[j, :j] @ implied[:j]
-        if factor[j, j]:
-            implied[j] = gap / factor[j, j]
-            kept.append(j)
-        elif abs(gap) > 2 * AGREEMENT * np.abs(targets).sum():
-            raise SurveyError(
-                f"The total for {name!r} contradicts the margins before it, which in this sample "
-                "already fix it. Check those totals, or drop one of the margins."
-            )
-    if not kept:
-        raise SurveyError("The calibration columns are zero in every row.")
-    return kept

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::error::ensure;
-use crate::gram::{BLOCK_ROWS, Fill, blocks, gram};
+use crate::linalg::gram::{BLOCK_ROWS, Fill, blocks, gram};
 use crate::{Error, Job, Result};
 
 /// One stage of sampling. After the first, the strata are the units of the stage before.

@@ -5,8 +5,8 @@ use std::array::from_fn;
 use rayon::prelude::*;
 
 use crate::error::ensure;
-use crate::gram::{BLOCK_ROWS, blocks};
 use crate::groups::check_codes;
+use crate::linalg::gram::{BLOCK_ROWS, blocks};
 use crate::simd::vectorized;
 use crate::{Job, Result};
 

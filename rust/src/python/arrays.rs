@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use faer::MatRef;
+use faer::{Mat, MatRef};
 use numpy::ndarray::{Array2, Dimension, Ix1, Ix2};
 use numpy::{Element, IntoPyArray, PyArray2, PyReadonlyArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -83,6 +83,11 @@ pub fn slices<'a, T: Element>(arrays: &'a [Aligned1<T>]) -> PyResult<Vec<&'a [T]
 
 pub fn optional<'a, T: Element>(array: &'a Option<Aligned1<T>>) -> PyResult<Option<&'a [T]>> {
     Ok(array.as_ref().map(|array| array.as_slice()).transpose()?)
+}
+
+pub fn dense(array: &Aligned2<f64>) -> Mat<f64> {
+    let view = array.as_array();
+    Mat::from_fn(view.nrows(), view.ncols(), |i, j| view[(i, j)])
 }
 
 pub fn matrix<'py>(py: Python<'py>, matrix: MatRef<f64>) -> Matrix<'py> {

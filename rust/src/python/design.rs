@@ -11,8 +11,8 @@ use super::arrays::{Floats, Indices, Matrix, matrix, optional, slices};
 use super::run::run;
 use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, Stage};
 use crate::error::ensure;
-use crate::gram::{Fill, gram};
 use crate::groups::Groups;
+use crate::linalg::gram::{Fill, gram};
 use crate::{Error, Job, Result};
 
 /// Reads the attributes of a Python `Stage`.

@@ -1,21 +1,35 @@
-//! The `survey_rs._core` extension module. Each area registers its own functions.
+//! The `survey_rs._core` extension module.
 
 mod arrays;
 mod design;
 mod ecdf;
 mod glm;
+mod linalg;
+mod matrix;
 mod run;
 mod tree;
 
-use pyo3::prelude::*;
+#[pyo3::pymodule]
+mod _core {
+    use pyo3::prelude::*;
 
-#[pymodule]
-fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    arrays::register(module)?;
-    design::register(module)?;
-    ecdf::register(module)?;
-    glm::register(module)?;
-    tree::register(module)?;
-    Ok(())
+    #[pymodule_export]
+    use super::glm::fit::{fit_glm, glm_sandwich, glm_score_totals, glm_scores, refit_glm};
+    #[pymodule_export]
+    use super::glm::path::{Path, cross_validate, first_minimum, repeat_selection};
+    #[pymodule_export]
+    use super::linalg::{congruence, solve_products};
+    #[pymodule_export]
+    use super::matrix::{
+        matrix_gram, matrix_times, matrix_transposed, number_moments, solve_equations,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        super::arrays::register(module)?;
+        super::design::register(module)?;
+        super::ecdf::register(module)?;
+        super::tree::register(module)
+    }
 }

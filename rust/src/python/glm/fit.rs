@@ -5,27 +5,28 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::super::arrays::{Aligned2, Floats, Matrix, matrix, slices};
-use super::super::design::SchemeArrays;
-use super::super::run::run;
-use super::ProblemArrays;
+use super::inputs::GlmInputs;
 use crate::error::ensure;
-use crate::glm::{self, Fit, Model, Sandwich, Span};
+use crate::matrix::Span;
+use crate::objective::{Model, Sandwich};
+use crate::python::arrays::{Floats, Matrix, matrix, slices};
+use crate::python::design::SchemeArrays;
+use crate::python::run::run;
+use crate::solve::{self, Fit, Status};
 use crate::{Job, Result};
 
-/// A [`Fit`] in terms of coefficients: the estimates, then the aliased and separated directions.
-type Solution = (Vec<f64>, Vec<Vec<f64>>, Option<Vec<f64>>);
+/// A [`Fit`] in terms of coefficients: the estimates, the aliased directions, the status, and the
+/// direction of any separation.
+type Solution = (Vec<f64>, Vec<Vec<f64>>, &'static str, Option<Vec<f64>>);
 
 fn solution(span: &Span, fit: Fit) -> Solution {
     let convert = |theta: &Vec<f64>| span.to_coefficients(theta);
-    (
-        convert(&fit.theta),
-        fit.aliased.iter().map(convert).collect(),
-        fit.separated.as_ref().map(convert),
-    )
+    let separation =
+        if let Status::Separated(way) = &fit.status { Some(convert(way)) } else { None };
+    (convert(&fit.theta), fit.aliased.iter().map(convert).collect(), fit.status.name(), separation)
 }
 
-impl ProblemArrays<'_> {
+impl GlmInputs<'_> {
     /// Runs `kernel` on the model and all its coordinates.
     fn run<T: Send>(
         &self,
@@ -45,29 +46,29 @@ impl ProblemArrays<'_> {
 
 /// The fit, and each coefficient's column's mean and standard deviation.
 #[pyfunction]
-fn fit_glm(
+pub fn fit_glm(
     py: Python,
-    problem: ProblemArrays,
+    glm: GlmInputs,
     threads: usize,
 ) -> PyResult<(Solution, Vec<(f64, f64)>)> {
-    problem.run(py, threads, |model, span, job| {
-        let fit = glm::fit(model, span, model.null_intercept(), job)?;
+    glm.run(py, threads, |model, span, job| {
+        let fit = solve::fit_glm(model, span, model.null_intercept(), job)?;
         Ok((solution(span, fit), span.basis.moments.clone()))
     })
 }
 
 /// The change in the coefficients under each set of weights. The offset holds the fit so far.
 #[pyfunction]
-fn refit_glm(
+pub fn refit_glm(
     py: Python,
-    problem: ProblemArrays,
+    glm: GlmInputs,
     weights: Vec<Floats>,
     threads: usize,
 ) -> PyResult<Vec<Option<Solution>>> {
     let sets = slices(&weights)?;
-    problem.run(py, threads, |model, span, job| {
+    glm.run(py, threads, |model, span, job| {
         let refit = |weights: &&[f64]| match Model::new(model.data, weights) {
-            Ok(replicate) => Ok(Some(solution(span, glm::fit(&replicate, span, 0.0, job)?))),
+            Ok(replicate) => Ok(Some(solution(span, solve::fit_glm(&replicate, span, 0.0, job)?))),
             // The replicate leaves out the whole domain.
             Err(_) => Ok(None),
         };
@@ -79,14 +80,14 @@ fn refit_glm(
 /// of coordinates; and Pearson's statistic. The offset holds the fit.
 #[pyfunction]
 #[allow(clippy::type_complexity)]
-fn glm_sandwich<'py>(
+pub fn glm_sandwich<'py>(
     py: Python<'py>,
-    problem: ProblemArrays,
+    glm: GlmInputs,
     scheme: Option<SchemeArrays>,
     threads: usize,
 ) -> PyResult<(Matrix<'py>, Option<Matrix<'py>>, Matrix<'py>, Vec<usize>, f64)> {
     let sample = scheme.as_ref().map(SchemeArrays::borrow).transpose()?;
-    let (bread, meat, map, sizes, pearson) = problem.run(py, threads, |model, span, job| {
+    let (bread, meat, map, sizes, pearson) = glm.run(py, threads, |model, span, job| {
         let sandwich = Sandwich::new(model, span, job)?;
         let unit = |j| (0..span.size).map(|i| f64::from(i == j)).collect::<Vec<_>>();
         let map: Vec<_> = (0..span.size).map(|j| span.to_coefficients(&unit(j))).collect();
@@ -102,53 +103,28 @@ fn glm_sandwich<'py>(
 
 /// Each coordinate's weighted score in each row. The offset holds the fit.
 #[pyfunction]
-fn glm_scores<'py>(
+pub fn glm_scores<'py>(
     py: Python<'py>,
-    problem: ProblemArrays,
+    glm: GlmInputs,
     threads: usize,
 ) -> PyResult<Vec<Bound<'py, PyArray1<f64>>>> {
-    let scores = problem
-        .run(py, threads, |model, span, job| Sandwich::new(model, span, job)?.scores(job))?;
+    let scores =
+        glm.run(py, threads, |model, span, job| Sandwich::new(model, span, job)?.scores(job))?;
     Ok(scores.into_iter().map(|column| column.into_pyarray(py)).collect())
 }
 
 /// Each coordinate's total score under each set of weights. The offset holds the fit.
 #[pyfunction]
-fn glm_score_totals(
+pub fn glm_score_totals(
     py: Python,
-    problem: ProblemArrays,
+    glm: GlmInputs,
     weights: Vec<Floats>,
     threads: usize,
 ) -> PyResult<Vec<Vec<f64>>> {
-    let (sets, base) = (slices(&weights)?, problem.weights.as_slice()?);
+    let (sets, base) = (slices(&weights)?, glm.weights.as_slice()?);
     ensure(sets.iter().all(|set| set.len() == base.len()), "one weight per row")?;
-    problem.run(py, threads, |model, span, job| {
+    glm.run(py, threads, |model, span, job| {
         let sandwich = Sandwich::new(model, span, job)?;
         sets.par_iter().map(|set| sandwich.score_under(set, base, job)).collect()
     })
-}
-
-/// X·M·X'. NumPy would wake threads of its own for it, whatever `threads` says.
-#[pyfunction]
-fn congruence<'py>(
-    py: Python<'py>,
-    outer: Aligned2<f64>,
-    inner: Aligned2<f64>,
-    threads: usize,
-) -> PyResult<Matrix<'py>> {
-    let [outer, inner] = [outer, inner].map(|array| {
-        let view = array.as_array();
-        Mat::from_fn(view.nrows(), view.ncols(), |i, j| view[(i, j)])
-    });
-    ensure(inner.shape() == (outer.ncols(), outer.ncols()), "the matrices do not conform")?;
-    Ok(matrix(py, run(py, threads, None, |job| glm::congruence(&outer, &inner, job))?.as_ref()))
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(congruence, module)?)?;
-    module.add_function(wrap_pyfunction!(fit_glm, module)?)?;
-    module.add_function(wrap_pyfunction!(refit_glm, module)?)?;
-    module.add_function(wrap_pyfunction!(glm_sandwich, module)?)?;
-    module.add_function(wrap_pyfunction!(glm_scores, module)?)?;
-    module.add_function(wrap_pyfunction!(glm_score_totals, module)?)
 }

@@ -4,16 +4,16 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::super::arrays::{Floats, Indices, optional, slices};
-use super::super::run::run;
-use super::ProblemArrays;
+use super::inputs::GlmInputs;
 use crate::error::ensure;
-use crate::glm::Model;
-use crate::glm::penalized::{self, Criterion, Grid, Penalty, Point, Settings, Tuning};
+use crate::objective::Model;
+use crate::python::arrays::{Floats, Indices, optional, slices};
+use crate::python::run::run;
+use crate::solve::penalized::{self, Criterion, Grid, Penalty, Point, Settings, Tuning};
 
-/// Reads the attributes of a Python `Recipe`.
+/// Reads the attributes of a Python `PathOptions`.
 #[derive(FromPyObject)]
-struct Recipe {
+pub struct PathOptions {
     penalty: String,
     shape: f64,
     keep: Vec<usize>,
@@ -22,7 +22,7 @@ struct Recipe {
     tol: f64,
 }
 
-impl Recipe {
+impl PathOptions {
     fn penalty(&self) -> PyResult<Box<dyn Penalty>> {
         Ok(penalized::penalty(&self.penalty, self.shape)?)
     }
@@ -35,7 +35,7 @@ impl Recipe {
 
 /// Reads the attributes of a Python `Criterion`.
 #[derive(FromPyObject)]
-struct CriterionArrays<'py> {
+pub struct CriterionArrays<'py> {
     scale: f64,
     logarithmic: bool,
     prices: Floats<'py>,
@@ -60,7 +60,7 @@ fn sparse<'py>(py: Python<'py>, point: &Point) -> Sparse<'py> {
 }
 
 #[pyclass(frozen)]
-struct Path {
+pub struct Path {
     path: penalized::Path,
     inputs: usize,
 }
@@ -70,14 +70,14 @@ impl Path {
     #[new]
     fn new(
         py: Python,
-        problem: ProblemArrays,
-        recipe: Recipe,
+        glm: GlmInputs,
+        options: PathOptions,
         threads: usize,
         watch: Py<PyAny>,
     ) -> PyResult<Self> {
-        let (inputs, penalty) = (problem.inputs()?, recipe.penalty()?);
+        let (inputs, penalty) = (glm.inputs()?, options.penalty()?);
         let ((data, weights), settings) =
-            (problem.data(&inputs)?, recipe.settings(&*penalty, usize::MAX));
+            (glm.data(&inputs)?, options.settings(&*penalty, usize::MAX));
         let path = run(py, threads, Some(watch), |job| {
             penalized::path(&Model::new(data, weights)?, &settings, job)
         })?;
@@ -120,24 +120,32 @@ impl Path {
 }
 
 #[pyfunction]
-fn first_minimum(scores: Vec<f64>) -> usize {
+pub fn first_minimum(scores: Vec<f64>) -> usize {
     penalized::first_minimum(&scores)
 }
 
+/// One fold's part of the cross-validated deviance at each of the options' λ.
 #[pyfunction]
-fn held_out_deviances(
+pub fn cross_validate(
     py: Python,
-    problem: ProblemArrays,
-    recipe: Recipe,
+    glm: GlmInputs,
+    options: PathOptions,
     folds: Indices,
     fold: u32,
     threads: usize,
 ) -> PyResult<Vec<f64>> {
-    let (inputs, penalty, folds) = (problem.inputs()?, recipe.penalty()?, folds.as_slice()?);
-    let ((data, weights), settings) =
-        (problem.data(&inputs)?, recipe.settings(&*penalty, usize::MAX));
+    let (inputs, penalty, folds) = (glm.inputs()?, options.penalty()?, folds.as_slice()?);
+    let ((data, weights), settings) = (glm.data(&inputs)?, options.settings(&*penalty, usize::MAX));
     run(py, threads, None, |job| {
-        penalized::held_out_deviances(&Model::new(data, weights)?, folds, fold, &settings, job)
+        let (model, lambdas) = (Model::new(data, weights)?, options.lambdas.as_deref());
+        penalized::cross_validate(
+            &model,
+            folds,
+            fold..fold + 1,
+            lambdas.unwrap_or(&[]),
+            &settings,
+            job,
+        )
     })
 }
 
@@ -145,16 +153,16 @@ fn held_out_deviances(
 /// short there. With neither a criterion nor folds, the choice is the last λ.
 #[pyfunction]
 #[allow(clippy::type_complexity)]
-fn repeat_selection<'py>(
+pub fn repeat_selection<'py>(
     py: Python<'py>,
-    problem: ProblemArrays,
-    recipe: Recipe,
+    glm: GlmInputs,
+    options: PathOptions,
     tuning: (Option<CriterionArrays>, Option<Indices>),
     weights: Vec<Floats>,
     threads: usize,
 ) -> PyResult<Vec<Option<(Sparse<'py>, Vec<f64>, bool)>>> {
-    let (inputs, penalty, sets) = (problem.inputs()?, recipe.penalty()?, slices(&weights)?);
-    let (data, _) = problem.data(&inputs)?;
+    let (inputs, penalty, sets) = (glm.inputs()?, options.penalty()?, slices(&weights)?);
+    let (data, _) = glm.data(&inputs)?;
     let (tuning, cap) = match (&tuning.0, optional(&tuning.1)?) {
         (Some(criterion), _) => (Tuning::Criterion(criterion.borrow(inputs.len())?), criterion.cap),
         (None, Some(folds)) => {
@@ -163,7 +171,7 @@ fn repeat_selection<'py>(
         }
         (None, None) => (Tuning::Last, usize::MAX),
     };
-    let settings = recipe.settings(&*penalty, cap);
+    let settings = options.settings(&*penalty, cap);
     let selections: Vec<_> = run(py, threads, None, |job| {
         sets.par_iter().map(|set| penalized::select(data, set, &settings, tuning, job)).collect()
     })?;
@@ -172,11 +180,4 @@ fn repeat_selection<'py>(
         (sparse(py, &s.point), means, s.cut_short)
     };
     Ok(selections.into_iter().map(|selection| selection.map(convert)).collect())
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Path>()?;
-    module.add_function(wrap_pyfunction!(first_minimum, module)?)?;
-    module.add_function(wrap_pyfunction!(held_out_deviances, module)?)?;
-    module.add_function(wrap_pyfunction!(repeat_selection, module)?)
 }

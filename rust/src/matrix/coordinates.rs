@@ -1,0 +1,54 @@
+//! Products with a matrix whose columns are linear combinations of slots.
+
+use faer::Mat;
+
+use super::slots::Matrix;
+use crate::{Job, Result};
+
+/// The matrix X = S·C, where S holds the slots. If C is square, it is the identity.
+pub trait Coordinates: Sync {
+    /// S.
+    fn slots(&self) -> &Matrix<'_>;
+
+    /// The number of columns of X.
+    fn size(&self) -> usize;
+
+    /// C·θ: each slot's effect.
+    fn to_slots(&self, theta: &[f64]) -> Vec<f64>;
+
+    /// C'·sums: sums by slot as sums by coordinate.
+    fn to_coordinates(&self, sums: &[f64]) -> Vec<f64>;
+
+    /// X·θ.
+    fn times(&self, theta: &[f64], job: &Job) -> Result<Vec<f64>> {
+        self.slots().times(&self.to_slots(theta), job)
+    }
+
+    /// X'v.
+    fn transposed(&self, values: &[f64], job: &Job) -> Result<Vec<f64>> {
+        Ok(self.to_coordinates(&self.slots().transposed(values, job)?))
+    }
+
+    /// X'·diag(w)·X.
+    fn gram(&self, weights: &[f64], job: &Job) -> Result<Mat<f64>> {
+        Ok(reduce(self, self, self.slots().gram(weights, job)?))
+    }
+
+    /// X'·diag(w)·Z.
+    fn cross(&self, right: &Self, weights: &[f64], job: &Job) -> Result<Mat<f64>> {
+        Ok(reduce(self, right, self.slots().cross(right.slots(), weights, job)?))
+    }
+}
+
+/// Cross-products by slot as cross-products by coordinate.
+fn reduce<C: Coordinates + ?Sized>(left: &C, right: &C, sums: Mat<f64>) -> Mat<f64> {
+    if sums.shape() == (left.size(), right.size()) {
+        return sums;
+    }
+    let reduce_and_transpose = |side: &C, sums: Mat<f64>| {
+        let columns: Vec<_> =
+            (0..sums.ncols()).map(|j| side.to_coordinates(sums.col_as_slice(j))).collect();
+        Mat::from_fn(sums.ncols(), side.size(), |j, i| columns[j][i])
+    };
+    reduce_and_transpose(right, reduce_and_transpose(left, sums))
+}

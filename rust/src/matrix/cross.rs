@@ -1,0 +1,254 @@
+//! Weighted cross-products of model matrices. Indicators are tabulated, never multiplied.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use faer::Mat;
+use rayon::prelude::*;
+
+use super::slots::{Factor, Matrix, Placed, Scalar, Scratch, add_by_level, read_together};
+use crate::linalg::gram::{Buffer, TILE, blocks};
+use crate::linalg::kernels::products;
+use crate::{Job, Result};
+
+/// Columns whose blocks stay in the second-level cache together.
+const PANEL: usize = 128;
+/// Enough tasks to keep a large machine busy, and few enough that their sums cost little.
+const TASKS: usize = 32;
+const TASK_PRODUCTS: usize = 1 << 20;
+const MAX_PARTIAL_CELLS: usize = 1 << 23;
+
+impl Matrix<'_> {
+    /// X'·diag(w)·X.
+    pub fn gram(&self, weights: &[f64], job: &Job) -> Result<Mat<f64>> {
+        let lower = Cross { left: self, right: self, weights, lower: true }.compute(job)?;
+        Ok(Mat::from_fn(self.width, self.width, |i, j| lower[(i.max(j), i.min(j))]))
+    }
+
+    /// X'·diag(w)·Z.
+    pub fn cross(&self, right: &Matrix, weights: &[f64], job: &Job) -> Result<Mat<f64>> {
+        Cross { left: self, right, weights, lower: false }.compute(job)
+    }
+}
+
+struct Cross<'a> {
+    left: &'a Matrix<'a>,
+    right: &'a Matrix<'a>,
+    weights: &'a [f64],
+    /// The two sides are one matrix, and only the lower triangle is wanted.
+    lower: bool,
+}
+
+/// A rectangle of the result that one loop fills.
+#[derive(Clone, Copy)]
+enum Part<'a> {
+    Scalars(&'a [Placed<Scalar<'a>>], &'a [Placed<Scalar<'a>>]),
+    /// `flipped` when the factors come from the right.
+    Mixed {
+        factors: &'a [Placed<Factor<'a>>],
+        scalars: &'a [Placed<Scalar<'a>>],
+        flipped: bool,
+    },
+    Factors(Placed<Factor<'a>>, &'a [Placed<Factor<'a>>]),
+}
+
+impl Cross<'_> {
+    fn compute(&self, job: &Job) -> Result<Mat<f64>> {
+        let (left, right) = (&self.left.scalars, &self.right.scalars);
+        let parts = self.parts(left, right);
+        let height = self.left.height;
+        let affordable = height * (self.left.width + 8) * self.right.width / TASK_PRODUCTS;
+        let pieces = affordable.min(TASKS) / parts.len().max(1);
+        let pieces = pieces.min(MAX_PARTIAL_CELLS / (self.left.width * self.right.width).max(1));
+        let size = height.div_ceil(1 << pieces.max(1).ilog2()).next_multiple_of(8).max(8);
+        let pieces = height.div_ceil(size).max(1);
+        let sums = (0..parts.len() * pieces).into_par_iter().map(|task| {
+            let start = task % pieces * size;
+            self.sums(parts[task / pieces], start..height.min(start + size), job)
+        });
+        let mut result = Mat::zeros(self.left.width, self.right.width);
+        for (task, sums) in sums.collect::<Result<Vec<_>>>()?.iter().enumerate() {
+            let (rows, columns, flipped) = parts[task / pieces].slots();
+            for (&column, sums) in columns.iter().zip(sums.chunks(rows.len())) {
+                for (&row, sum) in rows.iter().zip(sums) {
+                    result[if flipped { (column, row) } else { (row, column) }] += sum;
+                }
+            }
+        }
+        if self.lower {
+            self.mirror_mixed(left, &mut result);
+        }
+        Ok(result)
+    }
+
+    fn parts<'a>(
+        &'a self,
+        left: &'a [Placed<Scalar>],
+        right: &'a [Placed<Scalar>],
+    ) -> Vec<Part<'a>> {
+        let mut parts = Vec::new();
+        for (i, left) in left.chunks(PANEL).enumerate() {
+            let panels = right.chunks(PANEL).take(if self.lower { i + 1 } else { usize::MAX });
+            parts.extend(panels.map(|right| Part::Scalars(left, right)));
+        }
+        let mut mix = |factors: &'a [Placed<Factor>], scalars: &'a [Placed<Scalar>], flipped| {
+            for factors in factors.chunks(PANEL / 8) {
+                let panels = scalars.chunks(PANEL);
+                parts.extend(panels.map(|scalars| Part::Mixed { factors, scalars, flipped }));
+            }
+        };
+        mix(&self.left.factors, right, false);
+        if !self.lower {
+            mix(&self.right.factors, left, true);
+        }
+        for (i, &factor) in self.left.factors.iter().enumerate() {
+            let others =
+                &self.right.factors[..if self.lower { i + 1 } else { self.right.factors.len() }];
+            parts.extend(others.chunks(PANEL).map(|others| Part::Factors(factor, others)));
+        }
+        parts
+    }
+
+    /// Mixed parts have their factors in the rows, which may lie above the diagonal.
+    fn mirror_mixed(&self, scalars: &[Placed<Scalar>], result: &mut Mat<f64>) {
+        for row in factor_slots(&self.left.factors) {
+            for &(column, _) in scalars.iter().filter(|scalar| scalar.0 > row) {
+                result[(column, row)] = result[(row, column)];
+            }
+        }
+    }
+
+    /// A part's sums over `rows`, column by column.
+    fn sums(&self, part: Part, rows: Range<usize>, job: &Job) -> Result<Vec<f64>> {
+        let (height, width, _) = part.slots();
+        let mut sums = vec![0.0; height.len() * width.len()];
+        let held = if let Part::Scalars(left, _) = part { left.len() } else { 0 };
+        let (mut held, mut scratch) = (vec![Buffer::default(); held], Scratch::default());
+        for rows in blocks(rows) {
+            job.check()?;
+            let weights = &self.weights[rows.clone()];
+            match part {
+                Part::Scalars(left, right) => {
+                    self.add_scalars(left, right, rows, (&mut held, &mut scratch), &mut sums);
+                }
+                Part::Mixed { factors, scalars, .. } => {
+                    let values = &mut scratch[0].0[..rows.len()];
+                    for ((_, scalar), mut sums) in scalars.iter().zip(sums.chunks_mut(height.len()))
+                    {
+                        scalar.fill(rows.clone(), Some(weights), values);
+                        for &(_, (codes, width)) in factors {
+                            let (own, rest) = sums.split_at_mut(width);
+                            add_by_level(values, &codes[rows.clone()], own);
+                            sums = rest;
+                        }
+                    }
+                }
+                Part::Factors((_, factor), others) => {
+                    tabulate(factor, others, rows, weights, &mut sums);
+                }
+            }
+        }
+        Ok(sums)
+    }
+
+    fn add_scalars(
+        &self,
+        left: &[Placed<Scalar>],
+        right: &[Placed<Scalar>],
+        rows: Range<usize>,
+        (held, scratch): (&mut [Buffer], &mut Scratch),
+        sums: &mut [f64],
+    ) {
+        let count = rows.len();
+        for ((_, scalar), buffer) in left.iter().zip(held.iter_mut()) {
+            scalar.fill(rows.clone(), Some(&self.weights[rows.clone()]), &mut buffer.0[..count]);
+        }
+        for (right, sums) in right.chunks(TILE).zip(sums.chunks_mut(TILE * left.len())) {
+            let columns = read_together(right, rows.clone(), scratch);
+            let above = if self.lower { left.partition_point(|l| l.0 < right[0].0) } else { 0 };
+            for (start, held) in (above..).step_by(TILE).zip(held[above..].chunks(TILE)) {
+                let rows = from_fn::<_, TILE, _>(|r| &held[r.min(held.len() - 1)].0[..count]);
+                let totals = products(columns, rows).into_iter().zip(right);
+                for (sums, (totals, (_, scalar))) in sums.chunks_mut(left.len()).zip(totals) {
+                    let sums = &mut sums[start..start + held.len()];
+                    sums.iter_mut()
+                        .zip(totals)
+                        .for_each(|(sum, total)| *sum += total * scalar.scale);
+                }
+            }
+        }
+    }
+}
+
+impl Part<'_> {
+    /// The slots of this part's rows and columns, and whether the result has them the other way.
+    fn slots(&self) -> (Vec<usize>, Vec<usize>, bool) {
+        let of = |scalars: &[Placed<Scalar>]| scalars.iter().map(|scalar| scalar.0).collect();
+        match *self {
+            Self::Scalars(left, right) => (of(left), of(right), false),
+            Self::Mixed { factors, scalars, flipped } => {
+                (factor_slots(factors), of(scalars), flipped)
+            }
+            Self::Factors(factor, others) => (factor_slots(&[factor]), factor_slots(others), false),
+        }
+    }
+}
+
+fn factor_slots(factors: &[Placed<Factor>]) -> Vec<usize> {
+    factors.iter().flat_map(|&(slot, (_, width))| slot..slot + width).collect()
+}
+
+/// Adds each row's weight to its cell in the table of `factor` by each of the `others`.
+fn tabulate(
+    (codes, height): Factor,
+    others: &[Placed<Factor>],
+    rows: Range<usize>,
+    weights: &[f64],
+    mut sums: &mut [f64],
+) {
+    for &(_, (others, width)) in others {
+        let table;
+        (table, sums) = sums.split_at_mut(height * width);
+        if std::ptr::eq(codes, others) && height == width {
+            let mut diagonal = vec![0.0; width];
+            add_by_level(weights, &codes[rows.clone()], &mut diagonal);
+            table.iter_mut().step_by(width + 1).zip(diagonal).for_each(|(cell, sum)| *cell += sum);
+            continue;
+        }
+        for ((&a, &b), weight) in codes[rows.clone()].iter().zip(&others[rows.clone()]).zip(weights)
+        {
+            table[(width - 1).min(b.into()) * height + (height - 1).min(a.into())] += weight;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::matrix::slots::{Source, Term};
+
+    #[test]
+    fn equals_the_product_of_dense_columns() {
+        let (height, job) = (1203, Job::default());
+        let numbers: Vec<f64> = (0..height + 200).map(|i| (i * i % 17) as f64).collect();
+        let codes: Vec<u16> = (0..height + 200).map(|i| (i * 7 % 5) as u16).collect();
+        let term = |j: usize| match j % 30 {
+            3 => Term::Factor { codes: &codes[j..][..height], width: 3 + j / 30 },
+            9 => Term::Scalar(Scalar::plain(Source::Binary(&codes[j..][..height]))),
+            _ => {
+                let source = Source::Number(&numbers[j..][..height]);
+                Term::Scalar(Scalar { source, centre: 3.0, scale: 0.5 })
+            }
+        };
+        let matrix = Matrix::new(height, (0..150).map(term));
+        let weights = &numbers[..height];
+        let gram = matrix.gram(weights, &job).unwrap();
+        assert_eq!(gram, matrix.cross(&matrix, weights, &job).unwrap());
+        for slot in 0..matrix.width {
+            let unit: Vec<f64> = (0..matrix.width).map(|s| (s == slot).into()).collect();
+            let column = matrix.times(&unit, &job).unwrap();
+            let weighted: Vec<f64> = column.iter().zip(weights).map(|(x, w)| x * w).collect();
+            assert_eq!(gram.col_as_slice(slot), matrix.transposed(&weighted, &job).unwrap());
+        }
+    }
+}

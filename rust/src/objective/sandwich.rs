@@ -1,0 +1,99 @@
+//! The parts of a fit's design covariance, A⁻¹·V·A⁻¹.
+
+use std::ops::Range;
+
+use faer::Mat;
+use rayon::prelude::*;
+
+use super::glm::Model;
+use super::loss::Evaluation;
+use crate::design::{Linearization, Sample, Stage};
+use crate::error::ensure;
+use crate::groups::Groups;
+use crate::linalg::gram::{BLOCK_ROWS, blocks};
+use crate::linalg::{Cholesky, VANISHED};
+use crate::matrix::{Coordinates, Direction, Span};
+use crate::{Job, Result};
+
+/// Households by hundreds of columns would take gigabytes, so past this they are not stored.
+const MAX_STORED_TOTALS: usize = 1 << 22;
+
+/// The information and the scores of a model whose offset is its fitted linear predictor.
+pub struct Sandwich<'a> {
+    span: &'a Span<'a>,
+    directions: Vec<Direction<'a>>,
+    at: Evaluation,
+}
+
+impl<'a> Sandwich<'a> {
+    pub fn new(model: &Model, span: &'a Span, job: &Job) -> Result<Self> {
+        let mut at = Evaluation::default();
+        model.evaluate::<false>(span, &vec![0.0; span.size], &mut at, job)?;
+        let directions = span.groups.iter().flat_map(|g| (0..g.size).map(|c| g.direction(c)));
+        Ok(Self { span, directions: directions.collect(), at })
+    }
+
+    /// A⁻¹, which is zero for aliased coordinates.
+    pub fn bread(&self, job: &Job) -> Result<Mat<f64>> {
+        let information = self.span.gram(&self.at.curvature, job)?;
+        let floor = VANISHED * information[(0, 0)];
+        let identity = Mat::identity(self.span.size, self.span.size);
+        Cholesky::new(information, |_| floor, job)?.solve_all(identity, job)
+    }
+
+    /// V by linearization, for the domain made of the sample's `rows`.
+    pub fn meat(&self, sample: &Sample, rows: &[u32], job: &Job) -> Result<Mat<f64>> {
+        ensure(rows.len() == self.at.residual.len(), "one row of the design per row")?;
+        if let [stage @ Stage { units: Some(units), strata, .. }] = sample.stages[..]
+            && strata.len().min(rows.len()) * self.span.size > MAX_STORED_TOTALS
+        {
+            let clusters: Vec<_> = rows.iter().map(|&row| units[row as usize]).collect();
+            let of_clusters = Sample { stages: vec![Stage { units: None, ..stage }], ..*sample };
+            return self.meat_of_totals(&of_clusters, &Groups::new(&clusters, strata.len())?, job);
+        }
+        let scores = |column: usize, rows: Range<usize>, out: &mut [f64]| {
+            self.directions[column].fill(rows.clone(), &self.at.residual[rows], out);
+        };
+        Linearization::new(sample, rows)?.covariance(self.span.size, scores, job)
+    }
+
+    /// The same for a `sample` whose rows are the clusters, totalled each time they are read.
+    fn meat_of_totals(&self, sample: &Sample, members: &Groups, job: &Job) -> Result<Mat<f64>> {
+        let reached = |&cluster: &u32| !members.members(cluster as usize).is_empty();
+        let clusters: Vec<_> = (0..members.count() as u32).filter(reached).collect();
+        let totals = |column: usize, range: Range<usize>, out: &mut [f64]| {
+            let score = |&row: &u32| {
+                self.directions[column].at(row as usize) * self.at.residual[row as usize]
+            };
+            for (out, &cluster) in out.iter_mut().zip(&clusters[range]) {
+                *out = members.members(cluster as usize).iter().map(score).sum();
+            }
+        };
+        Linearization::new(sample, &clusters)?.covariance(self.span.size, totals, job)
+    }
+
+    /// Each coordinate's score in each row, for a design that must transform them.
+    pub fn scores(&self, job: &Job) -> Result<Vec<Vec<f64>>> {
+        let column = |direction: &Direction| {
+            job.check()?;
+            let mut scores = vec![0.0; self.at.residual.len()];
+            for (rows, out) in blocks(0..scores.len()).zip(scores.chunks_mut(BLOCK_ROWS)) {
+                direction.fill(rows.clone(), &self.at.residual[rows], out);
+            }
+            Ok(scores)
+        };
+        self.directions.par_iter().map(column).collect()
+    }
+
+    /// The total score when each row's weight is multiplied by `replicate / base`.
+    pub fn score_under(&self, replicate: &[f64], base: &[f64], job: &Job) -> Result<Vec<f64>> {
+        let rows = self.at.residual.iter().zip(replicate).zip(base);
+        self.span.transposed(&rows.map(|((r, new), old)| r * (new / old)).collect::<Vec<_>>(), job)
+    }
+
+    /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ).
+    pub fn pearson(&self) -> f64 {
+        let rows = self.at.residual.iter().zip(&self.at.curvature);
+        rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
+    }
+}

@@ -1,0 +1,147 @@
+//! Products with a model matrix, and the equations that are solved over one.
+
+use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
+use pyo3::prelude::*;
+
+use super::arrays::{self, Aligned1, Aligned2, Floats, dense};
+use super::run::run;
+use crate::Column;
+use crate::error::ensure;
+use crate::matrix::{Basis, Block, Coordinates, Input, ModelMatrix, Scalar, Source};
+use crate::objective::{Data, Model, Ridge, Totals, family};
+use crate::solve::newton;
+
+type Vector<'py> = Bound<'py, PyArray1<f64>>;
+
+/// The fields of a Python `Numbers` or `Indicators`, in order.
+#[derive(FromPyObject)]
+enum BlockArrays<'py> {
+    Numbers(Floats<'py>, Option<f64>, bool, f64, f64),
+    Indicators(Aligned1<'py, u16>, usize, usize, Option<Floats<'py>>),
+}
+
+/// Reads the attributes of a Python `ModelMatrix`.
+#[derive(FromPyObject)]
+pub struct MatrixArrays<'py> {
+    blocks: Vec<BlockArrays<'py>>,
+    height: usize,
+    intercept: bool,
+    dropped: Vec<usize>,
+}
+
+impl MatrixArrays<'_> {
+    fn borrow(&self) -> PyResult<ModelMatrix<'_>> {
+        let mut blocks = Vec::from_iter(self.intercept.then(|| Block::plain(Source::One)));
+        for block in &self.blocks {
+            let height = match *block {
+                BlockArrays::Numbers(ref values, fill, indicated, centre, scale) => {
+                    let x = values.as_slice()?;
+                    let source = fill.map_or(Source::Number(x), |fill| Source::Filled(x, fill));
+                    blocks.push(Block::Scalar(Scalar { source, centre, scale }));
+                    blocks.extend(indicated.then(|| Block::plain(Source::Missing(x))));
+                    x.len()
+                }
+                BlockArrays::Indicators(ref codes, levels, first, ref shares) => {
+                    let (codes, shares) = (codes.as_slice()?, arrays::optional(shares)?);
+                    blocks.push(Block::Indicators { codes, levels, first, shares });
+                    codes.len()
+                }
+            };
+            ensure(height == self.height, "columns differ in length")?;
+        }
+        Ok(ModelMatrix::new(self.height, blocks).without(&self.dropped))
+    }
+}
+
+#[pyfunction]
+pub fn matrix_times<'py>(
+    py: Python<'py>,
+    matrix: MatrixArrays,
+    beta: Floats,
+    threads: usize,
+) -> PyResult<Vector<'py>> {
+    let (matrix, beta) = (matrix.borrow()?, beta.as_slice()?);
+    ensure(beta.len() == matrix.size(), "one coefficient per column")?;
+    Ok(run(py, threads, None, |job| matrix.times(beta, job))?.into_pyarray(py))
+}
+
+#[pyfunction]
+pub fn matrix_transposed<'py>(
+    py: Python<'py>,
+    matrix: MatrixArrays,
+    values: Floats,
+    threads: usize,
+) -> PyResult<Vector<'py>> {
+    let (matrix, values) = (matrix.borrow()?, values.as_slice()?);
+    ensure(values.len() == matrix.slots().height, "one value per row")?;
+    Ok(run(py, threads, None, |job| matrix.transposed(values, job))?.into_pyarray(py))
+}
+
+#[pyfunction]
+pub fn matrix_gram<'py>(
+    py: Python<'py>,
+    matrix: MatrixArrays,
+    weights: Floats,
+    threads: usize,
+) -> PyResult<arrays::Matrix<'py>> {
+    let (matrix, weights) = (matrix.borrow()?, weights.as_slice()?);
+    ensure(weights.len() == matrix.slots().height, "one weight per row")?;
+    Ok(arrays::matrix(py, run(py, threads, None, |job| matrix.gram(weights, job))?.as_ref()))
+}
+
+/// The mean and standard deviation of numbers with their nulls at the mean, then those of the
+/// nulls' indicator. The weights sum to one.
+#[pyfunction]
+pub fn number_moments(py: Python, values: Floats, weights: Floats) -> PyResult<Vec<(f64, f64)>> {
+    let (values, weights) = (values.as_slice()?, weights.as_slice()?);
+    ensure(!values.is_empty() && values.len() == weights.len(), "one weight per row")?;
+    let input = Input { column: Column::Numeric(values), indicated: true };
+    run(py, 1, None, |job| Ok(Basis::new(&[input], weights, job)?.moments.split_off(1)))
+}
+
+/// Reads the attributes of a Python `Equations`.
+#[derive(FromPyObject)]
+pub struct Equations<'py> {
+    family: String,
+    matrix: MatrixArrays<'py>,
+    weights: Floats<'py>,
+    totals: Floats<'py>,
+    ridge: Option<(Aligned2<'py, f64>, Floats<'py>)>,
+}
+
+/// θ, the solver's status, and each row's mean and variance under the family.
+#[pyfunction]
+pub fn solve_equations<'py>(
+    py: Python<'py>,
+    equations: Equations,
+    start: Floats,
+    threads: usize,
+) -> PyResult<(Vector<'py>, &'static str, Vector<'py>, Vector<'py>)> {
+    let (matrix, family) = (equations.matrix.borrow()?, family(&equations.family)?);
+    let (weights, totals) = (equations.weights.to_vec()?, equations.totals.as_slice()?);
+    let (start, size) = (start.to_vec()?, matrix.size());
+    let ridge = match &equations.ridge {
+        Some((precision, centre)) => {
+            Some(Ridge { precision: dense(precision), centre: centre.as_slice()? })
+        }
+        None => None,
+    };
+    let ridge_fits =
+        ridge.iter().all(|r| r.precision.shape() == (size, size) && r.centre.len() == size);
+    ensure(ridge_fits && totals.len() == size && start.len() == size, "one value per column")?;
+    ensure(weights.len() == matrix.slots().height, "one weight per row")?;
+    let (fit, means, variances) = run(py, threads, None, |job| {
+        let y = &vec![0.0; weights.len()];
+        let model = Model { data: Data { inputs: &[], y, offset: None, family }, weights };
+        let fit = newton(&Totals { model, matrix: &matrix, totals, ridge }, start, job)?;
+        let units = matrix.times(&fit.theta, job)?.into_iter().map(|eta| family.unit(0.0, eta));
+        let (means, variances): (Vec<_>, Vec<_>) = units.map(|u| (u.mean, u.variance)).unzip();
+        Ok((fit, means, variances))
+    })?;
+    Ok((
+        fit.theta.into_pyarray(py),
+        fit.status.name(),
+        means.into_pyarray(py),
+        variances.into_pyarray(py),
+    ))
+}

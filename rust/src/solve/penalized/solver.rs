@@ -1,0 +1,293 @@
+//! The fit at one λ, from the fit at the one before.
+
+use super::penalty::Penalty;
+use super::quadratic::{Block, Quadratic, State};
+use super::screen::Screen;
+use super::subset::gather;
+use crate::linalg::kernels::{difference, norm};
+use crate::matrix::{Basis, Coordinates, Span};
+use crate::objective::{Evaluation, Model};
+use crate::{Job, Result};
+
+/// The most coordinates in the working set, whose Hessian then takes half a gigabyte.
+pub const MAX_WORKING: usize = 8192;
+/// Warm starts need a handful, so a fit that takes this many is going nowhere.
+const MAX_STEPS: usize = 1000;
+/// The Hessian is multiplied by this after a step that did not lower the objective, so that the
+/// next is a third as long.
+const CURVATURE_FACTOR: f64 = 3.0;
+/// A change in the linear predictor, from one variable, that only a fresh Hessian may propose:
+/// over it a row's curvature can change 150-fold.
+const MAX_STALE_STEP: f64 = 5.0;
+/// A Hessian larger than this leaves the second-level cache, and is swept in single precision.
+const MAX_DOUBLE_PRECISION: usize = 320;
+/// The fewest variables that may join the working set at once: each round costs a pass over the rows.
+const MIN_ADMITTED: usize = 32;
+/// A variable at zero whose gradient is below this share of its threshold may leave the set.
+/// The default grid lowers λ by 5% to 9% a step, so it will not be wanted back at the next.
+const EVICTION_SHARE: f64 = 0.85;
+
+/// A rise of this share of the objective is the rounding error of its sum.
+const OBJECTIVE_ROUNDING: f64 = 1e-13;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    Complete,
+    Saturated,
+    /// The next fit has no finite coefficients.
+    Separated,
+    /// The next fit did not converge.
+    NotConverged,
+    /// The next fit needs more coefficients than the working set can hold.
+    TooLarge,
+}
+
+pub struct Solver<'a> {
+    pub model: &'a Model<'a>,
+    pub basis: &'a Basis<'a>,
+    pub job: &'a Job,
+    pub quadratic: Quadratic<'a>,
+    pub screen: Screen,
+    pub span: Span<'a>,
+    /// The current point, with the true score.
+    pub state: State,
+    /// Its loss and its rows. A quadratic loss needs no pass to move, so its rows may be behind.
+    pub at: Evaluation,
+    rows_are_stale: bool,
+    spare: Evaluation,
+    /// The rows' curvatures that the Hessian was made from.
+    curvature: Vec<f64>,
+    is_fresh: bool,
+    /// The work that a stale Hessian has cost, in passes over the working set.
+    stale_hessian_cost: f64,
+    /// The size of the working set at which the screen is no longer worth its cost.
+    pub all_join_at: usize,
+    pub tolerance: f64,
+    /// A loss below this is a perfect fit.
+    pub floor: f64,
+}
+
+impl<'a> Solver<'a> {
+    /// Starts at `theta` for the unpenalized groups `kept`, with the `candidates` at zero.
+    pub fn new(
+        (model, basis): (&'a Model<'a>, &'a Basis<'a>),
+        penalty: &'a dyn Penalty,
+        (kept, theta): (&[usize], Vec<f64>),
+        candidates: &[usize],
+        job: &'a Job,
+    ) -> Result<Self> {
+        let (span, mut at) = (basis.span(kept), Evaluation::default());
+        model.evaluate::<true>(&span, &theta, &mut at, job)?;
+        let mut quadratic =
+            Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![], rounded: None };
+        kept.iter().for_each(|&group| quadratic.add_block(group, basis.groups[group].size, 0.0));
+        quadratic.set_last_columns(&span.gram(&at.curvature, job)?);
+        let mut screen = Screen::default();
+        screen.add(basis, candidates);
+        Ok(Self {
+            state: State { theta, score: at.score.clone() },
+            screen,
+            curvature: at.curvature.clone(),
+            model,
+            basis,
+            job,
+            quadratic,
+            span,
+            at,
+            rows_are_stale: false,
+            spare: Evaluation::default(),
+            is_fresh: true,
+            stale_hessian_cost: 0.0,
+            all_join_at: usize::MAX,
+            tolerance: 0.0,
+            floor: f64::NEG_INFINITY,
+        })
+    }
+
+    /// Moves to a stationary point for `lambda`, or gives the reason why the path must end.
+    pub fn solve(&mut self, lambda: f64) -> Result<Option<Ending>> {
+        self.quadratic.lambda = lambda;
+        // A variable stays at zero while its gradient is within this, times its weight.
+        let level = self.quadratic.penalty.slope(0.0, lambda);
+        self.evict(level);
+        // Those that were close at the last λ join at once, which usually saves a round.
+        let mut joining = self.joining(level);
+        for _ in 0..MAX_STEPS {
+            if !self.admit(&joining)? {
+                return Ok(Some(Ending::TooLarge));
+            }
+            if let Some(ending) = self.solve_working_set()? {
+                return Ok(Some(ending));
+            }
+            if level.is_infinite() {
+                joining.clear();
+                if !self.jump()? {
+                    return Ok(None);
+                }
+                continue;
+            }
+            self.update_screen(level)?;
+            let excess =
+                self.screen.candidates.iter().map(|c| c.gradient_norm() - level * c.weight);
+            if excess.fold(0.0, f64::max) <= self.tolerance {
+                return Ok(None);
+            }
+            joining = self.joining(level);
+        }
+        Ok(Some(Ending::NotConverged))
+    }
+
+    /// Sends variables that rest well inside zero back to the screen, once they are many.
+    fn evict(&mut self, level: f64) {
+        let State { theta, score } = &self.state;
+        let is_idle = |Block { range, weight, .. }: &Block| {
+            norm(&theta[range.clone()]) == 0.0
+                && norm(&score[range.clone()]) < EVICTION_SHARE * level * weight
+        };
+        let (idle, busy): (Vec<_>, Vec<_>) =
+            self.quadratic.blocks.iter().cloned().partition(is_idle);
+        if self.screen.candidates.is_empty() || idle.len() < MIN_ADMITTED.max(busy.len() / 8) {
+            return;
+        }
+        let kept: Vec<_> = busy.iter().flat_map(|block| block.range.clone()).collect();
+        self.state = State { theta: gather(theta, &kept), score: gather(score, &kept) };
+        self.quadratic.shrink(&busy, &kept);
+        self.screen.add(self.basis, &idle.iter().map(|block| block.group).collect::<Vec<_>>());
+        self.span = self.basis.span(&self.quadratic.groups());
+    }
+
+    /// They come strongest first, so that the order of the inputs cannot pick a local minimum.
+    fn joining(&mut self, level: f64) -> Vec<usize> {
+        if self.span.size >= self.all_join_at {
+            return self.screen.take_above(-1.0, usize::MAX);
+        }
+        self.screen.take_above(level, MIN_ADMITTED.max(self.quadratic.blocks.len() / 2))
+    }
+
+    pub fn update_screen(&mut self, level: f64) -> Result<()> {
+        if self.screen.candidates.is_empty() {
+            return Ok(());
+        }
+        self.update_rows()?;
+        self.screen.update(self.basis, &self.model.weights, &self.at.residual, level, self.job)
+    }
+
+    fn update_rows(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.rows_are_stale) {
+            self.model.evaluate::<false>(&self.span, &self.state.theta, &mut self.at, self.job)?;
+        }
+        Ok(())
+    }
+
+    /// Adds these groups to the working set, at zero. False if there is no room.
+    pub fn admit(&mut self, groups: &[usize]) -> Result<bool> {
+        let joining = self.basis.span(groups);
+        if groups.is_empty() || self.span.size + joining.size > MAX_WORKING {
+            return Ok(groups.is_empty());
+        }
+        self.update_rows()?;
+        for (&group, size) in groups.iter().zip(joining.groups.iter().map(|group| group.size)) {
+            self.quadratic.add_block(group, size, (size as f64).sqrt());
+        }
+        self.span = self.basis.span(&self.quadratic.groups());
+        self.state.theta.resize(self.span.size, 0.0);
+        self.state.score.extend(joining.transposed(&self.at.residual, self.job)?);
+        if 2 * joining.size > self.span.size {
+            self.refresh()?;
+        } else {
+            let rows = joining.cross(&self.span, &self.curvature, self.job)?;
+            self.quadratic.set_last_columns(&rows.transpose().to_owned());
+        }
+        Ok(true)
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        self.curvature.clone_from(&self.at.curvature);
+        self.quadratic.set_last_columns(&self.span.gram(&self.curvature, self.job)?);
+        (self.is_fresh, self.stale_hessian_cost) = (true, 0.0);
+        Ok(())
+    }
+
+    /// Makes the working set stationary.
+    fn solve_working_set(&mut self) -> Result<Option<Ending>> {
+        let (size, height) = (self.span.size as f64, self.model.weights.len() as f64);
+        // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
+        let cheap = size < 64.0 || 16.0 * size < height;
+        if !cheap && self.span.size > MAX_DOUBLE_PRECISION && self.quadratic.rounded.is_none() {
+            self.update_rows()?;
+            self.quadratic.round();
+        }
+        let exact = self.model.data.family.is_quadratic();
+        let mut refused = false;
+        for step in 0..MAX_STEPS {
+            let violation = self.quadratic.violation(&self.state);
+            if self.at.loss < self.floor {
+                return Ok(Some(Ending::Separated));
+            } else if violation <= self.tolerance {
+                return Ok(None);
+            }
+            // The Hessian is renewed once the extra steps on the old one have cost as much.
+            let worth_renewing = self.stale_hessian_cost > self.span.matrix.passes_per_gram();
+            if !self.is_fresh && (refused || worth_renewing) {
+                self.refresh()?;
+            } else if refused {
+                self.quadratic.scale(CURVATURE_FACTOR);
+                self.curvature.iter_mut().for_each(|curvature| *curvature *= CURVATURE_FACTOR);
+                self.stale_hessian_cost = f64::INFINITY;
+            }
+            // An inexact model is solved only as far as it is likely to be right.
+            let tolerance = match (exact, cheap) {
+                (true, true) => 1e-3 * self.tolerance,
+                (true, false) => 0.98 * self.tolerance,
+                (false, true) => (0.1 * self.tolerance).max(1e-3 * violation),
+                (false, false) => (0.5 * self.tolerance).max(0.05 * violation),
+            };
+            let mut trial = self.state.clone();
+            let sweeps = self.quadratic.minimize(&mut trial, tolerance, self.job)?;
+            if trial.theta == self.state.theta {
+                break;
+            }
+            refused = self.step_too_large(&trial) || !self.move_to(trial)?;
+            // The first step is needed with any Hessian.
+            if step > 0 {
+                self.stale_hessian_cost += 1.0 + sweeps as f64 * size / height;
+            }
+        }
+        Ok(Some(Ending::NotConverged))
+    }
+
+    /// The loss cannot object to a long step in a separated direction, where a stale Hessian is all error.
+    fn step_too_large(&self, trial: &State) -> bool {
+        if self.is_fresh {
+            return false;
+        }
+        let movements = self.span.movements(&difference(&trial.theta, &self.state.theta));
+        movements.iter().any(|&movement| movement > MAX_STALE_STEP)
+    }
+
+    /// Moves to `trial`, whose score is the model's, if that does not raise the objective.
+    pub fn move_to(&mut self, mut trial: State) -> Result<bool> {
+        let constant = self.model.data.family.is_quadratic();
+        if constant && self.quadratic.rounded.is_none() {
+            self.at.loss += self.state.loss_change(&trial);
+            (self.state, self.rows_are_stale) = (trial, true);
+            return Ok(true);
+        }
+        self.model.evaluate::<true>(&self.span, &trial.theta, &mut self.spare, self.job)?;
+        let cost = self.quadratic.cost(&self.state.theta);
+        let slack = OBJECTIVE_ROUNDING
+            * (self.at.loss.abs() + cost + self.quadratic.columns[0][0].min(1.0));
+        let after = self.spare.loss + self.quadratic.cost(&trial.theta);
+        let lower = after <= self.at.loss + cost + slack;
+        if lower {
+            std::mem::swap(&mut self.at, &mut self.spare);
+            // A Hessian that may yet grow must stay a cross-product, or it could turn indefinite.
+            if !constant && self.screen.candidates.is_empty() {
+                self.quadratic.bfgs_update(&self.state, &trial, &self.at.score);
+            }
+            trial.score.clone_from(&self.at.score);
+            (self.state, self.is_fresh) = (trial, constant);
+        }
+        Ok(lower)
+    }
+}

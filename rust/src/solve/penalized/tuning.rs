@@ -1,0 +1,166 @@
+//! The choice of a point on the path: by a criterion, or by cross-validation.
+
+use std::ops::Range;
+
+use super::path::{Grid, Path, Point, Settings, path};
+use super::solver::Ending;
+use super::subset::{gather, on_weighted_rows};
+use crate::error::ensure;
+use crate::matrix::{Block, ModelMatrix, Source};
+use crate::objective::{Data, Evaluation, Model};
+use crate::{Column, Job, Result};
+
+/// Scores this close, as a share of their range, are tied. SCAD gives one model at many λ, and the
+/// solver's last digits must not choose among them.
+const TIE: f64 = 1e-9;
+
+/// A misfit, plus a price for each penalized coefficient in the model.
+#[derive(Debug, Clone, Copy)]
+pub struct Criterion<'a> {
+    /// The misfit is `scale` times the deviance per unit of weight, or times its logarithm.
+    pub scale: f64,
+    pub logarithmic: bool,
+    /// Per input.
+    pub prices: &'a [f64],
+}
+
+impl Criterion<'_> {
+    pub fn scores(&self, points: &[Point]) -> Vec<f64> {
+        let score = |Point { deviance, active, .. }: &Point| {
+            let misfit =
+                if self.logarithmic { deviance.max(f64::MIN_POSITIVE).ln() } else { *deviance };
+            let prices = active.iter().map(|&(input, size)| self.prices[input] * size as f64);
+            self.scale * misfit + prices.sum::<f64>()
+        };
+        points.iter().map(score).collect()
+    }
+}
+
+/// The position of the least score. Ties go to the earliest, which has the largest λ.
+pub fn first_minimum(scores: &[f64]) -> usize {
+    let finite = scores.iter().copied().filter(|score| score.is_finite());
+    let (least, most) = finite.fold((f64::MAX, f64::MIN), |(a, b), s| (a.min(s), b.max(s)));
+    scores.iter().position(|&score| score - least <= TIE * (most - least)).unwrap_or(0)
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Tuning<'a> {
+    Criterion(Criterion<'a>),
+    /// Each row's fold.
+    Folds(&'a [u32]),
+    /// The last λ of the grid.
+    Last,
+}
+
+pub struct Selection {
+    pub point: Point,
+    /// Per coefficient, its column's mean.
+    pub means: Vec<f64>,
+    /// Whether a path that could not go on ended at the chosen point.
+    pub cut_short: bool,
+}
+
+/// The whole selection under other weights: the path, then the choice. None if there is no fit.
+pub fn select(
+    data: Data,
+    weights: &[f64],
+    settings: &Settings,
+    tuning: Tuning,
+    job: &Job,
+) -> Result<Option<Selection>> {
+    ensure(weights.len() == data.y.len(), "one weight per row")?;
+    if !weights.iter().any(|&weight| weight > 0.0) {
+        return Ok(None);
+    }
+    on_weighted_rows(data, weights, |model, rows| {
+        let Path { mut points, ending, moments, .. } = path(model, settings, job)?;
+        let count = points.len();
+        let eligible = &points[..count.min(1.max(count_within(&points, settings.cap)))];
+        let chosen = match tuning {
+            _ if count == 0 => return Ok(None),
+            Tuning::Criterion(criterion) => first_minimum(&criterion.scores(eligible)),
+            Tuning::Folds(folds) => {
+                let lambdas: Vec<_> = eligible.iter().map(|point| point.lambda).collect();
+                let folds = gather(folds, rows);
+                let all = 0..folds.iter().max().map_or(0, |last| last + 1);
+                first_minimum(&cross_validate(model, &folds, all, &lambdas, settings, job)?)
+            }
+            Tuning::Last => count - 1,
+        };
+        let cut_short =
+            chosen + 1 == count && !matches!(ending, Ending::Complete | Ending::Saturated);
+        let means = moments.iter().map(|&(mean, _)| mean).collect();
+        Ok(Some(Selection { point: points.swap_remove(chosen), means, cut_short }))
+    })
+}
+
+fn count_within(points: &[Point], cap: usize) -> usize {
+    points.iter().take_while(|point| point.size() <= cap).count()
+}
+
+/// At each λ, the part of the cross-validated deviance that comes from the folds `held_out`.
+/// It is NaN where some fold's path has no fit.
+pub fn cross_validate(
+    model: &Model,
+    folds: &[u32],
+    held_out: Range<u32>,
+    lambdas: &[f64],
+    settings: &Settings,
+    job: &Job,
+) -> Result<Vec<f64>> {
+    ensure(folds.len() == model.weights.len(), "one fold per row")?;
+    let settings = Settings { grid: Grid::Given(lambdas), ..*settings };
+    let mut totals = vec![0.0; lambdas.len()];
+    for fold in held_out {
+        let rows = model.weights.iter().zip(folds);
+        let (held, others): (Vec<_>, Vec<_>) =
+            rows.map(|(&w, &own)| if own == fold { (w, 0.0) } else { (0.0, w) }).unzip();
+        let share: f64 = held.iter().sum();
+        if share == 0.0 || others.iter().all(|&w| w == 0.0) {
+            continue;
+        }
+        let fitted = path(&Model::new(model.data, &others)?, &settings, job)?;
+        let found = on_weighted_rows(model.data, &held, |held, _| deviances(held, &fitted, job))?;
+        for (point, total) in totals.iter_mut().enumerate() {
+            *total += share * found.get(point).filter(|d| d.is_finite()).unwrap_or(&f64::NAN);
+        }
+    }
+    Ok(totals)
+}
+
+/// The deviance per unit of weight of each point of a path, on a model's rows.
+fn deviances(model: &Model, fitted: &Path, job: &Job) -> Result<Vec<f64>> {
+    let matrix = coefficient_matrix(model.data, &fitted.moments);
+    let (saturated, mut at) = (model.saturated(), Evaluation::default());
+    let deviance = |point: &Point| {
+        let mut beta = vec![0.0; fitted.moments.len()];
+        point.coefficients.iter().for_each(|&(column, value)| beta[column] = value);
+        model.evaluate::<false>(&matrix, &beta, &mut at, job)?;
+        Ok(2.0 * (at.loss - saturated))
+    };
+    fitted.points.iter().map(deviance).collect()
+}
+
+/// The columns on the original scale. Null numbers stand at the means in `moments`.
+fn coefficient_matrix<'a>(data: Data<'a>, moments: &[(f64, f64)]) -> ModelMatrix<'a> {
+    let (mut blocks, mut column) = (vec![Block::plain(Source::One)], 1);
+    for input in data.inputs {
+        match input.column {
+            Column::Categorical { codes, levels } => {
+                blocks.push(Block::Indicators { codes, levels, first: 1, shares: None });
+                column += levels.saturating_sub(1);
+            }
+            Column::Numeric(x) if input.indicated => {
+                blocks.extend(
+                    [Source::Filled(x, moments[column].0), Source::Missing(x)].map(Block::plain),
+                );
+                column += 2;
+            }
+            Column::Numeric(x) => {
+                blocks.push(Block::plain(Source::Number(x)));
+                column += 1;
+            }
+        }
+    }
+    ModelMatrix::new(data.y.len(), blocks)
+}
