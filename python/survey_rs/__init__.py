@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from survey_rs import datasets, learners, sampling
+    from survey_rs import datasets, learners, sampling, stats
     from survey_rs._core import __version__
     from survey_rs._errors import SurveyError, SurveyWarning
     from survey_rs._load import load
@@ -52,10 +52,11 @@ __all__ = [
     "pseudo_weights",
     "sampling",
     "simulate",
+    "stats",
 ]
 
 # Each part loads on first use, so that importing the package costs next to nothing.
-_SUBMODULES = ("datasets", "learners", "sampling", "sklearn")
+_SUBMODULES = ("datasets", "learners", "sampling", "sklearn", "stats")
 _HOMES = {
     "_core": ("__version__",),
     "_errors": ("SurveyError", "SurveyWarning"),

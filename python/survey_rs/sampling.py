@@ -17,8 +17,8 @@ from survey_rs._frames import (
     label_strings,
     read_weights,
 )
+from survey_rs._variance import Scheme
 from survey_rs.design import Design
-from survey_rs.design.scheme import Scheme
 from survey_rs.design.stages import read_labels
 
 __all__ = ["inclusion_probabilities", "pps", "stratified", "two_stage"]
@@ -67,8 +67,10 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
     plan = pl.DataFrame({"certain": drawn == 1, "probability": drawn, "fpc": fractions})
     scheme = Design(plan, probs="probability", strata="certain", fpc="fpc").scheme
     factors = np.divide(1 - drawn, 1 - fractions, out=np.ones(n), where=drawn < 1)
-    stage = replace(scheme.stages[0], unit_factors=factors)
-    return _drawn(frame, chosen, replace(scheme, stages=(stage,)))
+    stage = replace(scheme.structure.first, unit_factors=factors)
+    return _drawn(
+        frame, chosen, replace(scheme, structure=replace(scheme.structure, stages=(stage,)))
+    )
 
 
 def stratified(

@@ -64,6 +64,24 @@ impl Ecdf {
         clip(lowest) + above
     }
 
+    /// The function t ↦ E max(t − Y, 0), which is the area under F up to t; NaN with no rows.
+    pub fn shortfall(&self) -> impl Fn(f64) -> f64 {
+        let mut areas = vec![0.0];
+        for (step, share) in self.values.windows(2).zip(&self.shares) {
+            areas.push(areas[areas.len() - 1] + (step[1] - step[0]) * share);
+        }
+        move |t| match self.values.partition_point(|&value| value <= t).checked_sub(1) {
+            Some(last) => areas[last] + (t - self.values[last]) * self.shares[last],
+            None => self.share_of_first(0),
+        }
+    }
+
+    /// E |Y − Y′| for two independent draws, which is 2 ∫ F (1 − F) dt.
+    pub fn mean_difference(&self) -> f64 {
+        let steps = self.values.windows(2).zip(&self.shares);
+        steps.map(|(step, f)| 2.0 * (step[1] - step[0]) * f * (1.0 - f)).sum()
+    }
+
     fn share_of_first(&self, count: usize) -> f64 {
         match count {
             _ if self.values.is_empty() => f64::NAN,
@@ -92,6 +110,13 @@ mod tests {
     fn the_integral_is_the_clipped_mean() {
         assert_eq!(example().integral(f64::INFINITY), 0.75);
         assert_eq!(example().integral(1.5), 0.5);
+    }
+
+    #[test]
+    fn shortfalls_and_differences_equal_their_sums() {
+        let f = example();
+        assert_eq!([-5.0, 1.0, 2.0, 4.0].map(f.shortfall()), [0.0, 0.75, 1.5, 3.25]);
+        assert_eq!(f.mean_difference(), 2.0 * (3.0 / 8.0 + 5.0 / 16.0 + 2.0 / 8.0));
     }
 
     #[test]

@@ -14,6 +14,9 @@ RECORDED = {
     for name, given in json.loads(path.read_text()).items()
 }
 
+# No file holds this analysis. Release 0.1.0 ran it without the rule for the lone cluster.
+del RECORDED["design_jackknife_lone_microdata.json"]["stability"]
+
 
 def assert_holds(found, expected, place):
     """A later release may add outputs and columns, but change none."""

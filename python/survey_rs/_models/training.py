@@ -28,8 +28,8 @@ from survey_rs._frames import (
     without_nan,
 )
 from survey_rs._frames.wording import outcome_label
+from survey_rs._variance import Scheme
 from survey_rs.design import Design
-from survey_rs.design.scheme import Scheme
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +73,16 @@ class Training:
         )
 
     def reweighted(self, weights: Floats) -> Self:
-        """The rows that keep a positive weight, as in a replicate. Clusters and strata stay."""
-        whole = np.zeros(len(self.scheme.sample_weights))
-        whole[self.scheme.row_numbers] = weights
-        scheme = replace(self.scheme, sample_weights=whole, replication=None, calibrations=())
-        training, kept = replace(self, scheme=scheme), weights > 0
+        """The rows that keep a positive weight.
+
+        With their own weights, as in a fold, they are a domain of the whole design. With others, as
+        in a replicate, only its clusters and strata still hold.
+        """
+        training, kept = self, weights > 0
+        if (kept & (weights != self.weights)).any():
+            whole = np.zeros(len(self.scheme.sample_weights))
+            whole[self.scheme.row_numbers] = weights
+            training = replace(self, scheme=Scheme(whole, self.scheme.structure, self.scheme.rows))
         return training if kept.all() else training.take(np.flatnonzero(kept).astype(np.uint32))
 
 

@@ -1,8 +1,7 @@
 """The survey design: a frame, and how its rows were drawn."""
 
 import copy
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -18,21 +17,24 @@ from survey_rs._frames import (
     collect,
     column,
     column_names,
-    evaluate,
     read_weights,
 )
-from survey_rs.design import estimators
+from survey_rs._frames.columns import expand, outcomes_of, read_condition
+from survey_rs._inference import Domains, Labelled
+from survey_rs._variance import Scheme, Stage
+from survey_rs.design.observed import DesignColumns
 from survey_rs.design.published import Replicates, read_replicates
-from survey_rs.design.replication import Published
-from survey_rs.design.scheme import Scheme
-from survey_rs.design.stages import Stage, read_stages
+from survey_rs.design.stages import read_structure
+from survey_rs.stats.descriptive import Descriptive
+from survey_rs.stats.estimator import labelled
+from survey_rs.stats.observed import Observed
 from survey_rs.weighting.margins import Totals, read_margins
 
 #: `replicate_weights()` refuses to build a frame of more cells than this (16 GB).
 MAX_EXPORTED_CELLS = 2_000_000_000
 
 
-class Design:
+class Design(Descriptive):
     """A sample with its weights, strata and clusters. Immutable: each change gives a new design.
 
     Args:
@@ -56,6 +58,7 @@ class Design:
     """
 
     __slots__ = ("_columns", "_conditions", "_frame", "_scheme")
+    _threads = None
 
     def __init__(
         self,
@@ -79,8 +82,10 @@ class Design:
             role: [] if names is None else column_names(frame, names, role)
             for role, names in (roles | {"fpc": fpc}).items()
         }
-        stages, labels = read_stages(frame, named["strata"], named["clusters"], named["fpc"])
-        values = _sampling_weights(frame, named, stages)
+        structure = read_structure(
+            frame, named["strata"], named["clusters"], named["fpc"], single_cluster
+        )
+        values = _sampling_weights(frame, named, structure.stages)
         used = [name for names in named.values() for name in names]
         published = None
         if replicates is not None:
@@ -89,7 +94,7 @@ class Design:
         self._frame = frame
         self._columns = tuple(dict.fromkeys(used))
         self._conditions: tuple[Outcome, ...] = ()
-        self._scheme = Scheme(values, stages, single_cluster, labels, replication=published)
+        self._scheme = Scheme(values, structure, replication=published)
 
     @classmethod
     def _assemble(cls, frame: pl.DataFrame, scheme: Scheme, columns: Iterable[str] = ()) -> Self:
@@ -131,13 +136,11 @@ class Design:
 
     def subset(self, predicate: Outcome) -> Self:
         """The domain where `predicate` is true. Every cluster stays in the variance."""
-        inside = evaluate(self._frame, predicate, "predicate")
-        if inside.dtype != pl.Boolean:
-            raise SurveyError(f"subset takes a true/false condition; {predicate} is not one.")
-        rows = inside.arg_true().to_numpy().astype(np.uint32)
+        inside = read_condition(self._frame, predicate, "subset")
+        rows = np.flatnonzero(inside).astype(np.uint32)
         if not len(rows):
             raise SurveyError(f"No row meets the condition {predicate}.")
-        design = self._with(self._frame.filter(inside), self._scheme.take(rows))
+        design = self._with(self._frame.filter(pl.Series(inside)), self._scheme.take(rows))
         design._conditions = (*self._conditions, predicate)
         return design
 
@@ -151,46 +154,27 @@ class Design:
             )
         return self._with(frame, self._scheme)
 
-    def mean(
-        self, y: Columns, by: Columns | None = None, *, confidence: float = 0.95
-    ) -> pl.DataFrame:
-        """Σ w y / Σ w, or each level's share. Intervals for shares are on the logit scale."""
-        return self._request(y, by, confidence).run(estimators.mean)
-
-    def total(
-        self, y: Columns, by: Columns | None = None, *, confidence: float = 0.95
-    ) -> pl.DataFrame:
-        """Σ w y, or each level's population count."""
-        return self._request(y, by, confidence).run(estimators.total)
-
     def ratio(
         self, y: Columns, over: Outcome, by: Columns | None = None, *, confidence: float = 0.95
     ) -> pl.DataFrame:
-        """Σ w y / Σ w x, where x is `over`, on the rows where both are known."""
-        estimator = estimators.ratio_to(evaluate(self._frame, over, "over"))
-        return self._request(y, by, confidence).run(estimator)
+        """Σ w y / Σ w x, on the rows where both are known.
 
-    def quantile(
-        self,
-        y: Columns,
-        q: float | Sequence[float],
-        by: Columns | None = None,
-        *,
-        confidence: float = 0.95,
-    ) -> pl.DataFrame:
-        """inf{t : F(t) ≥ q}, with Woodruff's interval; `se` is its width over twice the t value."""
-        return self._request(y, by, confidence).run(estimators.quantiles_at(q))
+        Args:
+            y: As in `mean`.
+            over: x, as a name or an expression.
+            by: As in `mean`.
+            confidence: The level of the intervals.
 
-    def cdf(
-        self,
-        y: Columns,
-        at: float | Sequence[float],
-        by: Columns | None = None,
-        *,
-        confidence: float = 0.95,
-    ) -> pl.DataFrame:
-        """F(at), the share of the population with y ≤ at."""
-        return self._request(y, by, confidence).run(estimators.cdf_at(at))
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> round(design.ratio("api.stu", over="enroll")["estimate"][0], 3)
+            0.837
+        """
+
+        def rows(observed: DesignColumns) -> Iterator[Labelled]:
+            return labelled(observed, observed.ratios())
+
+        return self._tabulate(rows, y, by, confidence, beside=[over])
 
     def bootstrap(self, replicates: int = 500, seed: int = 0) -> Self:
         """This design with variances from Rao and Wu's bootstrap of its first-stage clusters."""
@@ -227,35 +211,31 @@ class Design:
             method: `"raking"` multiplies weights by exp(x'λ), `"linear"` by 1 + x'λ.
         """
         scheme = self._scheme
-        calibration = read_margins(
-            self._frame, scheme.sample_weights, scheme.row_numbers, totals, method
-        )
-        weights = calibration.apply(scheme.sample_weights)
-        if negative := int(np.count_nonzero(weights < 0)):
+        step = read_margins(self._frame, scheme.sample_weights, scheme.row_numbers, totals, method)
+        scheme = scheme.then(step)
+        if negative := int(np.count_nonzero(scheme.sample_weights < 0)):
             raise SurveyError(
                 f"Linear calibration makes {counted(negative, 'weight')} negative (down to "
-                f'{weights.min():.4g}). Use method="raking", or fewer margins.'
+                f'{scheme.sample_weights.min():.4g}). Use method="raking", or fewer margins.'
             )
-        chain = (*scheme.calibrations, calibration)
-        return self._with(self._frame, replace(scheme, sample_weights=weights, calibrations=chain))
+        return self._with(self._frame, scheme)
 
     def folds(self, k: int, seed: int = 0) -> pl.Series:
         """A fold number from 0 to k − 1 for each row. Clusters stay whole; strata are spread."""
         return pl.Series("fold", self._scheme.folds(k, seed), dtype=pl.Int64)
 
     def __repr__(self) -> str:
-        scheme, first = self._scheme, self._scheme.stages[0]
+        scheme, first = self._scheme, self._scheme.structure.first
         parts = [counted(self._frame.height, "row")]
         if scheme.rows is not None:
             parts[0] += f" of {len(scheme.sample_weights):,}"
-        if scheme.stratum_labels:
+        if scheme.structure.stratum_labels:
             parts.append(counted(len(first.fractions), "stratum", "strata"))
         if first.units is not None:
             parts.append(counted(len(first.strata), "cluster"))
-        if method := scheme.replication:
-            name = method.method if isinstance(method, Published) else type(method).__name__.lower()
-            parts.append(f"{scheme.replicate_count:,} {name} replicates")
-        if scheme.calibrations:
+        if scheme.replication:
+            parts.append(f"{scheme.replicate_count:,} {scheme.replication.method} replicates")
+        if scheme.steps:
             parts.append("calibrated")
         parts.append(f"weights sum to {scheme.weights.sum():,.10g}")
         return f"Design({', '.join(parts)}; {self.degrees_of_freedom:,} degrees of freedom)"
@@ -265,16 +245,24 @@ class Design:
         design._frame, design._scheme = frame, scheme
         return design
 
-    def _request(self, y: Columns, by: Columns | None, confidence: float) -> estimators.Request:
-        return estimators.Request.read(self._frame, self._scheme, self._columns, y, by, confidence)
+    def _domains(self, by: Columns | None) -> Domains:
+        return Domains.read(self._frame, expand(self._frame, by, "by", skip=self._columns))
+
+    def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
+        return outcomes_of(self._frame, y, {*self._columns, *domains.keys.columns})
+
+    def _observe(
+        self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
+    ) -> Observed:
+        return DesignColumns.read(self._frame, self._scheme, domains.groups, columns, where)
 
     def _check_resampling(self, method: str) -> None:
-        if isinstance(self._scheme.replication, Published):
+        if self._scheme.is_published:
             raise SurveyError(
                 f"This design has published replicate weights, which already give its variances. "
                 f"A {method} of its rows would miss the clustering that they stand for."
             )
-        if any(stage.corrections.any() for stage in self._scheme.stages[1:]):
+        if any(stage.corrections.any() for stage in self._scheme.structure.stages[1:]):
             warn(
                 f"The {method} resamples first-stage clusters only, so it leaves out the variance "
                 "that the later stages add through their fpc. Linearization includes it."

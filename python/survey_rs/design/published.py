@@ -9,8 +9,8 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_count, check_number, listing
 from survey_rs._frames import Columns, Floats, column, column_names, read_and_sum
+from survey_rs._variance import Published
 from survey_rs.design import replicate_checks as checks
-from survey_rs.design.replication import Published
 
 MAX_PUBLISHED = 5_000
 METHODS = ("sdr", "brr", "fay", "jk1", "jk2", "jkn", "bootstrap")

@@ -1,24 +1,24 @@
 """A design to and from its saved record."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from survey_rs._storage import Record, attributes, records, require
-from survey_rs.design.replication import Bootstrap, Jackknife, Published
-from survey_rs.design.scheme import Scheme
-from survey_rs.design.stages import Stage
+from survey_rs._variance import Bootstrap, Jackknife, Published, Scheme, Stage, Structure
+from survey_rs.weighting.calibration import Calibration
 from survey_rs.weighting.record import read_step, step_record
 
 
 def design_record(scheme: Scheme) -> Record:
     return {
-        "stages": [_stage_record(stage) for stage in scheme.stages],
-        "stratum_labels": scheme.stratum_labels,
-        "single_cluster": scheme.single_cluster,
+        "stages": [_stage_record(stage) for stage in scheme.structure.stages],
+        "stratum_labels": scheme.structure.stratum_labels,
+        "single_cluster": scheme.structure.single_cluster,
         "rows": scheme.rows,
         "weights": scheme.sample_weights,
-        "steps": [step_record(step) for step in scheme.calibrations],
+        "steps": [step_record(cast(Calibration, step)) for step in scheme.steps],
         "variance": _variance_record(scheme),
         "intervals": "classic",
     }
@@ -32,13 +32,13 @@ def read_design(record: Record) -> Scheme:
     stages = tuple(_read_stage(stage, height) for stage in record["stages"])
     require(len(labels) in (0, len(stages[0].fractions)), "the labels do not match the strata")
     steps = tuple(read_step(step, height) for step in record["steps"])
-    scheme = Scheme(weights, stages, record["single_cluster"], labels, rows, calibrations=steps)
+    scheme = Scheme(weights, Structure(stages, record["single_cluster"], labels), rows, steps=steps)
     return _with_variance(scheme, record["variance"])
 
 
 def _stage_record(stage: Stage) -> Record:
     same = attributes(stage, ("units", "strata", "fractions", "unit_factors"))
-    return same | {"earlier_fractions": stage.reach}
+    return same | {"earlier_fractions": stage.earlier_fractions}
 
 
 def _read_stage(record: Record, height: int) -> Stage:
@@ -63,8 +63,7 @@ def _variance_record(scheme: Scheme) -> Record:
             return {"type": "jackknife"}
         case Published():
             return {"type": "published", **attributes(method, records.PUBLISHED)}
-        case None:
-            return {"type": "linearization"}
+    return {"type": "linearization"}
 
 
 def _with_variance(scheme: Scheme, record: Record) -> Scheme:

@@ -1,8 +1,6 @@
 """Strata, nested clusters and sampling fractions, read from a frame's columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,48 +15,18 @@ from survey_rs._frames import (
     missing_markers,
     read_weights,
 )
+from survey_rs._inference.domains import describe_key
+from survey_rs._variance import Stage, Structure
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """One stage of sampling. After the first, the strata are the units of the stage before."""
-
-    #: Each row's unit, or None where the rows are the units.
-    units: Indices | None
-    #: Each unit's stratum.
-    strata: Indices
-    #: Per stratum: the sampling fraction f_h, and the product of the fractions above it.
-    fractions: Floats
-    reach: Floats
-    #: For units drawn with unequal probabilities π: (1 − π) / (1 − f_h), where f_h is the mean π.
-    unit_factors: Floats | None = None
-
-    @classmethod
-    def of_rows(cls, height: int) -> "Stage":
-        return cls(None, np.zeros(height, np.uint32), np.zeros(1), np.ones(1))
-
-    @cached_property
-    def sampled(self) -> Indices:
-        if len(self.fractions) == 1:
-            return np.array([len(self.strata)], np.uint32)
-        return np.bincount(self.strata, minlength=len(self.fractions)).astype(np.uint32)
-
-    @property
-    def corrections(self) -> Floats:
-        return self.reach * (1 - self.fractions)
-
-    @property
-    def row_strata(self) -> Indices:
-        return self.strata if self.units is None else self.strata.take(self.units)
-
-
-def read_stages(
-    frame: pl.DataFrame, strata: Sequence[str], clusters: Sequence[str], fpc: Sequence[str]
-) -> tuple[tuple[Stage, ...], tuple[str, ...]]:
-    """The stages that add variance, and the first stage's stratum labels.
-
-    Without its own `fpc`, a later stage adds nothing, as in R.
-    """
+def read_structure(
+    frame: pl.DataFrame,
+    strata: Sequence[str],
+    clusters: Sequence[str],
+    fpc: Sequence[str],
+    single_cluster: str,
+) -> Structure:
+    """Without its own `fpc`, a later stage adds no variance, as in R."""
     if len(fpc) > len(clusters) + 1:
         raise SurveyError(
             f"fpc has {len(fpc)} columns, but clusters has {len(clusters)}. Give one per stage."
@@ -69,7 +37,7 @@ def read_stages(
         parents, keys = read_labels(frame, strata)
         labels = tuple(describe_key(key) for key in keys.iter_rows(named=True))
         count = len(labels)
-    stages, reach = [], np.ones(count)
+    stages, above = [], np.ones(count)
     for depth in range(max(1, len(fpc))):
         units, unit_strata = None, parents
         if depth < len(clusters):
@@ -80,19 +48,15 @@ def read_stages(
         if depth < len(fpc):
             sampled = np.bincount(unit_strata, minlength=count)
             fractions = _fractions(column(frame, fpc[depth]), parents, sampled)
-        stages.append(Stage(units, unit_strata, fractions, reach))
+        stages.append(Stage(units, unit_strata, fractions, above))
         if units is not None:
-            parents, count, reach = units, len(unit_strata), (reach * fractions).take(unit_strata)
-    return tuple(stages), labels
+            parents, count, above = units, len(unit_strata), (above * fractions).take(unit_strata)
+    return Structure(tuple(stages), single_cluster, labels)
 
 
 def read_labels(frame: pl.DataFrame, names: Sequence[str]) -> tuple[Indices, pl.DataFrame]:
     """Numbers the combinations of design columns, which may not be null, and lists them."""
     return _cross_known([column(frame, name) for name in names])
-
-
-def describe_key(key: dict[str, object]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in key.items())
 
 
 def _cross_known(columns: Sequence[pl.Series]) -> tuple[Indices, pl.DataFrame]:

@@ -1,15 +1,14 @@
 """Estimates that borrow strength from predictors known for the whole population."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from survey_rs import _core
-from survey_rs._errors import SurveyError, check_number, counted, warn
+from survey_rs._errors import SurveyError, counted, warn
 from survey_rs._frames import (
     Columns,
     Floats,
@@ -17,21 +16,26 @@ from survey_rs._frames import (
     Outcome,
     Predictors,
     Unseen,
+    Variable,
     as_frame,
     column_names,
     exact,
+    inputs_of,
 )
+from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition
+from survey_rs._inference import Domains, Estimate, GroupedRows
+from survey_rs._inference.intervals import logit
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
+from survey_rs._variance import NO_GROUP, Grouping
 from survey_rs.design import Design
-from survey_rs.design.estimators import Cells
-from survey_rs.design.results import Domains, Estimates, interval, tidy
-from survey_rs.design.scheme import Grouping
 from survey_rs.learners import own
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.regression import Glm
+from survey_rs.stats.estimator import Estimator, means_of, totals_of
+from survey_rs.stats.observed import Observed
 from survey_rs.terms.matrix import Indicators, ModelMatrix
 from survey_rs.terms.term import column_names_of, learn_terms, model_matrix
 from survey_rs.trees import Tree
@@ -51,37 +55,78 @@ class Population:
     training: Training
     unseen: Unseen
 
-    def batches(self, by: Sequence[str] = ()) -> Iterator[tuple[pl.DataFrame, Predictors]]:
-        predictors = self.training.predictors
-        names = column_names(self.frame, list(dict.fromkeys([*predictors.names, *by])), "x")
-        chosen = self.frame.select(map(exact, names))
-        parts: Iterator[pl.DataFrame]
+    def batches(self, columns: Sequence[Outcome]) -> Iterator[pl.DataFrame]:
+        """The columns that these names and expressions read, a batch of rows at a time."""
+        inputs = dict.fromkeys(name for item in columns for name in inputs_of(item, self.frame))
+        chosen = self.frame.select(map(exact, column_names(self.frame, list(inputs), "x")))
         if isinstance(chosen, pl.LazyFrame):
-            parts = chosen.collect_batches(chunk_size=BATCH_ROWS)
-        else:
-            parts = chosen.iter_slices(BATCH_ROWS)
-        for part in parts:
-            if part.height:
-                yield part, Predictors.read(part, predictors.variables, self.unseen)
+            return filter(len, chosen.collect_batches(chunk_size=BATCH_ROWS))
+        return chosen.iter_slices(BATCH_ROWS)
 
-    def sums(self, fits: Sequence[Fitted], by: Sequence[str]) -> tuple[Domains, Floats, Floats]:
-        """The groups of `by`, and in each the rows and the sum of the fits' mean prediction."""
-        keys, counts, sums = [], [], []
-        for part, predictors in self.batches(by):
-            domains = Domains.read(part, by)
+    def encoded(self, batch: pl.DataFrame) -> Predictors:
+        return Predictors.read(batch, self.training.predictors.variables, self.unseen)
+
+    def domains(self, by: Sequence[Outcome]) -> Domains:
+        """The groups of `by`, over a frame of their labels."""
+        keys = pl.concat(Domains.read(batch, by).keys for batch in self.batches(by))
+        return replace(Domains.read(keys, keys.columns), by=by)
+
+    def sums(
+        self, fits: Sequence[Fitted], domains: Domains | None = None, where: Outcome | None = None
+    ) -> tuple[Floats, Floats]:
+        """Per group: its rows that meet the condition, and the sum of their mean prediction."""
+        by, count = (list(domains.by), domains.groups.count) if domains else ([], 1)
+        conditions = [] if where is None else [where]
+        sizes, sums = np.zeros((2, count))
+        for batch in self.batches([*self.training.predictors.names, *by, *conditions]):
+            predictors, groups = self.encoded(batch), Domains.read(batch, by)
             predictions = sum(fit.predict(predictors) for fit in fits) / len(fits)
-            keys.append(domains.keys if by else pl.DataFrame({"": [0]}))
-            counts.append(np.bincount(domains.groups.codes))
-            sums.append(np.bincount(domains.groups.codes, predictions))
-        if not keys:
-            raise SurveyError("The population has no rows.")
-        domains = Domains.read(pl.concat(keys), by)
-        size, total = (np.bincount(domains.groups.codes, np.concatenate(v)) for v in (counts, sums))
-        return domains, size.astype(np.float64), total.astype(np.float64)
+            codes = groups.regrouped(domains or groups).codes
+            inside = (
+                np.ones(batch.height) if where is None else read_condition(batch, where, "where")
+            )
+            sizes += np.bincount(codes, inside, count)
+            sums += np.bincount(codes, inside * predictions, count)
+        return sizes, sums
+
+
+@dataclass(frozen=True, eq=False)
+class AssistedOutcome(Observed):
+    """The modelled outcome. Only its mean and its total have a model-assisted estimate."""
+
+    training: Training
+    rows: GroupedRows
+    #: Per group: the population's rows, and the mean of the outcome, or None to count the rows.
+    sizes: Floats
+    mean: Estimate | None
+
+    @property
+    def variable(self) -> Variable:
+        outcome = self.training.outcome
+        return replace(outcome, levels=outcome.levels[-1:])
+
+    @property
+    def members(self) -> Mapping[str, Grouping]:
+        return {"n": self.rows.groups}
+
+    def estimates(self, *, total: bool) -> Iterator[Estimate]:
+        mean = self.mean
+        if mean is None:
+            known = self.rows.mean(np.zeros(self.training.height))
+            yield replace(known + self.sizes, values=self.sizes)
+        elif total:
+
+            def bounds(_: Floats, __: Floats, ___: Floats, level: float) -> tuple[Floats, Floats]:
+                lower, upper = mean.interval(level)
+                return lower * self.sizes, upper * self.sizes
+
+            yield replace(mean * self.sizes, bounds=bounds)
+        else:
+            yield mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelAssisted(Summarized):
+class ModelAssisted(Estimator, Summarized):
     """Means and totals from a sample and its population. See `model_assisted`."""
 
     _design: Design
@@ -99,11 +144,11 @@ class ModelAssisted(Summarized):
 
     def mean(self, by: Columns | None = None, *, confidence: float = 0.95) -> pl.DataFrame:
         """The population's mean prediction plus the sample's weighted mean residual."""
-        return self._estimate(by, confidence, total=False)
+        return self._tabulate(means_of, None, by, confidence)
 
     def total(self, by: Columns | None = None, *, confidence: float = 0.95) -> pl.DataFrame:
         """`mean` times the number of population rows."""
-        return self._estimate(by, confidence, total=True)
+        return self._tabulate(totals_of, None, by, confidence)
 
     @property
     def weights(self) -> pl.Series:
@@ -123,14 +168,17 @@ class ModelAssisted(Summarized):
         return np.searchsorted(self._design.scheme.row_numbers, used)
 
     @cached_property
-    def _overall(self) -> tuple[Domains, Floats, Floats]:
-        return self._population.sums(self._fits, ())
+    def _overall(self) -> tuple[Floats, Floats]:
+        sizes, sums = self._population.sums(self._fits)
+        if not sizes[0]:
+            raise SurveyError("The population has no rows.")
+        return sizes, sums
 
     @cached_property
     def _implied_weights(self) -> Floats:
         model, training = self.model, self._population.training
-        w = training.weights * (self._overall[1][0] / training.weights.sum())
-        rows = (predictors for _, predictors in self._population.batches())
+        w = training.weights * (self._overall[0][0] / training.weights.sum())
+        rows = map(self._population.encoded, self._population.batches(training.predictors.names))
         if isinstance(model, Tree):
             # Post-stratification: each leaf is a cell, with a total of its own.
             cells = model._apply(training.predictors)
@@ -154,47 +202,61 @@ class ModelAssisted(Summarized):
         step = Calibration("linear", w, cells, matrix, tuple(names), known.astype(float))
         return step.independent()[0].apply(w)
 
-    def _estimate(self, by: Columns | None, confidence: float, *, total: bool) -> pl.DataFrame:
-        check_number("confidence", confidence, 0, 1)
-        training = self._population.training
-        names = column_names(self._design.data, by, "by", self._design.design_columns)
-        with using_threads(self._threads):
-            domains, sizes, sums = (
-                self._population.sums(self._fits, names) if names else self._overall
-            )
-            cells = Cells.of(training.scheme, self._sample_groups(domains))
-            correction, se = cells.means([self._residuals])
-            if _is_linear(self.model) and not names:
-                # The g-weighted residuals, which also allow for the error in the coefficients.
-                scaled = self._implied_weights / training.weights * self._residuals / sizes[0]
-                se = np.where(np.isnan(se), se, np.sqrt(training.scheme.variances([scaled])))
-        n, _, df = cells.sizes
-        mean = (sums / sizes)[:, None] + np.nan_to_num(correction)
-        mean = mean.clip(0, 1) if training.is_binary else mean
-        bounds = interval(mean, se, df[:, None], confidence, share=training.is_binary)
-        scale = sizes[:, None] if total else 1.0
-        estimate, se, lower, upper = (values * scale for values in (mean, se, *bounds))
-        outcome = training.outcome
-        result = Estimates(outcome.name, estimate, se, lower, upper, df, n, outcome.levels[-1:])
-        return tidy(domains, [result])
+    def _domains(self, by: Columns | None) -> Domains:
+        sample = self._design._domains(by)
+        for item in sample.by:
+            check_row_by_row(self._design.data, item, "by")
+        return self._population.domains(sample.by) if sample.by else sample
 
-    def _sample_groups(self, population: Domains) -> Grouping:
+    def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
+        return as_list(y) or [self._population.training.outcome.name]
+
+    def _observe(
+        self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
+    ) -> AssistedOutcome:
+        training = self._population.training
+        if others := [label_of(c) for c in columns if label_of(c) != training.outcome.name]:
+            raise SurveyError(
+                f"The model is of {training.outcome.name!r}. {others[0]!r} needs one of its own."
+            )
+        is_whole = not domains.by and where is None
+        sizes, sums = (
+            self._overall if is_whole else self._population.sums(self._fits, domains, where)
+        )
+        rows = GroupedRows.of(training.scheme, self._sample_groups(domains, where))
+        if not columns:
+            return AssistedOutcome(training, rows, sizes, None)
+        correction = rows.mean(self._residuals)
+        values = sums / np.where(sizes > 0, sizes, np.nan) + np.nan_to_num(correction.values)
+        if _is_linear(self.model) and is_whole:
+            # The g-weighted residuals, which also allow for the error in the coefficients.
+            scaled = self._implied_weights / training.weights * self._residuals / sizes[0]
+            (correction,) = rows.totals([lambda: scaled])
+        mean = replace(correction + (values - correction.values), values=values)
+        if training.is_binary:
+            mean = replace(mean, values=values.clip(0, 1), bounds=logit)
+        return AssistedOutcome(training, rows, sizes, mean)
+
+    def _sample_groups(self, population: Domains, where: Outcome | None) -> Grouping:
         """Each sample row's number among the population's groups, matched by label."""
-        sample = Domains.read(self._design.data[self._positions], population.keys.columns)
-        places = sample.place_among(population)
-        if (strangers := places == _core.NO_GROUP).any():
+        frame = self._design.data[self._positions]
+        sample = Domains.read(frame, population.by)
+        if (strangers := sample.place_among(population) == NO_GROUP).any():
             known = population.describe(np.ones(population.groups.count, bool))
             raise SurveyError(
                 f"The sample has rows with {sample.describe(strangers, 1)}, but the population has "
                 f"none. Its groups are {known}. Match the labels."
             )
-        return Grouping(places.take(sample.groups.codes), population.groups.count)
+        if where is None:
+            return sample.regrouped(population)
+        check_row_by_row(frame, where, "where")
+        return sample.regrouped(population).where(read_condition(frame, where, "where"))
 
     def _summary(self) -> Summary:
         training = self._population.training
         facts = (
             f"{counted(training.height, 'sample row')}, whose weights sum to "
-            f"{training.weights.sum():,.0f}; {counted(int(self._overall[1][0]), 'population row')}"
+            f"{training.weights.sum():,.0f}; {counted(int(self._overall[0][0]), 'population row')}"
         )
         title = f"Model-assisted mean ({type(self.model).__name__})"
         return Summary(title, [facts, self.mean()])
@@ -249,7 +311,7 @@ def model_assisted(
             whole, fits, predictions = crossed.whole, crossed.fits, crossed.predictions
         known = Population(frame.clone(), training, unseen)
         result = ModelAssisted(design, known, fits, training.y - predictions, whole, threads)
-        _check_scope(design, result._overall[1][0])
+        _check_scope(design, result._overall[0][0])
         return result
 
 

@@ -8,10 +8,10 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_number
 from survey_rs._frames import Columns, Floats, FrameLike, Outcome, to_series
+from survey_rs._inference import Estimate, Part, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
 from survey_rs.design import Design
-from survey_rs.design.results import interval
 from survey_rs.learners.crossfit import cross_fit
 from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
@@ -57,16 +57,15 @@ def cross_validate(
         metrics = _metrics(training, fitted.predictions)
         scheme = training.scheme.superpopulation()
         # Squared errors are scaled down before they are squared again, which could overflow.
-        sizes = np.array([np.abs(values).max() or 1.0 for _, values in metrics.values()])
-        scaled = [values / size for (_, values), size in zip(metrics.values(), sizes, strict=True)]
-        variances = scheme.variances(scaled)[0]
-    estimate = np.array([value for value, _ in metrics.values()])
-    se, df = sizes * np.sqrt(variances) / training.weights.sum(), scheme.degrees_of_freedom
-    lower, upper = interval(estimate, se, df, confidence)
+        sizes = np.array([np.abs(z).max() or 1.0 for _, z in metrics.values()])
+        scaled = [z / size for (_, z), size in zip(metrics.values(), sizes, strict=True)]
+        variances = scheme.variances(scaled)[0] / training.weights.sum() ** 2
+    values, df = np.array([value for value, _ in metrics.values()]), scheme.degrees_of_freedom
+    estimate = Estimate.of(values / sizes, {"sample": Part(variances, np.full(len(sizes), df))})
+    columns = {name: sizes * found for name, found in inferences(estimate, confidence).items()}
     least = np.array([-np.inf if name == "r2" else 0 for name in metrics])
     most = np.array([1 if name in ("r2", "auc") else np.inf for name in metrics])
-    columns = {"estimate": estimate, "se": se, "lower": np.maximum(lower, least)}
-    columns["upper"] = np.minimum(upper, most)
+    columns |= {name: columns[name].clip(least, most) for name in ("lower", "upper")}
     table = pl.DataFrame(
         [pl.Series("metric", list(metrics)), *map(to_series, columns, columns.values())]
     )

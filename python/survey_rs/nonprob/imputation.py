@@ -1,30 +1,36 @@
 """The results of `mass_impute` and `doubly_robust`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted, listing
-from survey_rs._frames import Columns, column_names
+from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._frames import Columns, Outcome, inputs_of
+from survey_rs._frames.columns import check_row_by_row, expand, label_of, read_condition
+from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
-from survey_rs.design.results import Domains
+from survey_rs._variance import Grouping
 from survey_rs.learners.boosting import XGBoost
 from survey_rs.learners.protocol import Learner
-from survey_rs.nonprob.adjusted import Adjusted
-from survey_rs.nonprob.domains import Partition, read_domains, warn_of_unknown_groups
-from survey_rs.nonprob.inference import Estimator
-from survey_rs.nonprob.matching import Matching
+from survey_rs.nonprob.estimators import (
+    DoublyRobustEstimator,
+    ImputingEstimator,
+    MassImputationEstimator,
+)
+from survey_rs.nonprob.matching import Imputation
 from survey_rs.nonprob.outcomes import Model
 from survey_rs.nonprob.quality import fit_bands, fit_table
+from survey_rs.nonprob.result import VolunteerResult, read_domains
+from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.weighting import Weighting
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Matched(Adjusted):
+class ImputationResult(VolunteerResult):
     """What the two methods with a model of y share. `by` names columns of the reference.
 
     Where outcomes are null for different volunteers, `overlap`, `balance` and `effective_size`
@@ -32,7 +38,8 @@ class Matched(Adjusted):
     """
 
     _title: ClassVar[str]
-    _estimators: dict[str, Matching]
+    _estimator: ClassVar[type[ImputingEstimator]]
+    _imputations: dict[str, Imputation]
     _threads: int | None
 
     @property
@@ -43,10 +50,10 @@ class Matched(Adjusted):
         a variance computed from them as if they were answers is far too small.
         """
         frame = self._weighting.samples.sources.reference.data
-        for name, estimator in self._estimators.items():
-            labels = [f"{name}={level}" for level in estimator.outcome.variable.levels] or [name]
+        for name, imputation in self._imputations.items():
+            labels = [f"{name}={level}" for level in imputation.outcome.variable.levels] or [name]
             for level, label in enumerate(labels):
-                values = estimator.measure(level).imputed.copy()
+                values = imputation.of_level(level).imputed.copy()
                 frame.insert_column(frame.width, pl.Series(_unused(label, frame.columns), values))
         return frame
 
@@ -87,9 +94,9 @@ class Matched(Adjusted):
 
     def matches(self, y: str | None = None) -> pl.DataFrame:
         """A row per recipient and donor of one outcome: their row numbers, `share` and `value`."""
-        first, *others = self._select(y)
+        first, *others = (self._imputations[name] for name in self._outcomes(y))
         if others:
-            raise SurveyError(f"Name one outcome in y: {listing(self._estimators)}.")
+            raise SurveyError(f"Name one outcome in y: {listing(self._imputations)}.")
         with using_threads(self._threads):
             recipients, donors, shares = first.donors.pairs()
         variable, values = first.outcome.variable, pl.Series(first.outcome.values[donors])
@@ -106,44 +113,52 @@ class Matched(Adjusted):
 
     @property
     def _weighting(self) -> Weighting:
-        return next(iter(self._estimators.values())).weighting
+        return next(iter(self._imputations.values())).weighting
 
     @property
     def _models(self) -> list[tuple[Model, Weighting]]:
-        models = [(e.model or e.anchor, e) for e in self._estimators.values()]
+        models = [(e.model or e.anchors[0], e) for e in self._imputations.values()]
         return [(model, e.weighting) for model, e in models if model.outcome is e.outcome]
 
-    def _select(self, y: Columns | None) -> list[Matching]:
-        schema = pl.DataFrame(
-            schema={
-                name: pl.String if estimator.outcome.variable.is_category else pl.Float64
-                for name, estimator in self._estimators.items()
-            }
-        )
+    def _domains(self, by: Columns | None) -> Domains:
         try:
-            names = schema.columns if y is None else column_names(schema, y, "y")
-        except SurveyError:
-            names = []
-        if not names:
-            raise SurveyError(
-                f"y must name outcomes that were imputed: {listing(self._estimators)}; got {y!s}. "
-                "Any other column or expression needs a model of its own."
-            )
-        return [self._estimators[name] for name in names]
-
-    def _request(
-        self, y: Columns | None, by: Columns | None
-    ) -> tuple[Domains, list[tuple[Estimator, Partition]]]:
-        estimators, reference = self._select(y), self._weighting.samples.sources.reference
-        try:
-            names = column_names(reference.data, by, "by", skip=reference.design_columns)
+            return read_domains(self._weighting.samples.sources.reference, by)
         except SurveyError as error:
             raise SurveyError(f"by names columns of the reference. {error}") from None
-        domains = read_domains(reference.data, names)
-        warn_of_unknown_groups(self._weighting.samples, names)
-        distinct = {estimator.samples for estimator in estimators}
-        partitions = {samples: Partition.of_reference(samples, domains) for samples in distinct}
-        return domains, [(estimator, partitions[estimator.samples]) for estimator in estimators]
+
+    def _outcomes(self, y: Columns | None, domains: Domains | None = None) -> list[str]:
+        types = {
+            name: pl.String if each.outcome.variable.is_category else pl.Float64
+            for name, each in self._imputations.items()
+        }
+        try:
+            items = list(types) if y is None else expand(pl.DataFrame(schema=types), y, "y")
+        except SurveyError:
+            items = []
+        names = [label_of(item) for item in items]
+        if not names or not set(names) <= set(types):
+            raise SurveyError(
+                f"y must name outcomes that were imputed: {listing(types)}; got {y!s}. Any other "
+                "column or expression needs a model of its own."
+            )
+        return names
+
+    def _observe(
+        self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
+    ) -> ImputingEstimator:
+        chosen = [self._imputations[self._outcomes(item)[0]] for item in columns]
+        imputation, *others = chosen or self._imputations.values()
+        if chosen and others:
+            if any(other.samples is not imputation.samples for other in others):
+                raise SurveyError(
+                    f"{listing(each.outcome.name for each in chosen)} are null for different "
+                    "volunteers. For a statistic of both, fit on those who answered both."
+                )
+            anchors = dict.fromkeys(anchor for each in chosen for anchor in each.anchors)
+            imputation = replace(imputation, anchors=list(anchors))
+        groups = _groups_of_both(imputation.samples, domains, where)
+        outcomes = [each.outcome for each in chosen]
+        return self._estimator(imputation.samples, outcomes, *groups, imputation)
 
     def _outcome_panels(self) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
         return self.mean(), fit_bands(self._models)
@@ -162,25 +177,49 @@ class Matched(Adjusted):
         if table["level"].is_null().all():
             table = table.drop("level")
         lines = [f"{name}: {learner!r}" for name, learner in self.learners.items()]
-        first = next(iter(self._estimators.values()))
+        first = next(iter(self._imputations.values()))
         if first.model is None:
             lines.append(f"Values come from the nearest {counted(first.donor_count, 'donor')}.")
         return Summary(self._title, [self._facts(), table, "\n".join(lines)])
 
 
-class MassImputation(Matched):
+class MassImputation(ImputationResult):
     """A reference sample with outcomes predicted from volunteers. See `mass_impute`."""
 
-    _title = "Mass imputation"
-
-    def _check_totals(self) -> None:
-        """Σ w·ŷ is in the units of the reference's weights, as any of its own totals is."""
+    _title, _estimator = "Mass imputation", MassImputationEstimator
 
 
-class DoublyRobust(Matched):
+class DoublyRobust(ImputationResult):
     """Mass imputation, corrected by pseudo-weighted residuals. See `doubly_robust`."""
 
-    _title = "Doubly robust estimation"
+    _title, _estimator = "Doubly robust estimation", DoublyRobustEstimator
+
+
+def _groups_of_both(
+    samples: Samples, domains: Domains, where: Outcome | None
+) -> tuple[Grouping | None, Grouping]:
+    """The volunteers' groups, if they have the columns to tell, and the reference's."""
+    sample, reference = samples.sources.sample.data, samples.sources.reference.data
+    items, groups = list(domains.by), domains.groups
+    if where is not None:
+        items.append(where)
+        try:
+            groups = groups.where(read_condition(reference, where, "where"))
+        except SurveyError as error:
+            raise SurveyError(f"where reads columns of the reference. {error}") from None
+    inputs = dict.fromkeys(name for item in items for name in inputs_of(item, reference))
+    if absent := [name for name in inputs if name not in sample.columns]:
+        warn(
+            f"The volunteers have no column {listing(absent)}, so its groups can differ only "
+            "through x. Any direct link to the outcome is missed, and is not in the intervals."
+        )
+        return None, groups
+    for item in items:
+        check_row_by_row(reference, item, "where" if item is where else "by")
+    volunteers = Domains.read(sample, domains.by).regrouped(domains)
+    if where is not None:
+        volunteers = volunteers.where(read_condition(sample, where, "where"))
+    return Grouping(volunteers.codes[samples.rows], groups.count), groups
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:

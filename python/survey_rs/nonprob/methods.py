@@ -1,6 +1,5 @@
 """`mass_impute` and `doubly_robust`: from the user's arguments to the fitted models."""
 
-from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Literal
 
@@ -8,19 +7,19 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_count, listing
-from survey_rs._frames import Columns, FrameLike, Unseen, column_names, inputs_of, without_nan
+from survey_rs._frames import Columns, FrameLike, Unseen, inputs_of, without_nan
+from survey_rs._frames.columns import outcomes_of, read_column
 from survey_rs._jobs import using_threads
 from survey_rs._models import as_design
+from survey_rs._variance import MAX_REPLICATES
 from survey_rs.design import Design
-from survey_rs.design.estimators import read_outcomes
-from survey_rs.design.replication import MAX_REPLICATES
 from survey_rs.learners.protocol import Learner, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.nonprob.balance import warn_of_poor_weights
 from survey_rs.nonprob.donors import DEFAULT_DONORS, MAX_DONORS
 from survey_rs.nonprob.imputation import DoublyRobust, MassImputation
-from survey_rs.nonprob.matching import Corrected, Imputed, Matching
-from survey_rs.nonprob.outcomes import Model, Outcome
+from survey_rs.nonprob.matching import Imputation
+from survey_rs.nonprob.outcomes import Answers, Model
 from survey_rs.nonprob.propensity import fit_propensity, resolve_propensity
 from survey_rs.nonprob.samples import Sources
 from survey_rs.nonprob.weighting import Weighting
@@ -92,15 +91,23 @@ def mass_impute(
             for name, (outcome, weighting) in outcomes.items()
             if donors is None or match_on in (None, name)
         }
-        estimators: dict[str, Matching] = {}
+        scheme = None
+        if variance == "bootstrap":
+            process = sources.process
+            scheme = process if process.is_published else process.bootstrap(replicates, seed)
+        imputations = {}
         for name, (outcome, weighting) in outcomes.items():
-            model, anchor = None if donors else models[name], models[match_on or name]
-            scheme = (
-                weighting.samples.replicates(replicates, seed) if variance == "bootstrap" else None
+            model, anchors, refitted = (
+                None if donors else models[name],
+                [models[match_on or name]],
+                None,
             )
-            refitted = model.refitted(scheme, plan) if model and scheme else None
-            estimators[name] = Imputed(outcome, weighting, model, anchor, count, scheme, refitted)
-    return MassImputation(estimators, threads)
+            if model and scheme:
+                refitted = model.refitted(scheme.take(weighting.samples.positions), plan)
+            imputations[name] = Imputation(
+                outcome, weighting, model, anchors, count, scheme, refitted
+            )
+    return MassImputation(imputations, threads)
 
 
 def doubly_robust(
@@ -144,13 +151,11 @@ def doubly_robust(
     classifier = resolve_propensity(propensity, "propensity")
     with using_threads(threads):
         sources, answers = _read(sample, reference, y, x, categorical, unseen, population_size)
-        estimators: dict[str, Matching] = {}
-        for name, (outcome, weighting) in _weigh(
-            sources, answers, chosen, classifier, plan
-        ).items():
+        outcomes, imputations = _weigh(sources, answers, chosen, classifier, plan), {}
+        for name, (outcome, weighting) in outcomes.items():
             model = Model.fit(weighting.samples, outcome, chosen, plan)
-            estimators[name] = Corrected(outcome, weighting, model, model, DEFAULT_DONORS)
-    return DoublyRobust(estimators, threads)
+            imputations[name] = Imputation(outcome, weighting, model, [model], DEFAULT_DONORS)
+    return DoublyRobust(imputations, threads)
 
 
 def _read(
@@ -163,21 +168,14 @@ def _read(
     population_size: float | None,
 ) -> tuple[Sources, list[pl.Series]]:
     design = as_design(sample)
-    items = [y] if isinstance(y, str | pl.Expr) or not isinstance(y, Iterable) else list(y)
-    answers = read_outcomes(design.data, items, skip=design.design_columns)
-    inputs = [names for item in items for names in _inputs(design, item)]
+    items = outcomes_of(design.data, y, design.design_columns)
+    answers = [read_column(design.data, item) for item in items]
+    inputs = [inputs_of(item, design.data) for item in items]
     reserved = {name for names in inputs for name in names}
     sources = Sources.read(design, reference, x, categorical, unseen, population_size, reserved)
     if both := [names[0] for names in inputs if len(names) == 1 and names[0] in sources.names]:
         raise SurveyError(f"x includes the outcome's column {both[0]!r}. Leave it out.")
     return sources, answers
-
-
-def _inputs(design: Design, y: str | pl.Expr) -> list[list[str]]:
-    """For each outcome that `y` stands for, the columns that it reads."""
-    if isinstance(y, pl.Expr) and not y.meta.is_column_selection():
-        return [inputs_of(y, design.data)]
-    return [[name] for name in column_names(design.data, y, "y", design.design_columns)]
 
 
 def _weigh(
@@ -186,7 +184,7 @@ def _weigh(
     learner: Learner,
     propensity: Learner | None,
     plan: Plan,
-) -> dict[str, tuple[Outcome, Weighting]]:
+) -> dict[str, tuple[Answers, Weighting]]:
     """Outcomes that the same volunteers answered share one encoding and one set of weights."""
     ordinal = (*learner.ordinal, *(propensity.ordinal if propensity else ()))
     weightings: dict[bytes, Weighting] = {}
@@ -201,9 +199,5 @@ def _weigh(
                 sources.pair(known.to_numpy(), ordinal), propensity, plan
             )
             warn_of_poor_weights(weightings[key])
-        rows = weightings[key].samples.rows
-        outcomes[series.name] = (
-            Outcome.read(series.to_frame()[rows].to_series(), sources.declared),
-            weightings[key],
-        )
+        outcomes[series.name] = Answers.read(series, weightings[key].samples), weightings[key]
     return outcomes

@@ -8,8 +8,7 @@ import numpy as np
 
 from survey_rs._frames import Floats, Indices, Variable
 from survey_rs._models import Training
-from survey_rs.design.scheme import Scheme
-from survey_rs.design.stages import Stage
+from survey_rs._variance import Scheme, Stage, Structure
 from survey_rs.learners.bins import Positions
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Learner, Plan
@@ -111,14 +110,14 @@ def _stacked(samples: Samples) -> Training:
     strata = np.repeat(np.arange(2, dtype=np.uint32), [sample.max() + 1, reference.max() + 1])
     units = np.concatenate([sample, reference + sample.max() + 1]).astype(np.uint32)
     weights = _stacked_weights(samples, samples.weights, samples.reference_weights)
-    scheme = Scheme(weights, (Stage(units, strata, np.zeros(2), np.ones(2)),))
+    scheme = Scheme(weights, Structure((Stage.with_replacement(units, strata),)))
     y = np.repeat([1.0, 0.0], [len(sample), len(reference)])
     return Training(Variable("volunteer", "boolean"), y, samples.stacked, scheme)
 
 
 def _clusters(scheme: Scheme, patterns: Positions) -> Positions:
     """Cluster numbers that do not depend on the order of the rows."""
-    if scheme.stages[0].units is None:
+    if not scheme.is_clustered:
         return np.argsort(np.lexsort((scheme.weights, patterns)))
     return np.unique(scheme.clusters, return_inverse=True)[1]
 

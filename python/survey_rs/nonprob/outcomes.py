@@ -1,6 +1,5 @@
 """An outcome among the volunteers, and the model that predicts it for the reference."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,8 +10,7 @@ import polars as pl
 from survey_rs._errors import SurveyError, check_count
 from survey_rs._frames import Floats, Indices, Predictors, Variable
 from survey_rs._models import Training
-from survey_rs.design.replication import MAX_REPLICATES
-from survey_rs.design.scheme import Scheme
+from survey_rs._variance import MAX_REPLICATES, Scheme, Structure
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
 from survey_rs.nonprob.samples import Samples, in_label_order
@@ -27,15 +25,17 @@ MAX_REPLICATE_CELLS = 500_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Answers:
     """Per volunteer, a number or the place of its level in label order; NaN for null."""
 
     variable: Variable
     values: Floats
 
     @classmethod
-    def read(cls, series: pl.Series, declared: Collection[str]) -> Self:
-        read = Predictors.learn(series.to_frame(), [series.name], declared)
+    def read(cls, series: pl.Series, samples: Samples) -> Self:
+        """From a column of the sample as given, the values of the volunteers in use."""
+        frame = series.to_frame()[samples.rows]
+        read = Predictors.learn(frame, [series.name], samples.sources.declared)
         values = np.where(read.is_null(0), np.nan, in_label_order(read).columns[0])
         return cls(read.variables[0], values.astype(np.float64, copy=False))
 
@@ -70,7 +70,7 @@ class Model:
     """One fit for a number or two labels, else one per level. Arrays have a row per level."""
 
     samples: Samples
-    outcome: Outcome
+    outcome: Answers
     plan: Plan
     #: The volunteers in the order that the fits saw them.
     order: Indices
@@ -82,7 +82,7 @@ class Model:
     imputed: Floats
 
     @classmethod
-    def fit(cls, samples: Samples, outcome: Outcome, learner: Learner, plan: Plan) -> Self:
+    def fit(cls, samples: Samples, outcome: Answers, learner: Learner, plan: Plan) -> Self:
         order, trainings = _trainings(samples, outcome)
         folds = default_folds(trainings[0], plan.seed)
         learners = tuple(learner.tuned(training, plan, low_bias=True) for training in trainings)
@@ -169,7 +169,7 @@ class _Replicates:
         return [refit(weights).predict(self.reference) for refit in self.refits]
 
 
-def _trainings(samples: Samples, outcome: Outcome) -> tuple[Indices, tuple[Training, ...]]:
+def _trainings(samples: Samples, outcome: Answers) -> tuple[Indices, tuple[Training, ...]]:
     """The volunteers sorted by their values, so that folds and fits ignore the rows' order."""
     count, values, scheme = len(outcome.variable.levels), outcome.values, samples.scheme
     if count > MAX_OUTCOME_LEVELS:
@@ -178,8 +178,12 @@ def _trainings(samples: Samples, outcome: Outcome) -> tuple[Indices, tuple[Train
             "Merge levels, or cast it to a number."
         )
     order = np.lexsort((values, scheme.weights, samples.patterns.sample)).astype(np.uint32)
-    clustered = scheme.stages[0].units is not None
-    scheme = scheme.take(order) if clustered else Scheme.of_rows(scheme.weights.take(order))
+    clustered = scheme.is_clustered
+    scheme = (
+        scheme.take(order)
+        if clustered
+        else Scheme(scheme.weights.take(order), Structure.of_clusters(len(order)))
+    )
     base = Training(
         Variable(outcome.name), values.take(order), samples.predictors.take(order), scheme
     )
@@ -188,7 +192,7 @@ def _trainings(samples: Samples, outcome: Outcome) -> tuple[Indices, tuple[Train
     return order, tuple(replace(base, y=(base.y == code) * 1.0) for code in range(count))
 
 
-def _by_level(outcome: Outcome, predictions: list[Floats]) -> Floats:
+def _by_level(outcome: Answers, predictions: list[Floats]) -> Floats:
     """Each level's probability, in the order reported, or the one row of a numeric outcome."""
     if not outcome.variable.is_category:
         return np.array(predictions)

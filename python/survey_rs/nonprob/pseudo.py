@@ -1,87 +1,37 @@
 """Pseudo-weights: one weight per volunteer, for any outcome."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, check_number, warn
-from survey_rs._frames import Columns, Floats, FrameLike, Unseen, column_names
+from survey_rs._frames import Columns, Floats, FrameLike, Outcome, Unseen
+from survey_rs._frames.columns import read_column, read_condition
+from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, as_design
+from survey_rs._variance import NO_GROUP, Grouping, Published, Scheme, Structure
 from survey_rs.design import Design
-from survey_rs.design.estimators import read_outcomes
 from survey_rs.design.published import MAX_PUBLISHED
-from survey_rs.design.replication import Published
-from survey_rs.design.results import Domains
-from survey_rs.design.scheme import Grouping, Scheme
-from survey_rs.design.stages import Stage
 from survey_rs.learners.own import Glm
 from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import LearnerLike
-from survey_rs.nonprob.adjusted import Adjusted
 from survey_rs.nonprob.balance import warn_of_poor_weights
-from survey_rs.nonprob.domains import Domain, Partition, read_domains
-from survey_rs.nonprob.inference import Cell, Column, Estimator, centred, naive_mean
-from survey_rs.nonprob.outcomes import Outcome
+from survey_rs.nonprob.estimators import PseudoWeightEstimator
+from survey_rs.nonprob.outcomes import Answers
 from survey_rs.nonprob.propensity import fit_propensity, resolve_propensity
 from survey_rs.nonprob.replicates import replicate_pseudo_weights
+from survey_rs.nonprob.result import VolunteerResult, has_inputs, read_domains
 from survey_rs.nonprob.samples import Sources
 from survey_rs.nonprob.splines import splines_of
 from survey_rs.nonprob.weighting import Trimmed, Weighting
 
 
-@dataclass(frozen=True, eq=False)
-class Weighted(Estimator):
-    """Σ d·y / Σ d. `residual` is what the estimate would gain under the `check` weights."""
-
-    outcome: Outcome
-    weighting: Weighting
-    #: The weights whose linearization gives the variance.
-    linearized: Weighting
-    check: Weighting
-    counts_residual: bool
-
-    def means(self, partition: Partition, level: int, total: bool) -> Column:
-        values = self.outcome.column(level)
-        return Column.gather(partition, (self._cell(values, d, total) for d in partition))
-
-    def shares_below(self, partition: Partition, points: Floats) -> Column:
-        y, pairs = self.numbers(), zip(points, partition, strict=True)
-        return Column.gather(partition, (self._cell((y <= t) * 1.0, d, False) for t, d in pairs))
-
-    def masses(self, domain: Domain) -> tuple[Floats, Floats, Floats]:
-        own = self.weighting.weights * domain.members
-        return own, self.check.weights * domain.members, own
-
-    def sizes(self, partition: Partition) -> tuple[np.ndarray, Floats]:
-        n = partition.sample_sizes[0]
-        return n, np.full(len(n), partition.samples.reference_scheme.degrees_of_freedom)
-
-    def _cell(self, values: Floats, domain: Domain, total: bool) -> Cell:
-        def estimate(weighting: Weighting) -> float:
-            size = (weighting.weights * domain.members).sum() if total else 1.0
-            return size * naive_mean(values, weighting.weights, domain)
-
-        size = (self.weighting.weights * domain.members).sum() if total else 1.0
-        naive = size * naive_mean(values, self.weighting.samples.weights, domain)
-        own = estimate(self.weighting)
-        residual = estimate(self.check) - own
-        _, z, df = centred(values, self.linearized.weights, domain)
-        if not df:
-            return Cell(own, naive, residual)
-        scores = (
-            self.linearized.total_influence(domain.members * values)
-            if total
-            else self.linearized.influence(z)
-        )
-        return Cell(own, naive, residual, residual * self.counts_residual, *scores, df)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class PseudoWeights(Adjusted):
+class PseudoWeights(VolunteerResult):
     """Weights that carry volunteers to the population. See `pseudo_weights`.
 
     `y` and `by` name columns of the sample. A volunteer whose `y` is null leaves that estimate.
@@ -121,12 +71,12 @@ class PseudoWeights(Adjusted):
         )
         columns = tuple(map(self._for_every_row, sets))
         sample = samples.sources.sample
-        first = sample.scheme.stages[0]
-        clusters = np.unique(sample.scheme.clusters, return_inverse=True)[1].astype(np.uint32)
-        stage = Stage.of_rows(int(clusters.max()) + 1)
+        clusters = None
+        if sample.scheme.is_clustered:
+            clusters = np.unique(sample.scheme.clusters, return_inverse=True)[1].astype(np.uint32)
         scheme = Scheme(
             self._for_every_row(self._final.weights),
-            (stage if first.units is None else replace(stage, units=clusters),),
+            Structure.of_clusters(sample.data.height, clusters),
             replication=Published("bootstrap", columns, np.full(count, 1 / count), df=float(df)),
         )
         return Design._assemble(sample.data, scheme, sample.design_columns)
@@ -141,32 +91,40 @@ class PseudoWeights(Adjusted):
         whole[samples.rows] = weights
         return whole
 
-    def _request(
-        self, y: Columns | None, by: Columns | None
-    ) -> tuple[Domains, list[tuple[Estimator, Partition]]]:
-        if y is None:
-            raise SurveyError(
-                "Name the outcome in y: pseudo-weights serve any column of the sample."
-            )
-        samples, sources = self._final.samples, self._final.samples.sources
-        frame, reserved = sources.sample.data, sources.sample.design_columns
-        names = column_names(frame, by, "by", skip=reserved)
-        domains = read_domains(frame, names)
-        _warn_of_absent_groups(domains, sources.reference)
-        check = self._check or splines_of(samples)
-        nowhere = Grouping(np.empty(0, np.uint32), domains.groups.count)
-        pairs: list[tuple[Estimator, Partition]] = []
-        for series in read_outcomes(frame, y, skip={*reserved, *names}):
-            outcome = Outcome.read(series.gather(samples.rows), sources.declared)
-            known = ~np.isnan(outcome.values) & (self._final.weights > 0)
-            if not known.any():
-                raise SurveyError(
-                    f"Column {series.name!r} has no known value in a row of positive weight."
+    def _domains(self, by: Columns | None) -> Domains:
+        sources = self._final.samples.sources
+        domains, reference = read_domains(sources.sample, by), sources.reference.data
+        if domains.by and has_inputs(reference, domains.by, sources.sample.data):
+            wanted = Domains.read(reference, domains.by)
+            if (absent := wanted.place_among(domains) == NO_GROUP).any():
+                warn(
+                    f"There are no volunteers for {wanted.describe(absent)}, so no estimate either."
                 )
-            codes = np.where(known, domains.groups.codes[samples.rows], np.uint32(_core.NO_GROUP))
-            estimator = Weighted(outcome, self._final, self._linearized, check, bool(self._check))
-            pairs.append((estimator, Partition(samples, Grouping(codes, nowhere.count), nowhere)))
-        return domains, pairs
+        return domains
+
+    def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
+        return self._final.samples.sources.sample._outcomes(y, domains)
+
+    def _observe(
+        self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
+    ) -> PseudoWeightEstimator:
+        final, samples = self._final, self._final.samples
+        frame, count = samples.sources.sample.data, domains.groups.count
+        outcomes = [Answers.read(read_column(frame, item), samples) for item in columns]
+        used = final.weights > 0
+        for outcome in outcomes:
+            if not (used := used & ~np.isnan(outcome.values)).any():
+                raise SurveyError(
+                    f"Column {outcome.name!r} has no known value in a row of positive weight."
+                )
+        if where is not None:
+            used &= read_condition(frame, where, "where")[samples.rows]
+        groups = Grouping(domains.groups.codes[samples.rows], count).where(used)
+        # The groups are the volunteers' own, so no reference row needs a place in them.
+        nowhere = Grouping(np.empty(0, np.uint32), count)
+        check = self._check or splines_of(samples)
+        weightings = final, self._linearized, check, self._check is not None
+        return PseudoWeightEstimator(samples, outcomes, groups, nowhere, *weightings)
 
     def _summary(self) -> Summary:
         facts = self._facts()
@@ -239,11 +197,3 @@ def pseudo_weights(
             "those of a very large population, and totals are refused. Pass population_size=."
         )
     return result
-
-
-def _warn_of_absent_groups(domains: Domains, reference: Design) -> None:
-    names = domains.keys.columns
-    if names and set(names) <= set(reference.data.columns):
-        wanted = Domains.read(reference.data, names)
-        if (absent := wanted.place_among(domains) == _core.NO_GROUP).any():
-            warn(f"There are no volunteers for {wanted.describe(absent)}, so no estimate either.")

@@ -28,8 +28,8 @@ from survey_rs._frames import (
 )
 from survey_rs._models import as_design
 from survey_rs._models.training import predictor_names
+from survey_rs._variance import NO_GROUP, Grouping, Scheme
 from survey_rs.design import Design
-from survey_rs.design.scheme import Scheme
 from survey_rs.learners.bins import Positions, distinct_rows
 from survey_rs.nonprob.overlap import check_overlap, overlap_table
 
@@ -93,10 +93,19 @@ class Sources:
                     )
         return inside
 
+    @cached_property
+    def eligible(self) -> Indices:
+        """The volunteers who are in scope and have weight."""
+        return np.flatnonzero((self.sample.scheme.weights > 0) & self.in_scope).astype(np.uint32)
+
+    @cached_property
+    def process(self) -> Scheme:
+        """Their design. Other people might have volunteered, so none is there with certainty."""
+        return self.sample.scheme.take(self.eligible).superpopulation()
+
     def pair(self, known: Bools | None = None, ordinal: Collection[str] = ()) -> "Samples":
         """The `known` volunteers in scope and of positive weight, beside the whole reference."""
-        used = (self.sample.scheme.weights > 0) & self.in_scope
-        rows = np.flatnonzero(used if known is None else used & known).astype(np.uint32)
+        rows = self.eligible if known is None else self.eligible[known[self.eligible]]
         scheme = self.sample.scheme.take(rows)
         if np.count_nonzero(np.bincount(scheme.clusters)) < 2:
             raise SurveyError(
@@ -186,24 +195,32 @@ class Samples:
         distinct = self.stacked.take(examples.astype(np.uint32))
         return Patterns(distinct, places[: self.height], places[self.height :])
 
-    def replicates(self, count: int, seed: int) -> Scheme:
-        """The volunteers' design with its published replicates, or else a bootstrap."""
-        return self._process if self._process.replication else self._process.bootstrap(count, seed)
-
-    def sample_variances(self, scores: list[Floats], replicates: Scheme | None = None) -> Floats:
-        """The variance of each Σ `weights`·score, as the volunteers vary."""
-        centred = [_centred(values, self.weights) for values in scores]
-        return (replicates or self._process).variances(centred)[0] / self.scheme.weights.mean() ** 2
-
-    def reference_variances(self, scores: list[Floats]) -> Floats:
-        """The variance of each Σ `reference_weights`·score, under the reference's design."""
-        scheme, weights = self.reference_scheme, self.reference_weights
-        centred = [_centred(v, weights) for v in scores] if self.size_is_fixed else scores
-        return scheme.variances(centred)[0] * (weights.sum() / scheme.weights.sum()) ** 2
-
     @cached_property
-    def _process(self) -> Scheme:
-        return self.scheme.superpopulation()
+    def positions(self) -> Indices:
+        """Each volunteer's place among all those who are `eligible`."""
+        return np.searchsorted(self.sources.eligible, self.rows).astype(np.uint32)
+
+    @property
+    def schemes(self) -> dict[str, Scheme]:
+        """The two samples' designs, as all outcomes have them in common."""
+        return {"sample": self.sources.process, "reference": self.reference_scheme}
+
+    def among_all(self, groups: Grouping) -> Grouping:
+        codes = np.full(len(self.sources.eligible), NO_GROUP)
+        codes[self.positions] = groups.codes
+        return Grouping(codes, groups.count)
+
+    def sample_scores(self, scores: Floats) -> Floats:
+        """The values whose total, under the volunteers' design, errs as Σ `weights`·score does."""
+        values = np.zeros(len(self.sources.eligible))
+        values[self.positions] = _centred(scores, self.weights) / self.scheme.weights.mean()
+        return values
+
+    def reference_scores(self, scores: Floats) -> Floats:
+        """The same for Σ `reference_weights`·score, under the reference's design."""
+        weights = self.reference_weights
+        centred = _centred(scores, weights) if self.size_is_fixed else scores
+        return centred * (weights.sum() / self.reference_scheme.weights.sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import repeat, thread_count
-from survey_rs.design.scheme import Scheme
+from survey_rs._variance import Scheme
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
 from survey_rs.regression.problem import Problem
 from survey_rs.terms.layout import Layout
@@ -36,8 +36,8 @@ class Sandwich:
     @classmethod
     def of(cls, fitted: Problem, scheme: Scheme) -> Self:
         """`fitted` has the fit as its offset. V is the variance of the score under `scheme`."""
-        plain = None if scheme.replication or scheme.calibrations else scheme
-        with scheme.naming_strata():
+        plain = None if scheme.replication or scheme.steps else scheme
+        with scheme.structure.naming_strata():
             bread, meat, to_coefficients, sizes, pearson = _core.glm_sandwich(
                 fitted, plain, thread_count()
             )
@@ -60,7 +60,7 @@ def _calibrated(fitted: Problem, scheme: Scheme) -> Floats:
 def _replicated(fitted: Problem, scheme: Scheme) -> Floats:
     batches = chain([[fitted.weights]], map(scheme.replicate_weights, scheme.replicate_batches()))
     totals = np.concatenate([_core.glm_score_totals(fitted, b, thread_count()) for b in batches])
-    roots = scheme.deviations(totals[1:], totals[0])
+    roots = scheme.replicates.deviations(totals[1:], totals[0])
     return roots.T @ roots
 
 
@@ -97,7 +97,7 @@ def design_covariance(
         )
     stacked[:, lone & (np.isfinite(stacked).sum(0) < 2)] = 0
     _report_failures(layout, np.where(lone, 0, stacked))
-    roots = scheme.deviations(stacked, np.zeros(layout.width))
+    roots = scheme.replicates.deviations(stacked, np.zeros(layout.width))
     return roots.T @ roots
 
 

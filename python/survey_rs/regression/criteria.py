@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survey_rs._frames import Floats
-from survey_rs.design.scheme import Scheme
+from survey_rs._variance import Scheme
 from survey_rs.regression.covariance import Sandwich
 from survey_rs.regression.problem import Problem
 from survey_rs.terms.layout import Layout
@@ -103,7 +103,7 @@ def _variance_ratios(parts: Sandwich) -> Floats:
 def _process_scheme(scheme: Scheme) -> Scheme:
     """The design without f_h. Calibration barely moves a slope, and is kept only in replicates."""
     scheme = scheme.superpopulation()
-    return scheme if scheme.replication else replace(scheme, calibrations=())
+    return scheme if scheme.replication else replace(scheme, steps=())
 
 
 def _cluster_leverage(fitted: Problem, scheme: Scheme, width: int) -> float:
@@ -112,7 +112,7 @@ def _cluster_leverage(fitted: Problem, scheme: Scheme, width: int) -> float:
     A column that is constant within clusters takes a whole one, and one whose cluster means are
     all alike takes none. The count is the trace of the hat matrix on the clusters' means.
     """
-    clustered = scheme.stages[0].units is not None and scheme.replication is None
+    clustered = scheme.is_clustered and scheme.replication is None
     if not clustered or width < NEGLIGIBLE * scheme.degrees_of_freedom:
         return 0.0
     shares = np.bincount(scheme.clusters, fitted.weights / fitted.weights.sum())

@@ -18,12 +18,12 @@ from survey_rs._frames import (
     Outcome,
     to_series,
 )
+from survey_rs._inference import Estimate, Part, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Summary, Training, prepare
 from survey_rs._storage import Record, attributes
+from survey_rs._variance import Grouping
 from survey_rs.design import Design
-from survey_rs.design.results import interval
-from survey_rs.design.scheme import Grouping
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.linear import Regression, paragraph, shortened
@@ -97,22 +97,12 @@ class Glm(Regression):
         Intervals and p-values use Student's t on the design's degrees of freedom. They are null,
         with `se`, for a term that rests on one cluster.
         """
-        from scipy.special import stdtr
-
-        df = self.degrees_of_freedom
-        estimate = np.where(self._estimable, self.estimates, np.nan)
-        measured = self._estimable & ~self._inference.lone.columns
-        se = np.where(measured, np.sqrt(self._inference.covariance.diagonal().clip(0)), np.nan)
-        lower, upper = interval(estimate, se, df, self.confidence)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            p_value = 2 * stdtr(df or np.nan, -np.abs(estimate / se))
-        columns = {
-            "estimate": estimate,
-            "se": se,
-            "lower": lower,
-            "upper": upper,
-            "p_value": p_value,
-        }
+        known = self._inference
+        measured = self._estimable & ~known.lone.columns
+        variances = np.where(measured, known.covariance.diagonal().clip(0), np.nan)
+        part = Part(variances, np.full(len(variances), known.df))
+        estimate = Estimate.of(np.where(self._estimable, self.estimates, np.nan), {"sample": part})
+        columns = inferences(estimate, self.confidence) | {"p_value": estimate.p_values()}
         return self.layout.labels.hstack([to_series(*column) for column in columns.items()])
 
     @property

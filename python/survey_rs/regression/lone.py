@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from survey_rs._frames import Bools, Floats, Predictors
-from survey_rs.design.scheme import Scheme
+from survey_rs._variance import Scheme
 from survey_rs.terms.layout import Layout
 
 #: About this many rows are looked at first, which clears most columns.
@@ -68,14 +68,11 @@ class Lone:
 
 def sampling_units(scheme: Scheme) -> np.ndarray:
     """Each row's unit at the first stage that did not take it with certainty, or `CERTAIN`."""
-    if not (scheme.stages[0].fractions == 1).any():
-        return scheme.clusters
-    rows, units = scheme.row_numbers, np.full(len(scheme.weights), CERTAIN)
-    for depth, stage in enumerate(scheme.stages):
-        own = (rows if stage.units is None else stage.units.take(rows)).astype(np.int64)
-        drawn = (units == CERTAIN) & (stage.fractions.take(stage.strata.take(own)) < 1)
-        units[drawn] = own[drawn] + depth * len(scheme.sample_weights)
-    return units
+    stage = scheme.structure.first_random_stage
+    units = stage.row_units.take(scheme.row_numbers)
+    if not (certain := stage.fractions == 1).any():
+        return units
+    return np.where(certain.take(stage.strata.take(units)), CERTAIN, units.astype(np.int64))
 
 
 @dataclass(frozen=True, eq=False)

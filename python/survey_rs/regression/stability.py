@@ -12,8 +12,7 @@ from survey_rs._errors import SurveyError, check_count, check_number, check_seed
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import repeat, thread_count
 from survey_rs._models import Summarized, Summary
-from survey_rs.design.replication import MAX_REPLICATES, Published
-from survey_rs.design.scheme import Scheme
+from survey_rs._variance import MAX_REPLICATES, Scheme, resampled
 from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.paths import stack
@@ -84,7 +83,7 @@ def assess(
     tail = (1 - check_number("confidence", confidence, 0, 1)) / 2
     problem = model._problem("stability")
     count = check_count("replicates", replicates, 2, MAX_REPLICATES)
-    scheme = _resampling(problem.training.scheme, count, check_seed(seed))
+    scheme = resampled(problem.training.scheme.superpopulation(), count, check_seed(seed))
     batches = repeat(
         _select,
         (problem, *_procedure(model, problem), scheme, model.layout),
@@ -104,14 +103,18 @@ def assess(
     owners, starts = np.unique(layout.owners[columns], return_index=True)
     rates[owners[1:]] = np.logical_or.reduceat(values != 0, starts, axis=1).mean(0)[1:]
     rates[list(model.recipe.keep)] = 1
-    spread = np.zeros((3, layout.width))
-    spread[:, columns] = values.std(0, ddof=1), *np.quantile(values, [tail, 1 - tail], axis=0)
+    # Replicates whose scales sum to over 1 vary less than the sample does, by that factor.
+    stretch, centre = np.sqrt(scheme.replicates.scales.sum()), values.mean(0)
+    ends = np.quantile(values, [tail, 1 - tail], axis=0)
+    ends += (stretch - 1) * (ends - centre)
+    figures = np.zeros((3, layout.width))
+    figures[:, columns] = stretch * values.std(0, ddof=1), *ends
     table = pl.DataFrame({"variable": [v.name for v in layout.variables], "rate": rates})
     return Stability(
         float(rates.sum()),
         len(fits),
         table.sort("rate", descending=True, maintain_order=True),
-        model.coefficients.hstack(pl.DataFrame(spread.T, ["se", "lower", "upper"], orient="row")),
+        model.coefficients.hstack(pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row")),
         tuple(model.selected),
         f"Stability of the {model.recipe.title} {model._subject()}",
     )
@@ -125,34 +128,6 @@ def _procedure(model: "Penalized", problem: Problem) -> tuple[Recipe, _Tuning]:
     if tuning.method == "cv":
         return model.recipe, (None, problem.training.scheme.folds(tuning.folds, tuning.seed))
     return model.recipe, (tuning.criterion, None)
-
-
-def _resampling(scheme: Scheme, count: int, seed: int) -> Scheme:
-    """A scheme whose every replicate varies about the sample as the sample does about the truth."""
-    scheme, first = scheme.superpopulation(), scheme.stages[0]
-    published = scheme.replication
-    if not isinstance(published, Published) or (
-        first.units is not None and published.method != "bootstrap"
-    ):
-        return scheme.bootstrap(count, seed)
-    # Fay's and the mean bootstrap's weights are shrunk towards the main ones, which this undoes.
-    total = len(published.scales)
-    stretches = np.sqrt(published.scales * total)
-    main = scheme.calibrations[0].start if scheme.calibrations else scheme.sample_weights
-    columns = []
-    for column, stretch in zip(published.columns[:count], stretches, strict=False):
-        column = (
-            main + stretch * (column - main) if abs(stretch**2 - 1) > 1.5 / (total - 1) else column
-        )
-        if (column < -1e-3 * main).any():
-            raise SurveyError(
-                f"stability needs bootstrap or half-sample weights, and these {published.method!r} "
-                "weights would turn negative if used as such. Build the Design from its strata and "
-                "clusters instead."
-            )
-        columns.append(column if column.min() >= 0 else np.where(column > 1e-3 * main, column, 0))
-    chosen = replace(published, columns=tuple(columns), scales=published.scales[:count])
-    return replace(scheme, replication=chosen)
 
 
 def _select(

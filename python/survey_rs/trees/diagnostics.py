@@ -11,7 +11,7 @@ from survey_rs._errors import counted
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._models import Summarized, Summary, Training
-from survey_rs.design.scheme import Grouping
+from survey_rs._variance import Grouping
 from survey_rs.trees.rules import ABOVE_ALL, Side, boxes
 
 if TYPE_CHECKING:

@@ -181,7 +181,7 @@ def _check_size(trees: int, height: int, settings: Settings) -> None:
 
 def _clusters(training: Training) -> tuple[Indices, Indices]:
     """Each row's cluster and each cluster's stratum, among the clusters that have rows."""
-    clusters, strata = training.scheme.clusters, training.scheme.stages[0].strata
+    clusters, strata = training.scheme.clusters, training.scheme.structure.first.strata
     present = np.bincount(clusters, minlength=len(strata)) > 0
     return (np.cumsum(present) - 1).astype(np.uint32).take(clusters), strata[present]
 

@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 from survey_rs._frames import Bools, Floats, Indices
+from survey_rs._inference import GroupedRows
 from survey_rs._jobs import repeat
 from survey_rs._models import Training
-from survey_rs.design.estimators import Cells
-from survey_rs.design.scheme import Grouping
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 
@@ -160,5 +159,5 @@ def cross_validated_splits(
 def _standard_error(losses: Floats, training: Training) -> float:
     """Of the mean loss, as an estimate for the superpopulation."""
     scale = losses.max() or 1.0
-    cells = Cells(training.scheme.superpopulation(), Grouping.single(len(losses)))
-    return scale * float(np.nan_to_num(cells.means([losses / scale])[1][0, 0]))
+    mean = GroupedRows.of(training.scheme.superpopulation()).mean(losses / scale)
+    return scale * float(np.nan_to_num(mean.se[0]))

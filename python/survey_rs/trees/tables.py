@@ -1,6 +1,6 @@
 """A tree's leaves, with their design-based errors, and its nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -9,10 +9,9 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError, listing, warn
 from survey_rs._frames import Floats, to_series
+from survey_rs._inference import GroupedRows
 from survey_rs._models import Training
-from survey_rs.design.estimators import Cells
-from survey_rs.design.results import interval
-from survey_rs.design.scheme import Grouping
+from survey_rs._variance import Grouping
 from survey_rs.trees.rules import ABOVE_ALL, Wording, boxes
 
 if TYPE_CHECKING:
@@ -36,15 +35,15 @@ class LeafErrors:
     @classmethod
     def measure(cls, tree: "Tree", training: Training) -> Self:
         estimates = tree.figures.estimates[tree.structure.leaf_nodes]
-        cells = Cells(training.scheme, Grouping(tree._training_leaves, len(estimates)))
+        rows = GroupedRows(training.scheme, Grouping(tree._training_leaves, len(estimates)))
         try:
-            se = cells.means([tree.settings.clipped(training.y)])[1][:, 0]
+            means = replace(rows.mean(tree.settings.clipped(training.y)), values=estimates)
         except SurveyError as error:
             unknown = np.full(len(estimates), np.nan)
             return cls(unknown, unknown, unknown, str(error))
-        n, _, df = cells.sizes
-        bounds = interval(estimates, se, df, CONFIDENCE, share=training.is_binary, n=n)
-        return cls(se, *bounds)
+        if training.is_binary:
+            means = replace(means, bounds=rows.share_bounds)
+        return cls(means.se, *means.interval(CONFIDENCE))
 
     def check(self, count: int) -> None:
         if any(array.shape != (count,) for array in (self.se, self.lower, self.upper)):

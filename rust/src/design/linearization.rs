@@ -28,6 +28,13 @@ pub struct Stage<'a> {
     pub unit_factors: Option<&'a [f64]>,
 }
 
+impl Stage<'_> {
+    /// Whether a stratum has one sampled unit, which was not certain.
+    fn is_single(&self, stratum: usize) -> bool {
+        self.sampled[stratum] == 1 && self.corrections[stratum] > 0.0
+    }
+}
+
 /// What a stratum with one sampled unit adds to the variance.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SingleCluster {
@@ -40,6 +47,32 @@ pub enum SingleCluster {
     Average,
 }
 
+impl SingleCluster {
+    /// A stratum's c_h under this rule. Only a first-stage unit has others to be compared with.
+    pub fn correction(self, stage: &Stage, depth: usize, stratum: usize) -> f64 {
+        let counts = !stage.is_single(stratum) || (self == Self::Adjust && depth == 0);
+        if counts { stage.corrections[stratum] } else { 0.0 }
+    }
+
+    /// The factor by which the rest of these `strata` make up for those with one unit.
+    pub fn inflation(
+        self,
+        stage: &Stage,
+        depth: usize,
+        strata: impl Iterator<Item = usize> + Clone,
+    ) -> Result<f64> {
+        let count = strata.clone().count();
+        let singles: Vec<_> = strata.filter(|&stratum| stage.is_single(stratum)).collect();
+        match (self, singles.first()) {
+            (Self::Certainty | Self::Adjust, _) | (_, None) => Ok(1.0),
+            (Self::Average, _) if singles.len() < count => {
+                Ok(count as f64 / (count - singles.len()) as f64)
+            }
+            (_, Some(&stratum)) => Err(Error::SingleCluster { stage: depth, stratum }),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Sample<'a> {
     pub stages: Vec<Stage<'a>>,
@@ -48,7 +81,7 @@ pub struct Sample<'a> {
 
 impl Sample<'_> {
     /// How many first-stage clusters and strata hold one of `rows`.
-    pub fn reach(&self, rows: &[u32]) -> (usize, usize) {
+    pub fn clusters_and_strata(&self, rows: &[u32]) -> (usize, usize) {
         let first = &self.stages[0];
         if first.units.is_none() && first.sampled.len() == 1 {
             return (rows.len(), rows.len().min(1));
@@ -69,7 +102,9 @@ impl Linearization {
     /// For the domain made of the sample's `rows`. Scores are indexed by position in `rows`.
     pub fn new(sample: &Sample, rows: &[u32]) -> Result<Self> {
         ensure(!sample.stages.is_empty(), "a design needs a stage")?;
-        let stages = sample.stages.iter().enumerate();
+        // Under clusters drawn with replacement, the later stages add nothing.
+        let adds = |(_, stage): &(usize, &Stage)| stage.corrections.iter().any(|&c| c > 0.0);
+        let stages = sample.stages.iter().enumerate().filter(adds);
         let stages = stages
             .map(|(depth, stage)| DomainStage::new(stage, depth, sample.single_cluster, rows));
         Ok(Self { height: rows.len(), stages: stages.collect::<Result<_>>()? })
@@ -171,20 +206,13 @@ impl DomainStage {
     fn new(stage: &Stage, depth: usize, rule: SingleCluster, rows: &[u32]) -> Result<Self> {
         let reached = Reached::new(stage, rows);
         let originals = || reached.original_strata.iter().map(|&stratum| stratum as usize);
-        let is_single = |h: &usize| stage.sampled[*h] == 1 && stage.corrections[*h] > 0.0;
-        let count = reached.original_strata.len();
-        let usable = count - originals().filter(is_single).count();
-        let averaged = rule == SingleCluster::Average && usable > 0;
-        let settled = averaged || matches!(rule, SingleCluster::Certainty | SingleCluster::Adjust);
-        if let Some(stratum) = originals().find(is_single).filter(|_| !settled) {
-            return Err(Error::SingleCluster { stage: depth, stratum });
-        }
-        let inflation = if averaged { count as f64 / usable as f64 } else { 1.0 };
+        let inflation = rule.inflation(stage, depth, originals())?;
         let mut strata: Vec<Stratum> = originals()
             .map(|h| {
                 let sampled = f64::from(stage.sampled[h]);
-                let scale = inflation * stage.corrections[h] * sampled / (sampled - 1.0).max(1.0);
-                let centred_overall = rule == SingleCluster::Adjust && depth == 0 && is_single(&h);
+                let correction = inflation * rule.correction(stage, depth, h);
+                let scale = correction * sampled / (sampled - 1.0).max(1.0);
+                let centred_overall = stage.is_single(h);
                 Stratum { sampled, absent: sampled, root_scale: scale.sqrt(), centred_overall }
             })
             .collect();

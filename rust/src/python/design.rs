@@ -11,8 +11,8 @@ use super::arrays::{Floats, Indices, Matrix, matrix, optional, slices};
 use super::run::run;
 use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, Stage};
 use crate::error::ensure;
-use crate::groups::Groups;
-use crate::linalg::gram::{Fill, gram};
+use crate::groups::{Groups, NO_GROUP};
+use crate::linalg::gram::gram;
 use crate::{Error, Job, Result};
 
 /// Reads the attributes of a Python `Stage`.
@@ -25,17 +25,29 @@ struct StageArrays<'py> {
     unit_factors: Option<Floats<'py>>,
 }
 
+/// Reads the attributes of a Python `Structure`.
+#[derive(FromPyObject)]
+struct StructureArrays<'py> {
+    stages: Vec<StageArrays<'py>>,
+    single_cluster: String,
+}
+
 /// Reads the attributes of a Python `Scheme`.
 #[derive(FromPyObject)]
 pub struct SchemeArrays<'py> {
-    stages: Vec<StageArrays<'py>>,
-    single_cluster: String,
+    structure: StructureArrays<'py>,
     row_numbers: Indices<'py>,
 }
 
 impl SchemeArrays<'_> {
     /// The whole sample, and the rows of it that make the scheme's domain.
     pub fn borrow(&self) -> PyResult<(Sample<'_>, &[u32])> {
+        Ok((self.structure.borrow()?, self.row_numbers.as_slice()?))
+    }
+}
+
+impl StructureArrays<'_> {
+    fn borrow(&self) -> PyResult<Sample<'_>> {
         let single_cluster = match self.single_cluster.as_str() {
             "raise" => SingleCluster::Raise,
             "certainty" => SingleCluster::Certainty,
@@ -52,8 +64,7 @@ impl SchemeArrays<'_> {
                 unit_factors: optional(&stage.unit_factors)?,
             })
         });
-        let stages = stages.collect::<PyResult<_>>()?;
-        Ok((Sample { stages, single_cluster }, self.row_numbers.as_slice()?))
+        Ok(Sample { stages: stages.collect::<PyResult<_>>()?, single_cluster })
     }
 }
 
@@ -85,10 +96,22 @@ fn domain_sizes(
     let ((sample, rows), codes) = (scheme.borrow()?, groups.as_slice()?);
     run(py, threads, None, |job| {
         per_group(rows, (codes, count), job, |_, rows| {
-            let (clusters, strata) = sample.reach(rows);
+            let (clusters, strata) = sample.clusters_and_strata(rows);
             Ok((rows.len(), clusters, strata))
         })
     })
+}
+
+/// Each stratum's c_h under the rule for a single cluster, and that rule's factor on the variance.
+#[pyfunction]
+fn first_stage_corrections<'py>(
+    py: Python<'py>,
+    structure: StructureArrays,
+) -> PyResult<(Bound<'py, PyArray1<f64>>, f64)> {
+    let Sample { stages, single_cluster: rule } = structure.borrow()?;
+    let (first, strata) = (&stages[0], 0..stages[0].sampled.len());
+    let inflation = rule.inflation(first, 0, strata.clone().filter(|&h| first.sampled[h] > 0))?;
+    Ok((PyArray1::from_iter(py, strata.map(|h| rule.correction(first, 0, h))), inflation))
 }
 
 #[pyfunction]
@@ -124,17 +147,29 @@ fn linearized_variances<'py>(
     Ok(matrix(py, Mat::from_fn(count, scores.len(), |g, c| variances[g][c]).as_ref()))
 }
 
+/// The covariance of each group's total of each column of scores, group after group.
 #[pyfunction]
 fn linearized_covariance<'py>(
     py: Python<'py>,
     scheme: SchemeArrays,
     scores: Vec<Floats>,
+    groups: Indices,
+    count: usize,
     threads: usize,
 ) -> PyResult<Matrix<'py>> {
-    let ((sample, rows), scores) = (scheme.borrow()?, slices(&scores)?);
-    let fill = reader(&scores, rows.len())?;
+    let ((sample, rows), scores, codes) = (scheme.borrow()?, slices(&scores)?, groups.as_slice()?);
+    ensure(scores.iter().all(|column| column.len() == rows.len()), "one score per row")?;
     let covariance = run(py, threads, None, |job| {
-        Linearization::new(&sample, rows)?.covariance(scores.len(), fill, job)
+        ensure(codes.len() == rows.len(), "one group per row")?;
+        let members: Vec<_> = (0..rows.len()).filter(|&at| codes[at] != NO_GROUP).collect();
+        let fill = |total: usize, range: Range<usize>, out: &mut [f64]| {
+            let (group, column) = (total / scores.len(), scores[total % scores.len()]);
+            for (out, &at) in out.iter_mut().zip(&members[range]) {
+                *out = if codes[at] as usize == group { column[at] } else { 0.0 };
+            }
+        };
+        let rows: Vec<_> = members.iter().map(|&at| rows[at]).collect();
+        Linearization::new(&sample, &rows)?.covariance(count * scores.len(), fill, job)
     })?;
     Ok(matrix(py, covariance.as_ref()))
 }
@@ -147,14 +182,10 @@ fn cross_products<'py>(
 ) -> PyResult<Matrix<'py>> {
     let columns = slices(&columns)?;
     let height = columns.first().map_or(0, |column| column.len());
-    let products =
-        run(py, threads, None, |job| gram(height, columns.len(), reader(&columns, height)?, job))?;
-    Ok(matrix(py, products.as_ref()))
-}
-
-fn reader(columns: &[&[f64]], height: usize) -> Result<impl Fill> {
     ensure(columns.iter().all(|column| column.len() == height), "columns differ in length")?;
-    Ok(|column: usize, rows, out: &mut [f64]| out.copy_from_slice(&columns[column][rows]))
+    let fill = |column: usize, rows, out: &mut [f64]| out.copy_from_slice(&columns[column][rows]);
+    let products = run(py, threads, None, |job| gram(height, columns.len(), fill, job))?;
+    Ok(matrix(py, products.as_ref()))
 }
 
 #[pyfunction]
@@ -192,6 +223,7 @@ fn bootstrap_factors<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(domain_sizes, module)?)?;
+    module.add_function(wrap_pyfunction!(first_stage_corrections, module)?)?;
     module.add_function(wrap_pyfunction!(linearized_variances, module)?)?;
     module.add_function(wrap_pyfunction!(linearized_covariance, module)?)?;
     module.add_function(wrap_pyfunction!(cross_products, module)?)?;

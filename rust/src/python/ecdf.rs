@@ -1,6 +1,9 @@
 //! Weighted distribution functions, one per group.
 
+use std::cell::OnceCell;
+
 use faer::Mat;
+use numpy::PyArray1;
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
@@ -36,6 +39,10 @@ impl Distributions {
         .map(Self)
     }
 
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
     fn quantile<'py>(&self, q: Aligned2<'py, f64>) -> PyResult<Matrix<'py>> {
         self.evaluate(&q, Ecdf::quantile)
     }
@@ -51,6 +58,24 @@ impl Distributions {
     fn integral(&self, gamma: f64) -> PyResult<Vec<f64>> {
         ensure(gamma >= 0.0, "the trimming bound must not be negative")?;
         Ok(self.0.iter().map(|ecdf| ecdf.integral(gamma)).collect())
+    }
+
+    /// At each point, that of the point's own group; zero for a point in none.
+    fn shortfall<'py>(
+        &self,
+        t: Floats<'py>,
+        groups: Indices,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let functions: Vec<_> = self.0.iter().map(|_| OnceCell::new()).collect();
+        let value = |(&t, &group): (&f64, &u32)| match functions.get(group as usize) {
+            Some(function) => function.get_or_init(|| self.0[group as usize].shortfall())(t),
+            None => 0.0,
+        };
+        Ok(PyArray1::from_iter(t.py(), t.as_slice()?.iter().zip(groups.as_slice()?).map(value)))
+    }
+
+    fn mean_difference(&self) -> Vec<f64> {
+        self.0.iter().map(Ecdf::mean_difference).collect()
     }
 }
 

@@ -1,0 +1,156 @@
+"""A vector of estimates that knows its covariance, and the algebra on it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from survey_rs._frames import Floats
+from survey_rs._inference import intervals
+from survey_rs._inference.deviations import Operation
+from survey_rs._inference.parts import Part
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Values, usually one per group, with a part of their error from each independent sample.
+
+    Arithmetic works entry by entry, with other estimates from the same samples and with constants.
+    NaN stands for a value that is undefined, and for a variance that is unknown.
+    """
+
+    values: Floats
+    parts: Mapping[str, Part]
+    df: Floats
+    bounds: intervals.Bounds = intervals.symmetric
+    #: The same quantity by other methods, such as with no adjustment. They add no variance.
+    variants: Mapping[str, Floats] = field(default_factory=dict)
+
+    # NumPy must not treat an estimate as one more element to broadcast.
+    __array_ufunc__ = None
+
+    @classmethod
+    def of(
+        cls,
+        values: Floats,
+        parts: Mapping[str, Part],
+        bounds: intervals.Bounds = intervals.symmetric,
+        variants: Mapping[str, Floats] | None = None,
+    ) -> Self:
+        return cls(values, parts, _satterthwaite(list(parts.values())), bounds, variants or {})
+
+    @property
+    def se(self) -> Floats:
+        variances = np.sum([part.mean_squares for part in self.parts.values()], axis=0)
+        return np.where(np.isnan(self.values), np.nan, np.sqrt(variances))
+
+    def interval(self, confidence: float) -> tuple[Floats, Floats]:
+        return self.bounds(self.values, self.se, self.df, confidence)
+
+    def p_values(self) -> Floats:
+        """Two-sided, for a true value of 0, or of 1 where the interval is that of the logarithm."""
+        from scipy.special import stdtr
+
+        values, se = self.values, self.se
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.bounds is intervals.logarithmic:
+                values, se = np.log(values), se / values
+            t = values / se
+        return 2 * stdtr(np.where(self.df > 0, self.df, np.nan), -np.abs(t))
+
+    def take(self, entries: np.ndarray) -> Self:
+        """These entries, which may repeat. Two takes from one estimate can be combined."""
+        parts = {name: part.take(entries) for name, part in self.parts.items()}
+        variants = {name: values[entries] for name, values in self.variants.items()}
+        return self.of(self.values[entries], parts, variants=variants)
+
+    def __add__(self, other: "Operand") -> "Estimate":
+        return apply(np.add, lambda a, b: (1, 1), self, other)
+
+    def __sub__(self, other: "Operand") -> "Estimate":
+        return apply(np.subtract, lambda a, b: (1, -1), self, other)
+
+    def __mul__(self, other: "Operand") -> "Estimate":
+        return apply(np.multiply, lambda a, b: (b, a), self, other)
+
+    def __truediv__(self, other: "Operand") -> "Estimate":
+        return apply(np.divide, lambda a, b: (1 / b, -a / b / b), self, other)
+
+    def __rtruediv__(self, other: Floats | float) -> "Estimate":
+        return apply(lambda b: other / b, lambda b: (-other / b / b,), self)
+
+    def __rsub__(self, other: Floats | float) -> "Estimate":
+        return self * -1.0 + other
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def log(self) -> "Estimate":
+        return apply(np.log, lambda a: (1 / a,), self)
+
+    def exp(self) -> "Estimate":
+        return apply(np.exp, lambda a: (np.exp(a),), self)
+
+    def sqrt(self) -> "Estimate":
+        return apply(np.sqrt, lambda a: (0.5 / np.sqrt(a),), self)
+
+
+Operand = Estimate | Floats | float
+
+
+def apply(
+    function: Callable[..., Floats],
+    derivatives: Callable[..., Sequence[Floats | float]],
+    *arguments: Operand,
+) -> Estimate:
+    """`function` of estimates and constants, entry by entry, given its derivative in each."""
+    estimates = {at: a for at, a in enumerate(arguments) if isinstance(a, Estimate)}
+    values = np.broadcast_arrays(*(a.values if isinstance(a, Estimate) else a for a in arguments))
+
+    def defined(*points: Floats) -> Floats:
+        result = function(*points)
+        return np.where(np.isfinite(result), result, np.nan)
+
+    with np.errstate(all="ignore"):
+        result = defined(*values)
+        slopes = [np.broadcast_to(slope, result.shape) for slope in derivatives(*values)]
+        # An undefined entry must not spoil the others' sums, so it moves with nothing.
+        smooth = np.isfinite(slopes).all(0) & ~np.isnan(result)
+        operation = Operation(defined, values, [np.where(smooth, s, 0.0) for s in slopes])
+        parts = {}
+        for name in dict.fromkeys(name for e in estimates.values() for name in e.parts):
+            inputs = {at: e.parts[name] for at, e in estimates.items() if name in e.parts}
+            parts[name] = Part.through(operation, inputs)
+            parts[name].variances[~smooth] = np.nan
+        variants = {}
+        for name in dict.fromkeys(name for e in estimates.values() for name in e.variants):
+            own = {at: e.variants[name] for at, e in estimates.items() if name in e.variants}
+            variants[name] = defined(*(own.get(at, v) for at, v in enumerate(values)))
+    return Estimate.of(result, parts, variants=variants)
+
+
+def covariance(estimates: Sequence[Estimate]) -> Floats:
+    """That of all the entries of these estimates, in turn."""
+    ends = np.cumsum([len(estimate.values) for estimate in estimates])
+    places = np.split(np.arange(ends[-1]), ends[:-1])
+    total = np.zeros((ends[-1], ends[-1]))
+    for name in dict.fromkeys(name for estimate in estimates for name in estimate.parts):
+        having = [at for at, estimate in enumerate(estimates) if name in estimate.parts]
+        entries = np.concatenate([places[at] for at in having])
+        total[np.ix_(entries, entries)] += Part.covariance(
+            [estimates[at].parts[name] for at in having]
+        )
+    return total
+
+
+def _satterthwaite(parts: Sequence[Part]) -> Floats:
+    """The degrees of freedom of a sum of independent variances; the first's if all are zero."""
+    if len(parts) == 1:
+        return parts[0].df
+    total = np.sum([part.mean_squares for part in parts], axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms = [
+            np.where(part.mean_squares == 0, 0, (part.mean_squares / total) ** 2 / part.df)
+            for part in parts
+        ]
+        return np.where(total == 0, parts[0].df, np.nan_to_num(1 / np.sum(terms, axis=0)))

@@ -1,0 +1,63 @@
+"""One sample's part in the error of an estimate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from survey_rs._frames import Floats
+from survey_rs._inference.deviations import Deviations, Operation
+from survey_rs._inference.profiles import Profile, combined_df
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Per entry, one sample's variance (NaN if unknown), and its degrees of freedom."""
+
+    variances: Floats
+    df: Floats
+    #: Where covariances come from. Without them the estimate can only be reported.
+    deviations: Deviations | None = None
+    profile: Profile | None = None
+    #: An estimate of the bias, whose square counts with the variance.
+    bias: Floats | None = None
+
+    @property
+    def mean_squares(self) -> Floats:
+        return self.variances if self.bias is None else self.variances + self.bias**2
+
+    @classmethod
+    def through(cls, operation: Operation, inputs: dict[int, Self]) -> Self:
+        """The part of a function of estimates, from those of the arguments that have one."""
+        parts, slopes = list(inputs.values()), [operation.slopes[at] for at in inputs]
+        pairs = list(zip(parts, slopes, strict=True))
+        # One sample's deviations all have one form.
+        sources: dict[int, Any] = {at: part.deviations for at, part in inputs.items()}
+        deviations = next(iter(sources.values())).through(operation, sources)
+        unknown = np.isnan([part.variances for part in parts]).any(0)
+        df, profile = combined_df(
+            [slope**2 * part.mean_squares for part, slope in pairs],
+            [part.df for part in parts],
+            [part.profile for part in parts],
+        )
+        biases = [slope * part.bias for part, slope in pairs if part.bias is not None]
+        bias = np.sum(biases, axis=0) if biases else None
+        return cls(np.where(unknown, np.nan, deviations.variances()), df, deviations, profile, bias)
+
+    @classmethod
+    def covariance(cls, parts: Sequence[Self]) -> Floats:
+        """That of all the entries of these parts, in turn."""
+        sources: list[Any] = [part.deviations for part in parts]
+        bias = np.concatenate([0 * p.variances + (0 if p.bias is None else p.bias) for p in parts])
+        # An unknown variance makes its bias NaN, and so its whole row and column.
+        return sources[0].covariance(sources) + np.outer(bias, bias)
+
+    def take(self, entries: np.ndarray) -> Self:
+        return type(self)(
+            self.variances[entries],
+            self.df[entries],
+            self.deviations and self.deviations.take(entries),
+            self.profile and self.profile.take(entries),
+            None if self.bias is None else self.bias[entries],
+        )

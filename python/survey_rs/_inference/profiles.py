@@ -1,0 +1,94 @@
+"""Which clusters an estimate's variance rests on, and the degrees of freedom of a combination.
+
+Two variance estimates that rest on the same clusters rise and fall together, so their sum is known
+no better than either. Two that rest on different clusters pool their degrees of freedom.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+
+from survey_rs._frames import Floats
+from survey_rs._variance import NO_GROUP, Grouping, Scheme
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Per entry, a sparse unit vector. The product of two is their variances' correlation."""
+
+    make: Callable[[], Any]
+    #: No combination has more degrees of freedom than this scheme.
+    scheme: Scheme
+
+    @classmethod
+    def of(cls, scheme: Scheme, groups: Grouping | None) -> Self | None:
+        """None where the clusters are unknown, so that any two estimates may share all of them."""
+        if groups is None or scheme.hides_clusters:
+            return None
+        return cls(lambda: _by_cluster(scheme, groups), scheme)
+
+    @cached_property
+    def vectors(self) -> Any:
+        return self.make()
+
+    def take(self, entries: np.ndarray) -> Self:
+        return type(self)(lambda: self.vectors[entries], self.scheme)
+
+
+def combined_df(
+    variances: Sequence[Floats], dfs: Sequence[Floats], profiles: Sequence[Profile | None]
+) -> tuple[Floats, Profile | None]:
+    """Satterthwaite's degrees of freedom for a sum of one sample's variances, and its profile."""
+    first = profiles[0]
+    if len(variances) == 1:
+        return dfs[0], first
+    total = np.sum(variances, axis=0)
+    shares = [np.where(total > 0, v / total, 1 / len(variances)) for v in variances]
+    # Each term's standard deviation, relative to the sum, is its share times √(2 / df).
+    lengths = [
+        np.where(df > 0, share / np.sqrt(df), 0) for share, df in zip(shares, dfs, strict=True)
+    ]
+    lacking = np.any([(s > 0) & (df <= 0) for s, df in zip(shares, dfs, strict=True)], axis=0)
+    known = [profile for profile in profiles if profile is not None]
+    if len(known) < len(profiles) or all(profile is first for profile in known):
+        df, profile = (
+            1 / np.sum(lengths, axis=0) ** 2,
+            first if len(known) == len(profiles) else None,
+        )
+    else:
+        pairs = zip(known, lengths, strict=True)
+        vectors = reduce(add, (p.vectors.multiply(length[:, None]).tocsr() for p, length in pairs))
+        scheme = known[0].scheme
+        df = np.minimum(1 / vectors.power(2).sum(1), scheme.degrees_of_freedom)
+        profile = Profile(lambda: _unit(vectors), scheme)
+    return np.where(lacking, 0, df.round(9)), profile
+
+
+def _by_cluster(scheme: Scheme, groups: Grouping) -> Any:
+    """Were rows independent and alike, a cluster's total would have a variance d in step with Σ w².
+
+    Two estimates of a stratum's variance then covary as (1 − 2/n) Σ d d′ + Σ d · Σ d′ / n².
+    """
+    from scipy.sparse import csr_array, hstack
+
+    stage, rows = scheme.structure.first_random_stage, np.flatnonzero(groups.codes != NO_GROUP)
+    units, codes = stage.row_units.take(scheme.row_numbers.take(rows)), groups.codes.take(rows)
+    squares = np.square(scheme.weights.take(rows) / scheme.weights.max())
+    strata = stage.strata.take(units)
+    sampled = stage.sampled.take(strata).clip(2)
+    by_unit = (squares * np.sqrt(1 - 2 / sampled), (codes, units))
+    by_stratum = (squares / sampled, (codes, strata))
+    blocks = [
+        csr_array(by_unit, (groups.count, len(stage.strata))),
+        csr_array(by_stratum, (groups.count, len(stage.fractions))),
+    ]
+    return _unit(csr_array(hstack(blocks)))
+
+
+def _unit(vectors: Any) -> Any:
+    lengths = np.sqrt(vectors.power(2).sum(1))
+    return vectors.multiply(1 / np.where(lengths > 0, lengths, 1)[:, None]).tocsr()

@@ -1,0 +1,131 @@
+"""The one tidy table that reports estimates."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import listing
+from survey_rs._frames import Floats, frame_of, to_series
+from survey_rs._inference.domains import describe_groups
+from survey_rs._inference.estimate import Estimate
+
+MAX_RESULT_ROWS = 10_000_000
+#: A column of `by` is never given one of these names, whether or not the table has it.
+RESULT_COLUMNS = ("variable", "level", "q", "at", "estimate", "se", "lower", "upper", "df", "n")
+
+_COUNTS = ("n", "n_sample")
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """An estimate per group, and what the table says beside it."""
+
+    variable: str
+    estimate: Estimate
+    #: The rows behind each group, as `n` and any other counts; NaN where unknown.
+    counts: Mapping[str, np.ndarray]
+    level: str | None = None
+    #: The name and the value of a quantile's `q`, or of a distribution function's `at`.
+    point: tuple[str, float] | None = None
+
+
+def inferences(estimate: Estimate, confidence: float) -> dict[str, Floats]:
+    """The columns `estimate`, `se`, `lower` and `upper`."""
+    lower, upper = estimate.interval(confidence)
+    return {"estimate": estimate.values, "se": estimate.se, "lower": lower, "upper": upper}
+
+
+def tidy(
+    keys: pl.DataFrame,
+    results: Iterable[Labelled],
+    confidence: float,
+    *,
+    tested: bool = False,
+) -> tuple[pl.DataFrame, str | None]:
+    """The table of `results` by variable, group and level or point, and a warning of its nulls.
+
+    Args:
+        keys: A row of labels for each group.
+        tested: Whether to add `p_value`.
+    """
+    tables, gaps = [], _Gaps(max(keys.height, 1))
+    for variable, run in groupby(results, lambda result: result.variable):
+        # Only the figures are kept, since each estimate may hold many replicates.
+        rows = [(r.level, r.point, _figures(r, confidence, tested)) for r in run]
+        levels, points, figures = zip(*rows, strict=True)
+        by_name = {name: np.column_stack([f[name] for f in figures]) for name in figures[0]}
+        gaps.note(variable, by_name)
+        group, item = np.divmod(np.arange(by_name["estimate"].size), len(rows))
+        columns = [
+            pl.Series("variable", [variable]).new_from_index(0, len(group)),
+            pl.Series("level", levels, pl.String).gather(item),
+        ]
+        if points[0]:
+            columns.append(pl.Series(points[0][0], [value for _, value in points]).gather(item))
+        for name, values in by_name.items():
+            series = to_series(name, values.ravel().astype(np.float64, copy=False))
+            columns.append(series.cast(pl.Int64) if name in _COUNTS else series)
+        reserved = {*RESULT_COLUMNS, *by_name}
+        repeated = keys[group] if keys.width else ()
+        labels = [key.alias(free_name(key.name, reserved, keys.columns)) for key in repeated]
+        tables.append(frame_of(labels + columns))
+    return pl.concat(tables, rechunk=True), gaps.message(keys)
+
+
+def free_name(name: str, reserved: Collection[str], others: Collection[str]) -> str:
+    if name in reserved:
+        name = f"by_{name}"
+        while name in others:
+            name = f"by_{name}"
+    return name
+
+
+def _figures(result: Labelled, confidence: float, tested: bool) -> dict[str, np.ndarray]:
+    estimate = result.estimate
+    figures = inferences(estimate, confidence) | {"df": estimate.df, "n": result.counts["n"]}
+    if variants := estimate.variants:
+        figures["naive"] = variants["naive"]
+        for name in ("reference", "sample"):
+            figures[f"se_{name}"] = np.sqrt(estimate.parts[name].variances)
+        figures["residual"] = variants["corrected"] - variants["uncorrected"]
+    figures |= result.counts
+    if tested:
+        # Two groups in which nobody differs have no variance, which is no proof that they differ.
+        figures["p_value"] = np.where(figures["se"] > 0, estimate.p_values(), np.nan)
+    return figures
+
+
+class _Gaps:
+    """The groups and variables for which a table has no estimate, or no interval."""
+
+    def __init__(self, count: int) -> None:
+        self.no_estimate, self.no_interval = np.zeros((2, count), bool)
+        self.variables: list[str] = []
+
+    def note(self, variable: str, figures: Mapping[str, Floats]) -> None:
+        undefined = np.isnan(figures["estimate"])
+        unbounded = np.isnan(figures["lower"]) | np.isnan(figures["upper"])
+        self.no_estimate |= undefined.any(1)
+        self.no_interval |= (unbounded & ~undefined).any(1)
+        if (undefined | unbounded).any():
+            self.variables.append(variable)
+
+    def message(self, keys: pl.DataFrame) -> str | None:
+        problems = []
+        if self.no_estimate.any():
+            problems.append(
+                f"no estimate for {describe_groups(keys, self.no_estimate)} (no known values, a "
+                "zero divisor, or a logarithm or root that is undefined)"
+            )
+        if self.no_interval.any():
+            problems.append(
+                f"no interval for {describe_groups(keys, self.no_interval)} (too few clusters to "
+                "leave degrees of freedom, a ratio that is not positive, or too few rows beyond a "
+                "quantile)"
+            )
+        if not problems:
+            return None
+        return f"For {listing(self.variables)} there is {', and '.join(problems)}. They are null."

@@ -1,0 +1,28 @@
+"""A design in numbers alone, and the variances of its weighted totals."""
+
+from survey_rs._variance.groups import NO_GROUP, Grouping
+from survey_rs._variance.replication import (
+    MAX_REPLICATES,
+    Bootstrap,
+    Jackknife,
+    Published,
+    Replication,
+)
+from survey_rs._variance.resampling import resampled
+from survey_rs._variance.scheme import BATCH_CELLS, Scheme
+from survey_rs._variance.structure import Stage, Structure
+
+__all__ = [
+    "BATCH_CELLS",
+    "MAX_REPLICATES",
+    "NO_GROUP",
+    "Bootstrap",
+    "Grouping",
+    "Jackknife",
+    "Published",
+    "Replication",
+    "Scheme",
+    "Stage",
+    "Structure",
+    "resampled",
+]

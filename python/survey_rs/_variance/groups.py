@@ -1,0 +1,42 @@
+"""Rows in numbered groups."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._frames import Bools, Floats, Indices
+
+NO_GROUP = np.uint32(_core.NO_GROUP)
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Each row's group, below `count`, or `NO_GROUP` for a row that is left out."""
+
+    codes: Indices
+    count: int
+
+    @classmethod
+    def single(cls, height: int) -> Self:
+        return cls(np.zeros(height, np.uint32), 1)
+
+    def where(self, kept: Bools | None) -> Self:
+        """The same groups, of the `kept` rows alone."""
+        if kept is None or kept.all():
+            return self
+        return type(self)(np.where(kept, self.codes, NO_GROUP), self.count)
+
+    def union(self, other: Self) -> Self:
+        """The rows that either has, given that both put a row in the same group or in none."""
+        return (
+            self if other is self else type(self)(np.minimum(self.codes, other.codes), self.count)
+        )
+
+    def sizes(self) -> np.ndarray:
+        return np.bincount(np.minimum(self.codes, self.count), minlength=self.count + 1)[:-1]
+
+    def per_row(self, values: Floats) -> Floats:
+        """Each row's entry of an array by group; zero for a row that is left out."""
+        return np.append(values, 0.0).take(self.codes, mode="clip")

@@ -1,0 +1,239 @@
+"""A sample's structure, its chain of weight steps and its variance method, put together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, warn
+from survey_rs._frames import Floats, Indices
+from survey_rs._jobs import thread_count
+from survey_rs._linalg import cross_products
+from survey_rs._variance.folds import assign_folds
+from survey_rs._variance.groups import Grouping
+from survey_rs._variance.replication import Bootstrap, Jackknife, Replication, at_rows
+from survey_rs._variance.structure import Structure
+
+#: How many weights or scores are held at once (64 MB).
+BATCH_CELLS = 1 << 23
+MAX_REPLICATE_GROUPS = 50_000_000
+
+
+class Step(Protocol):
+    """An adjustment of the whole sample's weights. `weighting/` has them."""
+
+    @property
+    def start(self) -> Floats:
+        """The weights before it."""
+
+    def apply(self, weights: Floats, where: str = "", /) -> Floats:
+        """Repeats it on other weights, such as a replicate's. `where` goes into its errors."""
+
+    def pull_back(self, scores: Floats, weights_after: Floats, /) -> Floats:
+        """Scores on the weights before it, whose total varies as that of these scores does."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """The whole sample, and the `rows` of it that make the domain under analysis.
+
+    Arrays passed to the methods, and those they return, have one entry per row of the domain.
+    """
+
+    #: The whole sample's weights, after the steps.
+    sample_weights: Floats
+    structure: Structure
+    rows: Indices | None = None
+    #: The source of replicates, or None for linearization.
+    replication: Replication | None = None
+    steps: tuple[Step, ...] = ()
+
+    @cached_property
+    def weights(self) -> Floats:
+        return at_rows(self.sample_weights, self.rows)
+
+    @property
+    def base_weights(self) -> Floats:
+        """The whole sample's weights before any step."""
+        return self.steps[0].start if self.steps else self.sample_weights
+
+    @cached_property
+    def row_numbers(self) -> Indices:
+        if self.rows is None:
+            return np.arange(len(self.sample_weights), dtype=np.uint32)
+        return self.rows
+
+    @cached_property
+    def clusters(self) -> Indices:
+        """Each row's first-stage cluster, which indexes `structure.first.strata`."""
+        units = self.structure.first.units
+        return self.row_numbers if units is None else at_rows(units, self.rows)
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.structure.first.units is not None
+
+    @property
+    def is_published(self) -> bool:
+        return self.replication is not None and self.replication.is_published
+
+    @property
+    def hides_clusters(self) -> bool:
+        """Whether published replicates stand for clusters that no column names."""
+        return self.is_published and not self.is_clustered
+
+    def take(self, rows: Indices) -> Self:
+        """The domain made of these distinct rows. Every cluster stays in the design."""
+        return replace(self, rows=self.row_numbers.take(rows))
+
+    def then(self, step: Step) -> Self:
+        weights = step.apply(self.sample_weights)
+        return replace(self, sample_weights=weights, steps=(*self.steps, step))
+
+    def bootstrap(self, replicates: int, seed: int) -> Self:
+        return replace(self, replication=Bootstrap.of(self.structure, replicates, seed))
+
+    def jackknife(self) -> Self:
+        return replace(self, replication=Jackknife.of(self.structure))
+
+    def superpopulation(self) -> Self:
+        """The scheme for questions about the process behind the population."""
+        replication = self.replication if self.is_published else None
+        return replace(self, structure=self.structure.superpopulation(), replication=replication)
+
+    def folds(self, k: int, seed: int) -> Indices:
+        """Each row's fold. Clusters stay whole, and each stratum spreads over the folds."""
+        self.warn_if_clusters_hidden("Folds are made")
+        return assign_folds(self.clusters, self.structure.first.strata, self.weights > 0, k, seed)
+
+    def warn_if_clusters_hidden(self, action: str) -> None:
+        if self.hides_clusters:
+            warn(
+                f"{action} row by row, since published replicate weights do not name the clusters. "
+                "If the sample is clustered, held-out errors will be too small. Give Design the "
+                "largest unit that the file has, such as the household, in clusters=."
+            )
+
+    # Degrees of freedom
+
+    @cached_property
+    def degrees_of_freedom(self) -> float:
+        used = Grouping.single(len(self.weights)).where(self.weights > 0)
+        return float(self.sizes(used)[2][0])
+
+    def sizes(self, groups: Grouping) -> tuple[np.ndarray, np.ndarray, Floats]:
+        """Per group: its rows, its clusters, and its degrees of freedom."""
+        counts = _core.domain_sizes(self, groups.codes, groups.count, thread_count())
+        rows, clusters, strata = np.array(counts, np.int64).reshape(-1, 3).T
+        df = (clusters - strata).astype(np.float64)
+        if self.replication:
+            df = self.replication.degrees_of_freedom(df, clusters)
+        return rows, clusters, df
+
+    # Weighted totals
+
+    def totals(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
+        """Σ w·v, with a row per group and a column per array of values."""
+        return _totals([self.weights], values, groups)[0]
+
+    def variances(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
+        """The design variance of each entry of `totals`."""
+        if self.replication:
+            replicates = self.replicate_totals(values, groups)
+            return self.replication.variances(replicates, self.totals(values, groups))
+        groups = groups or Grouping.single(len(self.weights))
+        if not self.steps:
+            return self._linearized([self.weights * column for column in values], groups)
+        # A step spreads a group's scores over the whole sample, so each group takes its own pass.
+        whole, everyone = replace(self, rows=None), Grouping.single(len(self.sample_weights))
+        scores = (self._pulled_back(values, groups, group) for group in range(groups.count))
+        return np.concatenate([whole._linearized(columns, everyone) for columns in scores])
+
+    def covariance(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
+        """The design covariance of the entries of `totals`, row after row."""
+        if self.replication:
+            replicates = self.replicate_totals(values, groups).reshape(self.replicate_count, -1)
+            estimate = self.totals(values, groups).ravel()
+            return cross_products(self.replication.deviations(replicates, estimate).T)
+        scheme, groups = self, groups or Grouping.single(len(self.weights))
+        if self.steps:
+            scores = [s for g in range(groups.count) for s in self._pulled_back(values, groups, g)]
+            scheme, groups = replace(self, rows=None), Grouping.single(len(self.sample_weights))
+        else:
+            scores = [self.weights * column for column in values]
+        with self.structure.naming_strata():
+            return _core.linearized_covariance(
+                scheme, scores, groups.codes, groups.count, thread_count()
+            )
+
+    def _linearized(self, scores: list[Floats], groups: Grouping) -> Floats:
+        with self.structure.naming_strata():
+            return _core.linearized_variances(
+                self, scores, groups.codes, groups.count, thread_count()
+            )
+
+    def _pulled_back(self, values: Sequence[Floats], groups: Grouping, group: int) -> list[Floats]:
+        """One group's scores w·v, as scores on the whole sample's weights before any step."""
+        columns = []
+        for column in values:
+            scores, weights = np.zeros(len(self.sample_weights)), self.sample_weights
+            scores[self.row_numbers] = np.where(groups.codes == group, self.weights * column, 0.0)
+            for step in reversed(self.steps):
+                scores, weights = step.pull_back(scores, weights), step.start
+            columns.append(scores)
+        return columns
+
+    # Replicates
+
+    @property
+    def replicates(self) -> Replication:
+        """`replication`, where there must be one."""
+        assert self.replication is not None
+        return self.replication
+
+    @property
+    def replicate_count(self) -> int:
+        return len(self.replication.scales) if self.replication else 0
+
+    def replicate_batches(self) -> list[range]:
+        """The replicates, in runs whose weights fit comfortably in memory."""
+        count = self.replicate_count
+        # Published weights of the whole sample are borrowed, so runs would save no memory.
+        borrowed = self.is_published and self.rows is None and not self.steps
+        size = count if borrowed else max(16, BATCH_CELLS // len(self.sample_weights))
+        return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def replicate_weights(self, chosen: Sequence[int]) -> list[Floats]:
+        """The weights of these replicates, each adjusted afresh. Published ones may be < 0."""
+        if not self.steps:
+            return self.replicates.weights(chosen, self.weights, self.rows)
+        sets = self.replicates.weights(chosen, self.base_weights, None)
+        for step in self.steps:
+            pairs = zip(chosen, sets, strict=True)
+            sets = [step.apply(weights, f" in replicate {r + 1}") for r, weights in pairs]
+        return [at_rows(weights, self.rows) for weights in sets]
+
+    def replicate_totals(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
+        """`totals` under each replicate's weights, with the replicates on a new first axis."""
+        check_replicated_size(self.replicate_count, groups.count if groups else 1)
+        # A census has a jackknife of no replicates.
+        batches = self.replicate_batches() or [range(0)]
+        return np.concatenate([_totals(self.replicate_weights(b), values, groups) for b in batches])
+
+
+def check_replicated_size(replicates: int, groups: int) -> None:
+    if replicates * groups > MAX_REPLICATE_GROUPS:
+        raise SurveyError(
+            f"{groups:,} groups in {replicates:,} replicates pass the limit of "
+            f"{MAX_REPLICATE_GROUPS:,} pairs. Use linearization, or a subset at a time."
+        )
+
+
+def _totals(weights: list[Floats], values: Sequence[Floats], groups: Grouping | None) -> Floats:
+    codes, count = (groups.codes, groups.count) if groups else (None, 1)
+    columns = [np.ascontiguousarray(column, np.float64) for column in values]
+    totals = _core.grouped_totals(weights, columns, codes, count, thread_count())
+    return totals.reshape(len(weights), count, len(columns))

@@ -1,0 +1,196 @@
+"""A design's own columns, as statistics see them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Real
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError
+from survey_rs._frames import (
+    Bools,
+    Floats,
+    Outcome,
+    Predictors,
+    Variable,
+    read_numbers,
+    without_nan,
+)
+from survey_rs._frames.columns import read_column, read_condition
+from survey_rs._inference import Estimate, GroupedRows
+from survey_rs._inference.deviations import Replicated
+from survey_rs._jobs import check_cancelled, thread_count
+from survey_rs._variance import Grouping, Scheme
+from survey_rs.stats.observed import Distributed, Functional, RowValues
+
+
+@dataclass(frozen=True, eq=False)
+class DesignColumns(Distributed):
+    """Columns in the `rows` that have weight, meet any condition, and know them all."""
+
+    frame: pl.DataFrame
+    columns: Sequence[pl.Series]
+    rows: GroupedRows
+    #: The rows before the condition was applied, if there is one.
+    unconditional: GroupedRows | None = None
+    condition: Bools | None = None
+
+    @classmethod
+    def read(
+        cls,
+        frame: pl.DataFrame,
+        scheme: Scheme,
+        groups: Grouping,
+        items: Sequence[Outcome],
+        where: Outcome | None,
+    ) -> Self:
+        columns = [read_column(frame, item) for item in items]
+        known = groups
+        for series in (column.alias("") for column in columns):
+            if series.has_nulls() or (series.dtype.is_float() and series.is_nan().any()):
+                known = known.where(without_nan(series).is_not_null().to_numpy())
+        rows = GroupedRows.of(scheme, known)
+        if columns and not rows.sizes[0].any():
+            raise SurveyError(
+                f"Column {columns[0].name!r} has no known value in a row of positive weight."
+            )
+        if where is None:
+            return cls(frame, columns, rows)
+        met = read_condition(frame, where, "where")
+        inside = GroupedRows(scheme, rows.groups.where(met))
+        return cls(frame, columns, inside, GroupedRows.of(scheme, groups), met)
+
+    @cached_property
+    def variable(self) -> Variable:
+        return self._first.variables[0] if self.columns else Variable("count")
+
+    @property
+    def members(self) -> Mapping[str, Grouping]:
+        return {"n": self.rows.groups}
+
+    @cached_property
+    def counts(self) -> dict[str, np.ndarray]:
+        return {"n": self.rows.sizes[0]}
+
+    @cached_property
+    def numbers(self) -> Sequence[Floats]:
+        pairs = zip(*read_numbers(self.columns), strict=True)
+        return [np.nan_to_num(values) if has_nulls else values for values, has_nulls in pairs]
+
+    def estimates(self, *, total: bool) -> Iterator[Estimate]:
+        if total:
+            return map(self._zero_where_unmet, self.rows.totals(self._arrays))
+        means = self.rows.means(self._arrays)
+        return map(self.as_share, means) if self._is_share else means
+
+    def ratios(self) -> Iterator[Estimate]:
+        """The first column's totals over that of the second."""
+        (over,), _ = read_numbers(self.columns[1:])
+        return self.rows.ratios(self._arrays, np.nan_to_num(over))
+
+    def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
+        return self.rows.means([partial(function, self.rows.groups) for function in functions])
+
+    def as_share(self, estimate: Estimate) -> Estimate:
+        return replace(estimate, bounds=self.rows.share_bounds)
+
+    @cached_property
+    def distribution(self) -> _core.Distributions:
+        groups, weights = self.rows.groups, self.rows.scheme.weights
+        return _core.Distributions(
+            self.numbers[0], weights, groups.codes, groups.count, thread_count()
+        )
+
+    def on_replicates(self, estimate: Estimate, functional: Functional) -> Estimate:
+        if self.rows.scheme.replication is None:
+            return estimate
+        # Sorted once, the values cost each replicate a single pass.
+        order, groups = np.argsort(self.numbers[0]), self.rows.groups
+        y, codes = self.numbers[0].take(order), groups.codes.take(order)
+
+        def evaluate(weights: Floats) -> Floats:
+            ordered = weights.take(order)
+            return functional(_core.Distributions(y, ordered, codes, groups.count, thread_count()))
+
+        return self._replicated(evaluate)
+
+    def custom(self, function: Callable[[pl.DataFrame, pl.Series], float]) -> Estimate:
+        if self.rows.scheme.replication is None:
+            raise SurveyError(
+                "A custom statistic takes its variance from replicates. Call bootstrap() or "
+                "jackknife() on the design first."
+            )
+        order = np.argsort(self.rows.groups.codes, kind="stable")
+        members = np.split(order, np.cumsum(self.rows.sizes[0]))[:-1]
+        frames = [self.frame[rows] for rows in members]
+
+        def in_group(frame: pl.DataFrame, weights: Floats) -> float:
+            if not weights.any():
+                return np.nan
+            value = function(frame.clone(), pl.Series("weight", weights))
+            if value is not None and not isinstance(value, Real):
+                raise SurveyError(
+                    f"A custom statistic must give a number; got {type(value).__name__}."
+                )
+            return np.nan if value is None or np.isinf(value) else float(value)
+
+        def evaluate(weights: Floats) -> Floats:
+            check_cancelled()
+            pairs = zip(frames, members, strict=True)
+            return np.array([in_group(frame, weights.take(rows)) for frame, rows in pairs])
+
+        return self._replicated(evaluate)
+
+    def _replicated(self, evaluate: Callable[[Floats], Floats]) -> Estimate:
+        scheme, count = self.rows.scheme, self.rows.groups.count
+        sets = (w for batch in scheme.replicate_batches() for w in scheme.replicate_weights(batch))
+        values, replicates = (
+            evaluate(scheme.weights),
+            np.reshape([*map(evaluate, sets)], (-1, count)),
+        )
+        deviations = Replicated(scheme.replicates, values, replicates)
+        return self.rows.estimate(values, deviations.variances(), deviations)
+
+    def _zero_where_unmet(self, total: Estimate) -> Estimate:
+        """In a group where no row meets the condition, the total is zero and not unknown."""
+        if self.unconditional is None or self.condition is None:
+            return total
+        (meeting,) = self.rows.scheme.totals(
+            [self.condition.astype(np.float64)], self.unconditional.groups
+        ).T
+        if not (unmet := (meeting == 0) & (self.unconditional.sizes[0] > 0)).any():
+            return total
+        ((name, part),) = total.parts.items()
+        part = replace(part, variances=np.where(unmet, 0, part.variances))
+        return replace(total, values=np.where(unmet, 0, total.values), parts={name: part})
+
+    @cached_property
+    def _first(self) -> Predictors:
+        return Predictors.learn(self.columns[0].to_frame(), [self.columns[0].name])
+
+    @property
+    def _arrays(self) -> list[Callable[[], Floats]]:
+        """The arrays to total: the first column's values, or an indicator for each level."""
+        if not self.columns:
+            return [partial(np.ones, self.frame.height)]
+        (values,), (has_nulls,) = self._first.columns, self._first.has_nulls
+        if not self.variable.is_category:
+            return [lambda: np.nan_to_num(values) if has_nulls else values]
+        return [partial(_indicator, values, code) for code in range(len(self.variable.levels))]
+
+    @property
+    def _is_share(self) -> bool:
+        series = self.columns[0].alias("")
+        if not series.dtype.is_numeric():
+            return self.variable.is_category or series.dtype == pl.Boolean
+        if series.min() != 0 or series.max() != 1:
+            return False
+        return series.cast(pl.Float64).drop_nans().drop_nulls().n_unique() == 2
+
+
+def _indicator(codes: np.ndarray, code: int) -> Floats:
+    return (codes == code).astype(np.float64)

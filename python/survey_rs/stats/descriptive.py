@@ -1,0 +1,138 @@
+"""Means, totals, quantiles and distribution functions, written once for every kind of sample."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError
+from survey_rs._frames import Columns, Points, read_points
+from survey_rs._frames.columns import as_list
+from survey_rs._inference import Estimate, Labelled
+from survey_rs.stats.distribution import quantiles, shares_below
+from survey_rs.stats.estimator import Estimator, check_size, means_of, totals_of
+from survey_rs.stats.observed import Distributed
+
+
+class Descriptive(Estimator):
+    """An estimator that knows the whole distribution of its outcomes."""
+
+    __slots__ = ()
+
+    def mean(
+        self, y: Columns | None = None, by: Columns | None = None, *, confidence: float = 0.95
+    ) -> pl.DataFrame:
+        """The population's mean, Σ w y / Σ w, or each level's share.
+
+        Args:
+            y: Names, selectors or expressions. Each uses the rows where it is known. A result that
+                was fitted to its outcomes takes all of them by default.
+            by: Names, selectors or expressions, whose combinations are the groups.
+            confidence: The level of the intervals.
+
+        Returns:
+            The columns of `by`, then `variable`, `level`, `estimate`, `se`, `lower`, `upper`, `df`
+            and `n`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design.mean("api00", by="stype")["estimate"].round().to_list()
+            [674.0, 626.0, 637.0]
+        """
+        return self._tabulate(means_of, y, by, confidence)
+
+    def total(
+        self, y: Columns | None = None, by: Columns | None = None, *, confidence: float = 0.95
+    ) -> pl.DataFrame:
+        """The population's total, Σ w y, or each level's count.
+
+        Args:
+            y: As in `mean`.
+            by: As in `mean`.
+            confidence: The level of the intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design.total("awards").select("level", pl.col("estimate").round()).rows()
+            [('No', 2236.0), ('Yes', 3958.0)]
+        """
+        return self._tabulate(totals_of, y, by, confidence)
+
+    def quantile(
+        self,
+        y: Columns | Points | None = None,
+        q: Points | None = None,
+        by: Columns | None = None,
+        *,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """inf{t : F(t) ≥ q}, with Woodruff's interval; `se` is its width over twice the t value.
+
+        Args:
+            y: As in `mean`. Where it has a default, `quantile(0.5)` leaves it out.
+            q: A share of the population, or a list of them.
+            by: As in `mean`.
+            confidence: The level of the intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design.quantile("api00", [0.25, 0.75])["estimate"].to_list()
+            [565.0, 756.0]
+        """
+        outcomes, given = _with_points("q", y, q)
+        shares = read_points("q", given).to_list()
+
+        def rows(observed: Distributed) -> Iterator[Labelled]:
+            check_size(observed, len(shares))
+            return _at_points(observed, "q", shares, quantiles(observed, shares, confidence))
+
+        return self._tabulate(rows, outcomes, by, confidence)
+
+    def cdf(
+        self,
+        y: Columns | Points | None = None,
+        at: Points | None = None,
+        by: Columns | None = None,
+        *,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """F(at), the share of the population with y ≤ at.
+
+        Args:
+            y: As in `mean`. Where it has a default, `cdf(600)` leaves it out.
+            at: A value of y, or a list of them.
+            by: As in `mean`.
+            confidence: The level of the intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> round(design.cdf("api00", 600)["estimate"][0], 2)
+            0.33
+        """
+        outcomes, given = _with_points("at", y, at)
+        shown = read_points("at", given).to_list()
+
+        def rows(observed: Distributed) -> Iterator[Labelled]:
+            points = observed.cutoffs(given)
+            check_size(observed, len(points))
+            by_group = [np.broadcast_to(point, observed.count) for point in points]
+            return _at_points(observed, "at", shown, shares_below(observed, by_group))
+
+        return self._tabulate(rows, outcomes, by, confidence)
+
+
+def _at_points(
+    observed: Distributed, name: str, points: Sequence[float], estimates: Iterable[Estimate]
+) -> Iterator[Labelled]:
+    for point, estimate in zip(points, estimates, strict=True):
+        yield Labelled(observed.variable.name, estimate, observed.counts, point=(name, point))
+
+
+def _with_points(name: str, y: Any, points: Points | None) -> tuple[Columns | None, Points]:
+    """The outcomes and the points, where a single argument is the points."""
+    if points is not None:
+        return y, list(points) if isinstance(points, Iterator) else points
+    if y is None or any(isinstance(item, str | pl.Expr) for item in as_list(y)):
+        raise SurveyError(f"Give {name}: a number, or a list of them.")
+    return None, y

@@ -1,0 +1,199 @@
+"""Statistics of the distribution function F: quantiles, shares below a point, and inequality."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._errors import check_number
+from survey_rs._frames import Floats, Outcome, read_points
+from survey_rs._inference import Estimate
+from survey_rs._inference.intervals import critical_value
+from survey_rs._variance import Grouping
+from survey_rs.stats.observed import Distributed, Functional
+from survey_rs.stats.statistic import Request, Statistic, leaf
+
+
+def quantile(y: Outcome, q: float, *, where: Outcome | None = None) -> Statistic:
+    """inf{t : F(t) ≥ q}. It varies as F does, over the density that Woodruff's interval implies.
+
+    Args:
+        y: A column's name, or an expression.
+        q: The share of the population at or below the quantile.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> spread = sv.stats.quantile("api00", 0.75) - sv.stats.quantile("api00", 0.25)
+        >>> design.estimate(interquartile_range=spread)["estimate"][0]
+        191.0
+    """
+    return leaf("quantile", _quantile, [y], where, check_number("q", q, 0, 1, ends="[]"))
+
+
+def cdf(y: Outcome, at: float | Statistic, *, where: Outcome | None = None) -> Statistic:
+    """F(at), the share of the population with y ≤ at.
+
+    Args:
+        y: A column's name, or an expression.
+        at: A number, or a statistic, whose own error then counts. With `by`, each group has its own
+            value of that statistic, unless it is taken `overall()`.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> line = 0.6 * sv.stats.quantile("income", 0.5)
+        >>> poverty_rate = sv.stats.cdf("income", line.overall())
+    """
+    if not isinstance(at, Statistic):
+        read_points("at", [at])
+    return leaf("cdf", _cdf, [y], where, at)
+
+
+def gini(y: Outcome, *, where: Outcome | None = None) -> Statistic:
+    """Σ Σ wᵢ wⱼ |yᵢ − yⱼ| / (2 ȳ (Σ w)²), the Gini coefficient. It is null unless ȳ is positive.
+
+    Args:
+        y: A column's name, or an expression.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> round(design.estimate(gini=sv.stats.gini("enroll"))["estimate"][0], 3)
+        0.349
+    """
+    return leaf("gini", _gini, [y], where)
+
+
+def lorenz(y: Outcome, q: float, *, where: Outcome | None = None) -> Statistic:
+    """The share of y's total that the lowest `q` of the population holds.
+
+    Those at the quantile itself count in part, so that exactly `q` is taken.
+
+    Args:
+        y: A column's name, or an expression.
+        q: A share of the population.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> top_tenth = 1 - sv.stats.lorenz("income", 0.9)
+    """
+    return leaf("lorenz", _lorenz, [y], where, check_number("q", q, 0, 1, ends="[]"))
+
+
+def shares_below(observed: Distributed, points: Sequence[Floats]) -> Iterator[Estimate]:
+    """F at each array of points, which has one for each group."""
+    (y,) = observed.numbers
+
+    def is_below(by_group: Floats, groups: Grouping) -> Floats:
+        return (y <= groups.per_row(by_group)).astype(np.float64)
+
+    return map(observed.as_share, observed.means([partial(is_below, t) for t in points]))
+
+
+def quantiles(
+    observed: Distributed, shares: Sequence[float], confidence: float
+) -> Iterator[Estimate]:
+    """Each quantile, with Woodruff's interval: that of F there, read back through F."""
+    functions = observed.distribution
+    values = [_quantile_of(functions, q) for q in shares]
+    # F is 1 at the largest value, with no variance, so there the step below stands in.
+    steps = [np.where(_at(functions, t) == 1, np.nextafter(t, -np.inf), t) for t in values]
+    found = zip(shares, values, steps, shares_below(observed, steps), strict=True)
+    for q, value, step, share in found:
+        t = critical_value(share.df, confidence)
+        centre, margin = np.where(step < value, q, share.values), t * share.se
+        low, high = centre - margin, centre + margin
+        # On tied values F's step can be wider than the interval, which then never looks below it.
+        stuck = low > functions.below(value[:, None])[:, 0]
+        low = np.where(stuck, np.clip(q - margin, 0, low), low)
+        # The sample says nothing past its extremes, so an end outside [0, 1] is unknown.
+        ends = tuple(
+            _quantile_of(functions, np.where((p < 0) | (p > 1), np.nan, p)) for p in (low, high)
+        )
+        se = (ends[1] - ends[0]) / (2 * t)
+        inverse_density = se / np.where(share.se == 0, 1, share.se)
+        estimate = value - (share - share.values) * inverse_density
+        estimate = _with_variants(observed, estimate, partial(_quantile_of, q=q))
+        yield replace(estimate, values=value, df=share.df, bounds=lambda *_, ends=ends: ends)
+
+
+def _quantile(request: Request, observed: Distributed, q: float) -> Estimate:
+    return next(quantiles(observed, [q], request.confidence))
+
+
+def _cdf(request: Request, observed: Distributed, at: float | Statistic) -> Estimate:
+    if not isinstance(at, Statistic):
+        (point,) = observed.cutoffs([at])
+        return next(shares_below(observed, [np.full(observed.count, point)]))
+    threshold, functions = at._evaluate(request), observed.distribution
+    points, counts = threshold.values, observed.counts
+    # Silverman's bandwidth for a flat kernel, and at least the range that the threshold moves over.
+    quartiles = _quantile_of(functions, 0.75) - _quantile_of(functions, 0.25)
+    rows = np.nanmin(list(counts.values()), axis=0).clip(1)
+    width = np.fmax(quartiles * rows**-0.2, 2 * threshold.se)
+    rise = _at(functions, points + width) - _at(functions, points - width)
+    density = rise / np.where(width > 0, 2 * width, np.inf)
+    share = next(shares_below(observed, [points])) + (threshold - points) * density
+    others = observed.variant_distributions.items()
+    variants = {name: _at(other, threshold.variants[name]) for name, other in others}
+    return observed.as_share(replace(share, variants=variants))
+
+
+def _gini(_: Request, observed: Distributed) -> Estimate:
+    (y,), functions = observed.numbers, observed.distribution
+    centres = _mean_of(functions)
+
+    def distance(groups: Grouping) -> Floats:
+        """E |y − Y|, from each row to the others of its group."""
+        return 2 * functions.shortfall(y, groups.codes) - y + groups.per_row(centres)
+
+    def exact(functions: _core.Distributions) -> Floats:
+        return np.array(functions.mean_difference()) / _positive(2 * _mean_of(functions))
+
+    distances, mean = observed.means([distance, lambda _: y])
+    # A row stands on both sides of the double sum, so it counts twice in the error.
+    return _evaluated(observed, (distances - distances.values / 2) / mean, exact)
+
+
+def _lorenz(_: Request, observed: Distributed, q: float) -> Estimate:
+    (y,), cuts = observed.numbers, _quantile_of(observed.distribution, q)
+
+    def held(groups: Grouping) -> Floats:
+        """Its mean is what the lowest q hold, and is flat in the cut, which so adds no error."""
+        cut = groups.per_row(cuts)
+        return q * cut - np.maximum(cut - y, 0)
+
+    def exact(functions: _core.Distributions) -> Floats:
+        cut, groups = _quantile_of(functions, q), np.arange(len(cuts), dtype=np.uint32)
+        return (q * cut - functions.shortfall(cut, groups)) / _positive(_mean_of(functions))
+
+    lowest, mean = observed.means([held, lambda _: y])
+    return _evaluated(observed, lowest / mean, exact)
+
+
+def _evaluated(observed: Distributed, linearized: Estimate, exact: Functional) -> Estimate:
+    estimate = replace(linearized, values=exact(observed.distribution))
+    return observed.on_replicates(_with_variants(observed, estimate, exact), exact)
+
+
+def _with_variants(observed: Distributed, estimate: Estimate, functional: Functional) -> Estimate:
+    others = observed.variant_distributions.items()
+    return replace(estimate, variants={name: functional(other) for name, other in others})
+
+
+def _quantile_of(functions: _core.Distributions, q: Floats | float) -> Floats:
+    return functions.quantile(np.full(len(functions), q)[:, None])[:, 0]
+
+
+def _at(functions: _core.Distributions, points: Floats) -> Floats:
+    return functions.at(points[:, None])[:, 0]
+
+
+def _mean_of(functions: _core.Distributions) -> Floats:
+    return np.array(functions.integral(np.inf))
+
+
+def _positive(values: Floats) -> Floats:
+    return np.where(values > 0, values, np.nan)

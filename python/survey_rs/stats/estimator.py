@@ -1,0 +1,234 @@
+"""Any statistic, and any comparison of groups, written once for every kind of sample."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from survey_rs._errors import SurveyError, check_choice, check_number, listing, warn
+from survey_rs._frames import Columns, Floats, Outcome, frame_of
+from survey_rs._inference import MAX_RESULT_ROWS, Domains, Estimate, Labelled, covariance, tidy
+from survey_rs._inference.intervals import logarithmic
+from survey_rs._inference.tables import free_name
+from survey_rs._jobs import using_threads
+from survey_rs.stats.observed import Observed
+from survey_rs.stats.statistic import Request, Statistic
+
+#: A comparison holds the covariance of all its groups, and a column of deviations for each pair.
+MAX_COMPARED_GROUPS, MAX_PAIRS = 1_000, 20_000
+
+
+class Estimator(ABC):
+    """A kind of sample says what its groups and outcomes are, and how it observes a column."""
+
+    __slots__ = ()
+    #: The threads that the result was fitted with.
+    _threads: int | None
+
+    def estimate(
+        self, *, by: Columns | None = None, confidence: float = 0.95, **named: Statistic
+    ) -> pl.DataFrame:
+        """Any statistics from `sv.stats`, with a row for each name and group.
+
+        Args:
+            by: As in `mean`.
+            confidence: The level of the intervals.
+            **named: The statistics. Their names go in the column `variable`.
+
+        Returns:
+            The table of `mean`, and `p_value`, which tests that the statistic is zero.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> gain = sv.stats.mean("api00") - sv.stats.mean("api99")
+            >>> design.estimate(gain=gain).select(pl.col("estimate", "se").round(1)).row(0)
+            (32.9, 2.1)
+        """
+        with self._request(by, confidence) as request:
+            return self._tidy(request, request.domains.keys, request.evaluate(named), tested=True)
+
+    def covariance(self, *, confidence: float = 0.95, **named: Statistic) -> Floats:
+        """The covariance matrix of statistics from `sv.stats`, in the order given.
+
+        Args:
+            confidence: That of Woodruff's intervals, from which a quantile's variance comes.
+            **named: The statistics. For one of a group, use its `where=`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design.covariance(now=sv.stats.mean("api00"), then=sv.stats.mean("api99")).round()
+            array([[ 91.,  94.],
+                   [ 94., 102.]])
+        """
+        with self._request(None, confidence) as request:
+            matrix = covariance([result.estimate for result in request.evaluate(named)])
+        if unknown := [
+            name for name, v in zip(named, matrix.diagonal(), strict=True) if np.isnan(v)
+        ]:
+            warn(
+                f"{listing(unknown)} is undefined, or has no variance. Its row and column are NaN."
+            )
+        return matrix
+
+    def compare(
+        self,
+        y: Columns | Statistic | None = None,
+        by: Columns | None = None,
+        *,
+        against: Any = None,
+        scale: Literal["difference", "ratio"] = "difference",
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """Differences or ratios between groups, allowing for their covariance.
+
+        Args:
+            y: As in `mean`, to compare means or shares; or a statistic from `sv.stats`.
+            by: As in `mean`.
+            against: The level of `by` that each other group is compared with, as a tuple if `by`
+                has several columns. By default, each group is compared with every earlier one.
+            scale: `"difference"`, or `"ratio"`, whose interval and test are on the log scale.
+            confidence: The level of the intervals.
+
+        Returns:
+            The table of `mean`, with the other group in `against`, the rows of both in `n`, and a
+            `p_value` for equal groups. The p-values are not adjusted for their number.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> table = design.compare("api00", by="stype", against="E")
+            >>> table.select("stype", "against", pl.col("estimate", "se").round(1)).rows()
+            [('H', 'E', -48.6, 19.9), ('M', 'E', -37.8, 20.8)]
+        """
+        check_choice("scale", scale, ("difference", "ratio"))
+        with self._request(by, confidence) as request:
+            groups, others = _pairs(request.domains, against)
+            if isinstance(y, Statistic):
+                results = request.evaluate({repr(y): y})
+            else:
+                results = self._each(request, means_of, y)
+
+            def contrast(result: Labelled) -> Labelled:
+                group, other = result.estimate.take(groups), result.estimate.take(others)
+                is_ratio = scale == "ratio"
+                estimate = replace(group / other, bounds=logarithmic) if is_ratio else group - other
+                counts = {name: n[groups] + n[others] for name, n in result.counts.items()}
+                return replace(result, estimate=estimate, counts=counts)
+
+            keys = _pair_keys(request.domains.keys, groups, others)
+            return self._tidy(request, keys, map(contrast, results), tested=True)
+
+    @abstractmethod
+    def _domains(self, by: Columns | None) -> Domains: ...
+
+    @abstractmethod
+    def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
+        """A name or an expression for each outcome that `y` stands for."""
+
+    @abstractmethod
+    def _observe(
+        self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
+    ) -> Observed: ...
+
+    def _explain_gaps(self, domains: Domains, seen: Sequence[Observed]) -> str | None:
+        """Why some of these groups have no interval, if the general causes would mislead."""
+        return None
+
+    @contextmanager
+    def _request(self, by: Columns | None, confidence: float) -> Iterator[Request]:
+        check_number("confidence", confidence, 0, 1)
+        with using_threads(self._threads):
+            yield Request(self._observe, self._domains, self._domains(by), confidence)
+
+    def _tabulate(
+        self,
+        rows: Callable[[Any], Iterable[Labelled]],
+        y: Columns | None,
+        by: Columns | None,
+        confidence: float,
+        beside: Sequence[Outcome] = (),
+    ) -> pl.DataFrame:
+        """The table of each outcome's `rows`, observed together with the columns `beside` it."""
+        with self._request(by, confidence) as request:
+            results = self._each(request, rows, y, beside)
+            return self._tidy(request, request.domains.keys, results, tested=False)
+
+    def _each(
+        self,
+        request: Request,
+        rows: Callable[[Any], Iterable[Labelled]],
+        y: Columns | None,
+        beside: Sequence[Outcome] = (),
+    ) -> Iterator[Labelled]:
+        for outcome in self._outcomes(y, request.domains):
+            observed = request.observe([outcome, *beside], None)
+            check_size(observed, len(observed.variable.levels))
+            yield from rows(observed)
+
+    def _tidy(
+        self, request: Request, keys: pl.DataFrame, results: Iterable[Labelled], *, tested: bool
+    ) -> pl.DataFrame:
+        table, gaps = tidy(keys, results, request.confidence, tested=tested)
+        if gaps:
+            warn(self._explain_gaps(request.domains, request.seen) or gaps)
+        return table
+
+
+def means_of(observed: Observed) -> Iterator[Labelled]:
+    return labelled(observed, observed.estimates(total=False))
+
+
+def totals_of(observed: Observed) -> Iterator[Labelled]:
+    return labelled(observed, observed.estimates(total=True))
+
+
+def labelled(observed: Observed, estimates: Iterable[Estimate]) -> Iterator[Labelled]:
+    """An outcome's estimates, which are one for each level if it is a category."""
+    name, levels = observed.variable.name, observed.variable.levels or [None]
+    for level, estimate in zip(levels, estimates, strict=True):
+        yield Labelled(name, estimate, observed.counts, level)
+
+
+def check_size(observed: Observed, width: int) -> None:
+    if (rows := observed.count * width) > MAX_RESULT_ROWS:
+        raise SurveyError(
+            f"The result for {observed.variable.name!r} would have {rows:,} rows; the "
+            f"limit is {MAX_RESULT_ROWS:,}. Use fewer groups, levels or points."
+        )
+
+
+def _pairs(domains: Domains, against: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each comparison, its group and the group that it is measured from."""
+    count, keys = domains.groups.count, domains.keys
+    if count < 2:
+        raise SurveyError("There is nothing to compare. Give a by that makes two groups or more.")
+    pairs = count * (count - 1) // 2 if against is None else count - 1
+    if count > MAX_COMPARED_GROUPS or pairs > MAX_PAIRS:
+        raise SurveyError(
+            f"{count:,} groups make {pairs:,} pairs; the limits are {MAX_COMPARED_GROUPS:,} groups "
+            f"and {MAX_PAIRS:,} pairs. Name one level in against=, or merge groups."
+        )
+    if against is None:
+        earlier, later = np.triu_indices(count, 1)
+        return later, earlier
+    levels = list(against) if isinstance(against, tuple | list) else [against]
+    base = count
+    if len(levels) == keys.width:
+        frame = frame_of(pl.Series(name, [v]) for name, v in zip(keys.columns, levels, strict=True))
+        (base,) = Domains.read(frame, keys.columns).place_among(domains)
+    if base >= count:
+        known = keys.rows() if keys.width > 1 else keys.to_series()
+        raise SurveyError(
+            f"against must be one of the groups, {listing(known, 12)}; got {against!r}."
+        )
+    return np.delete(np.arange(count), base), np.full(count - 1, base)
+
+
+def _pair_keys(keys: pl.DataFrame, groups: np.ndarray, others: np.ndarray) -> pl.DataFrame:
+    names = [f"against_{name}" for name in keys.columns] if keys.width > 1 else ["against"]
+    own = [key.alias(free_name(key.name, names, keys.columns)) for key in keys[groups]]
+    other = [key.alias(name) for key, name in zip(keys[others], names, strict=True)]
+    return frame_of(own + other)

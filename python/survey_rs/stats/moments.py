@@ -1,0 +1,130 @@
+"""Counts, totals, means, and what is built from means."""
+
+from itertools import islice
+
+import polars as pl
+
+from survey_rs._errors import SurveyError, listing
+from survey_rs._frames import Floats, Outcome, label_strings
+from survey_rs._inference import Estimate
+from survey_rs._variance import Grouping
+from survey_rs.stats.observed import Distributed, Observed
+from survey_rs.stats.statistic import Request, Statistic, leaf
+
+
+def count(*, where: Outcome | None = None) -> Statistic:
+    """Σ w, the size of the population.
+
+    Args:
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> round(design.estimate(poor=sv.stats.count(where=pl.col("meals") > 50))["estimate"][0])
+        2732
+    """
+    return leaf("count", _total, [], where, None)
+
+
+def total(y: Outcome, *, level: object = None, where: Outcome | None = None) -> Statistic:
+    """Σ w y, over the rows where y is known.
+
+    Args:
+        y: A column's name, or an expression.
+        level: For a category, the level to count.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> share_tested = sv.stats.total("api.stu") / sv.stats.total("enroll")
+    """
+    return leaf("total", _total, [y], where, level)
+
+
+def mean(y: Outcome, *, level: object = None, where: Outcome | None = None) -> Statistic:
+    """Σ w y / Σ w, over the rows where y is known.
+
+    Args:
+        y: A column's name, or an expression.
+        level: For a category, the level whose share is wanted.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> lead = sv.stats.mean("party", level="red") - sv.stats.mean("party", level="blue")
+    """
+    return leaf("mean", _mean, [y], where, level)
+
+
+def variance(y: Outcome, *, where: Outcome | None = None) -> Statistic:
+    """Σ w (y − ȳ)² / Σ w, the variance of y in the population.
+
+    Args:
+        y: A column's name, or an expression.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> round(design.estimate(sd=sv.stats.variance("api00").sqrt())["estimate"][0], 1)
+        122.9
+    """
+    return leaf("variance", _variance, [y], where)
+
+
+def correlation(a: Outcome, b: Outcome, *, where: Outcome | None = None) -> Statistic:
+    """Pearson's correlation in the population, over the rows where both are known.
+
+    Args:
+        a: A column's name, or an expression.
+        b: Another.
+        where: A condition, for the statistic of those rows alone.
+
+    Examples:
+        >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+        >>> round(design.estimate(r=sv.stats.correlation("api00", "meals"))["estimate"][0], 2)
+        -0.81
+    """
+    return leaf("correlation", _correlation, [a, b], where)
+
+
+def _total(_: Request, observed: Observed, level: object) -> Estimate:
+    return next(islice(observed.estimates(total=True), _position(observed, level), None))
+
+
+def _mean(_: Request, observed: Observed, level: object) -> Estimate:
+    return next(islice(observed.estimates(total=False), _position(observed, level), None))
+
+
+def _position(observed: Observed, level: object) -> int:
+    name, levels = observed.variable.name, observed.variable.levels
+    if not levels and level is not None:
+        raise SurveyError(f"{name!r} is not a category. For one value, pass a condition as y.")
+    label = None if level is None else label_strings(pl.Series([level]))[0]
+    if label not in levels and (level is not None or len(levels) > 1):
+        raise SurveyError(f"{name!r} is a category. Pass one of {listing(levels, 12)} as level=.")
+    return 0 if label is None else levels.index(label)
+
+
+def _variance(_: Request, observed: Distributed) -> Estimate:
+    return _covariances(observed, [(0, 0)])[0]
+
+
+def _correlation(_: Request, observed: Distributed) -> Estimate:
+    both, first, second = _covariances(observed, [(0, 1), (0, 0), (1, 1)])
+    return both / (first.sqrt() * second.sqrt())
+
+
+def _covariances(observed: Distributed, pairs: list[tuple[int, int]]) -> list[Estimate]:
+    """E ab − E a · E b, with a and b measured from their estimated means, to keep the digits."""
+    columns = observed.numbers
+    means = list(observed.means([lambda _, y=y: y for y in columns]))
+
+    def centred(at: int, groups: Grouping) -> Floats:
+        centres = groups.per_row(means[at].values)
+        gaps = columns[at] - centres
+        # A constant's mean is off by a rounding error, which must not pass for variation.
+        return gaps * (abs(gaps) > 1e-13 * abs(centres))
+
+    products = observed.means(
+        [lambda groups, a=a, b=b: centred(a, groups) * centred(b, groups) for a, b in pairs]
+    )
+    shifts = [estimate - estimate.values for estimate in means]
+    return [both - shifts[a] * shifts[b] for both, (a, b) in zip(products, pairs, strict=True)]

@@ -1,0 +1,93 @@
+"""What a statistic needs of its data. Designs, volunteers and assisted samples each supply it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError
+from survey_rs._frames import Floats, Points, Variable, read_cutoffs
+from survey_rs._inference import Estimate
+from survey_rs._variance import Grouping
+
+#: A number for each row, which may depend on the group that the row is counted in.
+RowValues: TypeAlias = Callable[[Grouping], Floats]
+#: A number for each group, from its distribution function.
+Functional: TypeAlias = Callable[[_core.Distributions], Floats]
+
+
+class Observed(ABC):
+    """No column, one or two, by group, in the rows where all are known."""
+
+    @property
+    @abstractmethod
+    def variable(self) -> Variable:
+        """That of the first column."""
+
+    @property
+    @abstractmethod
+    def members(self) -> Mapping[str, Grouping | None]:
+        """The rows behind each group, by the name of the column that counts them, if known."""
+
+    @abstractmethod
+    def estimates(self, *, total: bool) -> Iterator[Estimate]:
+        """The first column's mean or total, or those of each of its levels. With none, of 1."""
+
+    def custom(self, function: Callable[[pl.DataFrame, pl.Series], float]) -> Estimate:
+        raise SurveyError(
+            "A custom statistic needs a Design with replicates. Pseudo-weights give one with "
+            "design()."
+        )
+
+    @cached_property
+    def counts(self) -> dict[str, np.ndarray]:
+        return count_rows(self.members)
+
+    @property
+    def count(self) -> int:
+        """The number of groups."""
+        return len(self.counts["n"])
+
+
+class Distributed(Observed):
+    """Columns whose whole distribution can be estimated, and not only their mean."""
+
+    @property
+    @abstractmethod
+    def numbers(self) -> Sequence[Floats]:
+        """Each column's values, which must be numbers, with zero for null."""
+
+    @abstractmethod
+    def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
+        """The population's mean of each function of `numbers`."""
+
+    @abstractmethod
+    def as_share(self, estimate: Estimate) -> Estimate:
+        """An estimate that lies within [0, 1], with an interval to suit."""
+
+    @property
+    @abstractmethod
+    def distribution(self) -> _core.Distributions:
+        """The population's distribution function of the first column."""
+
+    @property
+    def variant_distributions(self) -> Mapping[str, _core.Distributions]:
+        """The same by each of the methods in an estimate's `variants`."""
+        return {}
+
+    def on_replicates(self, estimate: Estimate, functional: Functional) -> Estimate:
+        """The linearized `estimate`, evaluated afresh under each set of replicate weights."""
+        return estimate
+
+    def cutoffs(self, at: Points) -> Floats:
+        """The points of a distribution function, ready to be compared with `numbers`."""
+        return read_cutoffs(at, self.variable.name, self.variable.dtype)
+
+
+def count_rows(members: Mapping[str, Grouping | None]) -> dict[str, np.ndarray]:
+    unknown = np.full(next(rows.count for rows in members.values() if rows), np.nan)
+    return {name: unknown if rows is None else rows.sizes() for name, rows in members.items()}
