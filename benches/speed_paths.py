@@ -109,7 +109,7 @@ def beside_glmnet(sample, goal, tol=1e-5, thresh=1e-7, label=""):
             assert ours <= tol * 1.001
             check = f"stationary to {ours:.0e}; glmnet to {theirs:.0e}"
         check += f"; ends at λ {model.path.height}" * (model.path.height < len(lambdas))
-        job = f"{model.recipe.title} path{label}"
+        job = f"{model.options.title} path{label}"
         yield Row(job, str(sample.shape), "glmnet lasso", seconds, peer["seconds"], goal, check)
 
 

@@ -5,8 +5,8 @@ from survey_rs import _variance
 from survey_rs._frames import Codes, Floats, Indices
 from survey_rs._variance import Scheme
 from survey_rs.regression.criteria import Criterion
-from survey_rs.regression.problem import Problem
-from survey_rs.regression.recipe import Recipe
+from survey_rs.regression.inputs import GlmInputs
+from survey_rs.regression.options import PathOptions
 from survey_rs.terms.matrix import ModelMatrix
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
@@ -105,15 +105,17 @@ def solve_products(products: Floats, right: Floats) -> tuple[Floats, list[int]]:
 def solve_equations(
     equations: Equations, start: Floats, threads: int
 ) -> tuple[Floats, _Status, Floats, Floats]: ...
-def fit_glm(glm: Problem, threads: int) -> tuple[_Solution, _Moments]: ...
-def refit_glm(glm: Problem, weights: Sequence[Floats], threads: int) -> list[_Solution | None]: ...
+def fit_glm(glm: GlmInputs, threads: int) -> tuple[_Solution, _Moments]: ...
+def refit_glm(
+    glm: GlmInputs, weights: Sequence[Floats], threads: int
+) -> list[_Solution | None]: ...
 def glm_sandwich(
-    glm: Problem, scheme: Scheme | None, threads: int
+    glm: GlmInputs, scheme: Scheme | None, threads: int
 ) -> tuple[Floats, Floats | None, Floats, list[int], float]: ...
 def congruence(outer: Floats, inner: Floats, threads: int) -> Floats: ...
-def glm_scores(glm: Problem, threads: int) -> list[Floats]: ...
+def glm_scores(glm: GlmInputs, threads: int) -> list[Floats]: ...
 def glm_score_totals(
-    glm: Problem, weights: Sequence[Floats], threads: int
+    glm: GlmInputs, weights: Sequence[Floats], threads: int
 ) -> list[list[float]]: ...
 
 @final
@@ -121,7 +123,7 @@ class Path:
     """The points of a penalized path, from the largest λ down."""
 
     def __new__(
-        cls, glm: Problem, options: Recipe, threads: int, watch: Callable[[int], None]
+        cls, glm: GlmInputs, options: PathOptions, threads: int, watch: Callable[[int], None]
     ) -> Path: ...
     def summary(self) -> list[tuple[float, float, int, int]]: ...
     def coefficients(self) -> list[_Sparse]: ...
@@ -136,11 +138,11 @@ class Path:
 
 def first_minimum(scores: Sequence[float]) -> int: ...
 def cross_validate(
-    glm: Problem, options: Recipe, folds: Indices, fold: int, threads: int
+    glm: GlmInputs, options: PathOptions, folds: Indices, fold: int, threads: int
 ) -> list[float]: ...
 def repeat_selection(
-    glm: Problem,
-    options: Recipe,
+    glm: GlmInputs,
+    options: PathOptions,
     tuning: tuple[Criterion | None, Indices | None],
     weights: Sequence[Floats],
     threads: int,

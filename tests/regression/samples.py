@@ -82,7 +82,7 @@ def standardized_path(model, frame):
 
 def violation(model, frame, keep=()):
     """The largest distance from stationarity, over all points and variables."""
-    worst, recipe = 0.0, model.recipe
+    worst, options = 0.0, model.options
     for level, intercept, groups in standardized_path(model, frame):
         worst = max(worst, abs(intercept))
         for name, theta, score, _ in groups:
@@ -90,7 +90,7 @@ def violation(model, frame, keep=()):
             pull = (
                 0
                 if name in keep
-                else slope(recipe.penalty, recipe.shape, size, level * len(theta) ** 0.5)
+                else slope(options.penalty, options.shape, size, level * len(theta) ** 0.5)
             )
             gap = (
                 np.linalg.norm(score - pull * theta / size)

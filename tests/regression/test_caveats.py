@@ -137,7 +137,7 @@ def test_a_file_leaves_out_a_rare_value_that_it_does_not_need(rows, rest, tmp_pa
     loaded = sv.load(path)
     assert model.selected == ["x0"]
     assert "98765" not in path.read_text()
-    assert not np.any([loaded.layout.means[2:], loaded.layout.spreads[2:]])
+    assert not np.any([loaded.layout.means[2:], loaded.layout.sds[2:]])
     assert loaded.solutions.columns.tolist() == [0, 1]
     assert np.isnan(loaded.solutions.values[-1]).all()
     loaded.plot().canvas.draw()

@@ -71,7 +71,7 @@ def plot_path(model: "Penalized") -> "Figure":
         above.set_ylabel("Standardized coefficient")
         below.set_ylabel(_CRITERIA.get(name, "Deviance"))
         below.set_xlabel(f"λ (chosen: {model.lambda_:.3g})")
-        title = wrapped(f"{model.recipe.title} {model._subject()}", TITLE_WIDTH)
+        title = wrapped(f"{model.options.title} {model._subject()}", TITLE_WIDTH)
         above.set_title(literal(title), loc="left", fontsize=11)
         # The legend hangs beside the upper panel, which takes two thirds of the figure's height.
         legend_width = max((text_width(label, 9) for label in labels), default=0)

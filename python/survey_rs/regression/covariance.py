@@ -14,7 +14,7 @@ from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import repeat, thread_count
 from survey_rs._variance import Scheme
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
-from survey_rs.regression.problem import Problem
+from survey_rs.regression.inputs import GlmInputs
 from survey_rs.terms.layout import Layout
 
 #: Replicates are handed out in about this many batches, to balance the workers.
@@ -34,7 +34,7 @@ class Sandwich:
     pearson: float
 
     @classmethod
-    def of(cls, fitted: Problem, scheme: Scheme) -> Self:
+    def of(cls, fitted: GlmInputs, scheme: Scheme) -> Self:
         """`fitted` has the fit as its offset. V is the variance of the score under `scheme`."""
         plain = None if scheme.replication or scheme.steps else scheme
         with scheme.structure.naming_strata():
@@ -50,14 +50,14 @@ class Sandwich:
         return _core.congruence(self.bread, self.meat, thread_count())
 
 
-def _calibrated(fitted: Problem, scheme: Scheme) -> Floats:
+def _calibrated(fitted: GlmInputs, scheme: Scheme) -> Floats:
     scores = _core.glm_scores(fitted, thread_count())
     for column in scores:
         column /= fitted.weights
     return scheme.covariance(scores)
 
 
-def _replicated(fitted: Problem, scheme: Scheme) -> Floats:
+def _replicated(fitted: GlmInputs, scheme: Scheme) -> Floats:
     batches = chain([[fitted.weights]], map(scheme.replicate_weights, scheme.replicate_batches()))
     totals = np.concatenate([_core.glm_score_totals(fitted, b, thread_count()) for b in batches])
     roots = scheme.replicates.deviations(totals[1:], totals[0])
@@ -65,7 +65,7 @@ def _replicated(fitted: Problem, scheme: Scheme) -> Floats:
 
 
 def design_covariance(
-    fitted: Problem,
+    fitted: GlmInputs,
     layout: Layout,
     aliasing: Aliasing,
     lone: Bools,
@@ -107,7 +107,9 @@ def batches_of(scheme: Scheme, wanted: int = BATCHES) -> list[range]:
     return [b[at : at + size] for b in scheme.replicate_batches() for at in range(0, len(b), size)]
 
 
-def _refit(shared: tuple[Problem, Layout, Aliasing], replicates: range) -> tuple[Floats, list[int]]:
+def _refit(
+    shared: tuple[GlmInputs, Layout, Aliasing], replicates: range
+) -> tuple[Floats, list[int]]:
     """Each replicate's change in the coefficients, and the replicates that did not converge.
 
     A coefficient that a replicate cannot estimate is NaN.

@@ -7,7 +7,7 @@ import numpy as np
 from survey_rs._frames import Floats
 from survey_rs._variance import Scheme
 from survey_rs.regression.covariance import Sandwich
-from survey_rs.regression.problem import Problem
+from survey_rs.regression.inputs import GlmInputs
 from survey_rs.terms.layout import Layout
 
 #: A binary outcome supports a coefficient for this many rows of its rarer class.
@@ -35,33 +35,33 @@ class Criterion:
             raise ValueError("the criterion is not a valid one")
 
 
-def plain_bic(problem: Problem) -> Criterion:
+def plain_bic(inputs: GlmInputs) -> Criterion:
     """D + k·log n, which takes the rows as independent."""
-    rows = problem.training.height
-    prices = np.full(len(problem.columns), np.log(rows))
-    return Criterion(float(rows), problem.family == "gaussian", prices, _size_cap(problem))
+    rows = inputs.training.height
+    prices = np.full(len(inputs.columns), np.log(rows))
+    return Criterion(float(rows), inputs.family == "gaussian", prices, _size_cap(inputs))
 
 
-def _size_cap(problem: Problem) -> int:
+def _size_cap(inputs: GlmInputs) -> int:
     """Near saturation the deviance falls faster than any price, so such fits must not compete."""
-    shares = problem.weights / problem.weights.sum()
-    effective, width = 1 / np.square(shares).sum(), int(problem.counts.sum())
+    shares = inputs.weights / inputs.weights.sum()
+    effective, width = 1 / np.square(shares).sum(), int(inputs.counts.sum())
     cap = width if 2 * width <= effective else effective / max(np.log(effective), 1)
-    if problem.family == "binomial" and problem.training.is_binary:
-        events = problem.y.sum()
+    if inputs.family == "binomial" and inputs.training.is_binary:
+        events = inputs.y.sum()
         cap = min(cap, min(events, len(shares) - events) / EVENTS_PER_COEFFICIENT)
     return max(int(cap), 1)
 
 
 def design_bic(
-    problem: Problem, plain: Criterion, layout: Layout, pilot: Floats
+    inputs: GlmInputs, plain: Criterion, layout: Layout, pilot: Floats
 ) -> tuple[Criterion, Floats]:
     """The criterion under the design, and each variable's design effect, from the `pilot` fit."""
-    rows, used = problem.training.height, layout.touched(pilot != 0)
-    scheme = _process_scheme(problem.training.scheme)
-    fitted = problem.select(used).at(layout.select(used), pilot[layout.columns_of(used)])
+    rows, used = inputs.training.height, layout.touched(pilot != 0)
+    scheme = _process_scheme(inputs.training.scheme)
+    fitted = inputs.select(used).at(layout.select(used), pilot[layout.columns_of(used)])
     parts = Sandwich.of(fitted, scheme)
-    fixed = problem.family == "binomial" and problem.training.is_binary
+    fixed = inputs.family == "binomial" and inputs.training.is_binary
     dispersion = 1.0 if fixed or not parts.pearson > 0 else parts.pearson
     # No coefficient of the process behind the population is known better than from n free rows.
     own = np.maximum(_variance_ratios(parts) * rows / dispersion, 1)
@@ -69,22 +69,22 @@ def design_bic(
     effects[used] = own
     df = scheme.degrees_of_freedom
     effects *= df / max(df - _cluster_leverage(fitted, scheme, sum(parts.sizes)), df / 3)
-    candidates = int((problem.counts > 0).sum())
-    threshold = _threshold(rows / effects.mean(), candidates, min(df, rarer_class_size(problem)))
+    candidates = int((inputs.counts > 0).sum())
+    threshold = _threshold(rows / effects.mean(), candidates, min(df, rarer_class_size(inputs)))
     spare = 1 if fixed else max(1 - sum(parts.sizes) / rows, 0.5)
     scale = rows if plain.logarithmic else rows * spare / dispersion
     return replace(plain, scale=float(scale), prices=threshold * effects), effects
 
 
-def rarer_class_size(problem: Problem) -> float:
+def rarer_class_size(inputs: GlmInputs) -> float:
     """The lesser of the two classes' Kish sizes; infinite unless the outcome is binary.
 
     A score's variance comes mostly from the rarer class, so it is known no better than that.
     """
-    if problem.family != "binomial" or not problem.training.is_binary:
+    if inputs.family != "binomial" or not inputs.training.is_binary:
         return np.inf
-    events = problem.weights * problem.y
-    sums = [(w.sum(), np.einsum("i,i", w, w)) for w in (events, problem.weights - events)]
+    events = inputs.weights * inputs.y
+    sums = [(w.sum(), np.einsum("i,i", w, w)) for w in (events, inputs.weights - events)]
     return float(min(total**2 / squares if squares else np.inf for total, squares in sums))
 
 
@@ -106,7 +106,7 @@ def _process_scheme(scheme: Scheme) -> Scheme:
     return scheme if scheme.replication else replace(scheme, steps=())
 
 
-def _cluster_leverage(fitted: Problem, scheme: Scheme, width: int) -> float:
+def _cluster_leverage(fitted: GlmInputs, scheme: Scheme, width: int) -> float:
     """The degrees of freedom that the pilot takes from the clusters' residuals.
 
     A column that is constant within clusters takes a whole one, and one whose cluster means are

@@ -10,7 +10,7 @@ from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
-from survey_rs.regression.problem import Problem
+from survey_rs.regression.inputs import GlmInputs
 from survey_rs.terms.layout import Layout
 from survey_rs.terms.term import MISSING
 
@@ -22,7 +22,7 @@ MAX_CULPRITS = 6
 
 def sizes_along(layout: Layout, direction: Floats) -> Floats:
     """The entries of a change in the coefficients, in standard deviations of their columns."""
-    return np.abs(direction) * np.append(1, layout.spreads[1:])
+    return np.abs(direction) * np.append(1, layout.sds[1:])
 
 
 def involved(layout: Layout, direction: Floats, share: float) -> Bools:
@@ -70,7 +70,7 @@ class Aliasing:
 
 def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
     """Indicators of nulls may coincide, as they are ours. The user's own columns may not."""
-    varying = set(layout.touched(layout.spreads > 0))
+    varying = set(layout.touched(layout.sds > 0))
     if constant := [v.name for at, v in enumerate(layout.variables) if at not in varying]:
         raise SurveyError(
             f"{listing(constant)} cannot be told from the intercept: it is constant in the rows "
@@ -91,9 +91,9 @@ def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
         )
 
 
-def describe_separation(problem: Problem, layout: Layout, direction: Floats) -> str:
+def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) -> str:
     """Names the levels in which the outcome never leaves a bound, or else the variables."""
-    training, name = problem.training, problem.training.outcome.name
+    training, name = inputs.training, inputs.training.outcome.name
     positions = layout.touched(involved(layout, direction, SEPARATED_SHARE))
     if pure := [text for position in positions for text in _pure_levels(training, position)]:
         more = f" and {len(pure) - 5:,} more" if len(pure) > 5 else ""
@@ -102,7 +102,7 @@ def describe_separation(problem: Problem, layout: Layout, direction: Floats) -> 
     sizes = layout.sizes(direction)
     strongest = sorted(positions, key=lambda position: -sizes[position])
     for count in range(1, min(len(positions), MAX_CULPRITS)):
-        (*_, separated), _ = _core.fit_glm(problem.select(strongest[:count]), thread_count())
+        (*_, separated), _ = _core.fit_glm(inputs.select(strongest[:count]), thread_count())
         if separated:
             positions = sorted(strongest[:count])
             break

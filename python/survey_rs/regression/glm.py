@@ -26,10 +26,10 @@ from survey_rs._variance import Grouping
 from survey_rs.design import Design
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
+from survey_rs.regression.inputs import Family, GlmInputs, Missing, choose_family, complete_rows
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.lone import CERTAIN, Lone, sampling_units
 from survey_rs.regression.paths import MAX_ESTIMATE
-from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
 from survey_rs.regression.wald import Hypothesis, wald_tests
 from survey_rs.terms.layout import check_width, positions_of
 
@@ -184,7 +184,7 @@ class Glm(Regression):
 
     @property
     def _estimable(self) -> Bools:
-        estimable = np.append(True, self.layout.spreads[1:] > 0)
+        estimable = np.append(True, self.layout.sds[1:] > 0)
         estimable[self.aliasing.pinned] = False
         return estimable
 
@@ -216,7 +216,7 @@ class Glm(Regression):
         return self.inference or self._infer()
 
     def _infer(self, progress: bool | None = None, executor: Executor | None = None) -> Inference:
-        fitted = self._problem("covariance").at(self.layout, self.estimates)
+        fitted = self._glm_inputs("covariance").at(self.layout, self.estimates)
         scheme = fitted.training.scheme
         _, (clusters,), (df,) = scheme.sizes(Grouping.single(self.n))
         covariance = np.full((self.layout.width,) * 2, np.nan)
@@ -346,34 +346,34 @@ def solve_glm(
     """
     confidence = check_number("confidence", confidence, 0, 1)
     rows = complete_rows(training, missing, strict)
-    problem = Problem.of(rows, choose_family(rows, family, strict))
-    check_width(rows.predictors.variables, counts := problem.counts)
+    inputs = GlmInputs.of(rows, choose_family(rows, family, strict))
+    check_width(rows.predictors.variables, counts := inputs.counts)
     if strict and rows.height <= 1 + counts.sum():
         raise SurveyError(
             f"{counted(rows.height, 'row')} cannot support {1 + counts.sum():,} coefficients. "
             "Use fewer variables or levels, or choose among them with fit_penalized."
         )
-    (beta, aliased, status, separated), moments = _core.fit_glm(problem, thread_count())
+    (beta, aliased, status, separated), moments = _core.fit_glm(inputs, thread_count())
     if status == "not converged":
         raise SurveyError(
-            f"The {problem.family} regression of {rows.outcome.name!r} did not converge. Null any "
+            f"The {inputs.family} regression of {rows.outcome.name!r} did not converge. Null any "
             "extreme code in the predictors or the offset, or use fewer variables."
         )
-    layout = problem.layout(moments)
+    layout = inputs.layout(moments)
     aliasing = Aliasing.of(layout, aliased)
     if strict:
         refuse_aliasing(layout, aliasing)
     if strict and separated:
         raise SurveyError(
-            f"{describe_separation(problem, layout, np.array(separated))}, so a coefficient has no "
+            f"{describe_separation(inputs, layout, np.array(separated))}, so a coefficient has no "
             "finite estimate. Merge rare levels, null any extreme code, or leave the variable out."
         )
     estimates = aliasing.resolve(np.array(beta))
-    estimates[0] += problem.shift
+    estimates[0] += inputs.shift
     return Glm(
         outcome=rows.outcome,
         layout=layout,
-        family=problem.family,
+        family=inputs.family,
         missing=missing,
         offset=rows.offset_name,
         n=rows.height,

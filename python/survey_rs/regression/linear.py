@@ -16,7 +16,7 @@ from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes
 from survey_rs.regression.disclosure import isolating
-from survey_rs.regression.problem import Family, Missing, Problem
+from survey_rs.regression.inputs import Family, GlmInputs, Missing
 from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
 
 _TITLES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
@@ -59,7 +59,7 @@ class Regression(FittedModel):
             **attributes(self, _RECORDED),
             "indicated": self.layout.indicated,
             "means": self.layout.means,
-            "standard_deviations": self.layout.spreads,
+            "standard_deviations": self.layout.sds,
         }
 
     @staticmethod
@@ -137,8 +137,8 @@ class Regression(FittedModel):
             )
         return np.exp(eta) if self.family == "poisson" else eta
 
-    def _problem(self, method: str) -> Problem:
-        return Problem.of(self._rows(method), self.family, self.layout.indicated)
+    def _glm_inputs(self, method: str) -> GlmInputs:
+        return GlmInputs.of(self._rows(method), self.family, self.layout.indicated)
 
     def _subject(self) -> str:
         """Such as: logistic regression of won = Yes."""

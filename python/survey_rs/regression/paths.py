@@ -1,4 +1,4 @@
-"""A path as the core traces it, and as a model stores it."""
+"""A path as the core fits it, and as a model stores it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Bools, Floats, Indices, to_series
 from survey_rs._jobs import progress_bar, thread_count
-from survey_rs.regression.problem import Problem
-from survey_rs.regression.recipe import Recipe
+from survey_rs.regression.inputs import GlmInputs
+from survey_rs.regression.options import PathOptions
 from survey_rs.terms.layout import Layout, check_width
 
 #: No fit comes near this, and below it no product with a valid input overflows.
@@ -65,12 +65,12 @@ class Solutions:
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
+class FittedPath:
     """A path that the core has just fitted, with at least one point."""
 
     core: _core.Path
-    problem: Problem
-    recipe: Recipe
+    inputs: GlmInputs
+    options: PathOptions
     layout: Layout
     lambdas: Floats
     deviances: Floats
@@ -95,35 +95,37 @@ class Traced:
         estimates = np.zeros(self.layout.width)
         columns, values = self._coefficients[point]
         estimates[columns] = values
-        estimates[0] += self.problem.shift
+        estimates[0] += self.inputs.shift
         return estimates
 
     def solutions(self, scores: dict[str, Floats]) -> Solutions:
         table = [
             pl.Series("lambda", self.lambdas),
-            pl.Series("size", self.sizes.astype(np.int64) + len(self.recipe.keep)),
-            pl.Series("deviance", self.deviances * self.problem.training.height),
+            pl.Series("size", self.sizes.astype(np.int64) + len(self.options.keep)),
+            pl.Series("deviance", self.deviances * self.inputs.training.height),
             *(to_series(name, values) for name, values in scores.items()),
         ]
         columns, values = stack(self._coefficients, self.layout.width)
-        values[:, 0] += self.problem.shift
+        values[:, 0] += self.inputs.shift
         return Solutions(pl.DataFrame(table), columns, values)
 
 
-def trace(problem: Problem, recipe: Recipe, progress: bool | None) -> Traced:
-    variables, counts = problem.training.predictors.variables, problem.counts
+def fit_path(inputs: GlmInputs, options: PathOptions, progress: bool | None) -> FittedPath:
+    variables, counts = inputs.training.predictors.variables, inputs.counts
     # These are all in the model at once, whatever λ is.
-    together = [*recipe.keep, int(counts.argmax())] if recipe.selects else range(len(counts))
+    together = [*options.keep, int(counts.argmax())] if options.selects else range(len(counts))
     together = sorted(set(together))
     check_width(tuple(variables[position] for position in together), counts[together])
-    with progress_bar(len(recipe.lambdas or range(recipe.n_lambdas)), "λ", progress) as watch:
-        core = _core.Path(problem, recipe, thread_count(), watch)
+    with progress_bar(len(options.lambdas or range(options.n_lambdas)), "λ", progress) as watch:
+        core = _core.Path(inputs, options, thread_count(), watch)
     if not (points := core.summary()):
         raise SurveyError(
             f"The largest λ has no fit: {_FAILURES[core.ending()]}. The model is empty at "
             f"λ = {core.lambda_max():.4g}; start lambdas nearer to that, or leave it out."
         )
-    return Traced(core, problem, recipe, problem.layout(core.moments()), *np.array(points).T.copy())
+    return FittedPath(
+        core, inputs, options, inputs.layout(core.moments()), *np.array(points).T.copy()
+    )
 
 
 def stack(rows: Sequence[tuple[Indices, Floats]], width: int) -> tuple[Indices, Floats]:

@@ -19,8 +19,8 @@ from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.disclosure import with_rare_values
 from survey_rs.regression.glm import Glm, solve_glm
 from survey_rs.regression.linear import Regression, paragraph, shortened
-from survey_rs.regression.paths import Solutions, trace
-from survey_rs.regression.recipe import Recipe
+from survey_rs.regression.options import PathOptions
+from survey_rs.regression.paths import Solutions, fit_path
 from survey_rs.regression.review import diverging, path_notes
 from survey_rs.regression.stability import Stability, assess
 
@@ -50,7 +50,7 @@ class Penalized(Regression):
     """
 
     kind: ClassVar[str] = "penalized"
-    recipe: Recipe
+    options: PathOptions
     tuning: Tuning
     solutions: Solutions
     chosen: int
@@ -64,7 +64,7 @@ class Penalized(Regression):
         if not 0 <= self.chosen < solutions.table.height or self.chosen in solutions.partial:
             raise ValueError("the chosen point is not on the path")
         if solutions.columns.max() >= self.layout.width or not all(
-            0 <= k < count for k in self.recipe.keep
+            0 <= k < count for k in self.options.keep
         ):
             raise ValueError("a column is out of range")
         if self.tuning.method not in (*solutions.table.columns, "fixed"):
@@ -110,17 +110,17 @@ class Penalized(Regression):
                 self._rows(f"at({value:g}), where a contrast may rest on one or two respondents,")
             model = replace(self, tuning=tuning, chosen=nearest)
         else:
-            problem = self._problem(f"at({value:g}), which is not on the path,")
+            inputs = self._glm_inputs(f"at({value:g}), which is not on the path,")
             grid = (*lambdas[lambdas > value].tolist(), value)
-            traced = trace(problem, replace(self.recipe, lambdas=grid), None)
-            notes = path_notes(traced)
-            if len(traced.lambdas) < len(grid):
+            fitted_path = fit_path(inputs, replace(self.options, lambdas=grid), None)
+            notes = path_notes(fitted_path)
+            if len(fitted_path.lambdas) < len(grid):
                 raise SurveyError(f"There is no fit at λ = {value:g}. {notes[-1]}")
-            solutions = traced.solutions({})
+            solutions = fitted_path.solutions({})
             model = replace(
                 self, tuning=tuning, solutions=solutions, chosen=len(grid) - 1, notes=notes
             )
-        if self.training and (caveat := diverging(model, model._problem("at"))):
+        if self.training and (caveat := diverging(model, model._glm_inputs("at"))):
             warn(caveat)
         return model
 
@@ -181,7 +181,7 @@ class Penalized(Regression):
 
     @cached_property
     def _used(self) -> list[int]:
-        return sorted({*self.layout.touched(self._estimates != 0), *self.recipe.keep})
+        return sorted({*self.layout.touched(self._estimates != 0), *self.options.keep})
 
     def _without_rows(self, small_groups: bool = False) -> Self:
         """The path keeps the other variables, in their order of entry, until one isolates a row."""
@@ -216,11 +216,11 @@ class Penalized(Regression):
     ) -> Self:
         """Without the rows, and with the means and coefficients of these variables alone."""
         hidden = ~self.layout.columns_of(held)
-        means, spreads = np.where(hidden, 0, [self.layout.means, self.layout.spreads])
+        means, sds = np.where(hidden, 0, [self.layout.means, self.layout.sds])
         return replace(
             self,
             training=None,
-            layout=replace(self.layout, means=means, spreads=spreads),
+            layout=replace(self.layout, means=means, sds=sds),
             solutions=self.solutions.without(hidden),
             isolating=isolating,
             unsearched=tuple(unsearched),
@@ -235,7 +235,7 @@ class Penalized(Regression):
 
     def _record(self) -> Record:
         return super()._record() | {
-            "options": attributes(self.recipe, records.PATH_OPTIONS),
+            "options": attributes(self.options, records.PATH_OPTIONS),
             "tuning": attributes(self.tuning, records.TUNING),
             "criterion": attributes(self.tuning.criterion, records.CRITERION),
             "path": attributes(self.solutions, records.PATH),
@@ -248,7 +248,7 @@ class Penalized(Regression):
         criterion = record["criterion"]
         return cls(
             **cls._shared_fields(record),
-            recipe=Recipe(**record["options"]),
+            options=PathOptions(**record["options"]),
             tuning=Tuning(**record["tuning"], criterion=criterion and Criterion(**criterion)),
             solutions=Solutions(**record["path"]),
             chosen=record["chosen"],
@@ -266,10 +266,10 @@ class Penalized(Regression):
             facts[1] += f" (mean design effect {tuning.design_effects.mean():.3g})"
         table = self.coefficients.filter(pl.Series(self.layout.columns_of(self._used)))
         others = [v.name for position, v in enumerate(self.variables) if position not in chosen]
-        lists = {"Always kept": self.layout.names(self.recipe.keep), "Not selected": others}
+        lists = {"Always kept": self.layout.names(self.options.keep), "Not selected": others}
         notes = [f"{label}: {shortened(names)}." for label, names in lists.items() if names]
         return Summary(
-            f"{self.recipe.title} {self._subject()}",
+            f"{self.options.title} {self._subject()}",
             [
                 *paragraph(facts),
                 table.select("term", "estimate"),

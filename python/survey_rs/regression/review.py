@@ -11,9 +11,9 @@ from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs.regression.criteria import plain_bic, rarer_class_size
 from survey_rs.regression.defects import describe_separation
+from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.linear import shortened
-from survey_rs.regression.paths import Traced, trace
-from survey_rs.regression.problem import Problem
+from survey_rs.regression.paths import FittedPath, fit_path
 
 if TYPE_CHECKING:
     from survey_rs.regression.penalized import Penalized
@@ -28,32 +28,32 @@ LARGE_COUNT = 3
 EXACT_FIT = 1e-18
 
 
-def path_notes(traced: Traced) -> tuple[str, ...]:
+def path_notes(fitted_path: FittedPath) -> tuple[str, ...]:
     """Lines for the summary, on variables that could not enter and on an early end."""
-    layout, notes = traced.layout, []
-    varying = np.bincount(layout.owners[1:], layout.spreads[1:] > 0, len(layout.variables))
+    layout, notes = fitted_path.layout, []
+    varying = np.bincount(layout.owners[1:], layout.sds[1:] > 0, len(layout.variables))
     if constant := layout.names(np.flatnonzero(varying == 0).tolist()):
         notes.append(f"Left out as constant: {shortened(constant)}.")
-    if repeats := [" repeats ".join(layout.names(pair)) for pair in traced.core.duplicates()]:
+    if repeats := [" repeats ".join(layout.names(pair)) for pair in fitted_path.core.duplicates()]:
         notes.append(f"Left out as duplicates: {shortened(repeats)}.")
-    end = f"The path ends early, at λ = {traced.lambdas[-1]:.4g}"
-    if traced.failure:
-        notes.append(f"{end}. The next λ is left out, because {traced.failure}.")
-    elif traced.core.ending() == "saturated":
+    end = f"The path ends early, at λ = {fitted_path.lambdas[-1]:.4g}"
+    if fitted_path.failure:
+        notes.append(f"{end}. The next λ is left out, because {fitted_path.failure}.")
+    elif fitted_path.core.ending() == "saturated":
         notes.append(f"{end}, where over 99.9% of the deviance is explained.")
     return tuple(notes)
 
 
-def review_choice(model: "Penalized", problem: Problem, traced: Traced) -> "Penalized":
+def review_choice(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath) -> "Penalized":
     """Raises or warns where the choice cannot be taken at face value. Warnings become notes."""
-    _refuse_separation(model, problem, traced)
+    _refuse_separation(model, inputs, fitted_path)
     found = (
-        _cut_short(model, traced),
-        _capped(model, traced),
-        _few_degrees_of_freedom(model, problem),
-        _grid_too_short(model, problem, traced),
-        _large_counts(model, problem),
-        diverging(model, problem),
+        _cut_short(model, fitted_path),
+        _capped(model, fitted_path),
+        _few_degrees_of_freedom(model, inputs),
+        _grid_too_short(model, inputs, fitted_path),
+        _large_counts(model, inputs),
+        diverging(model, inputs),
     )
     caveats = [caveat for caveat in found if caveat]
     for caveat in caveats:
@@ -61,39 +61,43 @@ def review_choice(model: "Penalized", problem: Problem, traced: Traced) -> "Pena
     return replace(model, notes=(*model.notes, *caveats)) if caveats else model
 
 
-def _refuse_separation(model: "Penalized", problem: Problem, traced: Traced) -> None:
+def _refuse_separation(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath) -> None:
     """A perfect fit that is small enough to compete would win, and it has no coefficients."""
-    abandoned, criterion = traced.core.abandoned(), model.tuning.criterion
-    if traced.core.ending() != "separated" or abandoned is None or model.recipe.lambdas:
+    abandoned, criterion = fitted_path.core.abandoned(), model.tuning.criterion
+    if fitted_path.core.ending() != "separated" or abandoned is None or model.options.lambdas:
         return
     (columns, values), width = abandoned
-    if width <= (criterion or plain_bic(problem)).cap and model.chosen + 1 == len(traced.lambdas):
+    if width <= (criterion or plain_bic(inputs)).cap and model.chosen + 1 == len(
+        fitted_path.lambdas
+    ):
         direction = np.zeros(model.layout.width)
         direction[columns] = values
         raise SurveyError(
-            f"{describe_separation(problem, model.layout, direction)}, so the best model "
+            f"{describe_separation(inputs, model.layout, direction)}, so the best model "
             'has no finite coefficients. Leave those variables out, or use penalty="lasso".'
         )
 
 
-def _cut_short(model: "Penalized", traced: Traced) -> str | None:
-    reached, wanted = len(traced.lambdas), len(model.recipe.lambdas or ())
-    cause = traced.failure or "over 99.9% of the deviance is explained before it"
+def _cut_short(model: "Penalized", fitted_path: FittedPath) -> str | None:
+    reached, wanted = len(fitted_path.lambdas), len(model.options.lambdas or ())
+    cause = fitted_path.failure or "over 99.9% of the deviance is explained before it"
     if reached < wanted:
         return f"Only {reached:,} of the {wanted:,} lambdas were fitted. For the next, {cause}."
-    if traced.core.ending() in ("stalled", "toolarge") or (
-        traced.failure and model.chosen + 1 == reached
+    if fitted_path.core.ending() in ("stalled", "toolarge") or (
+        fitted_path.failure and model.chosen + 1 == reached
     ):
         return f"λ was chosen among the first {counted(reached, 'value')}. For the next, {cause}."
     return None
 
 
-def _capped(model: "Penalized", traced: Traced) -> str | None:
+def _capped(model: "Penalized", fitted_path: FittedPath) -> str | None:
     """Whether the cap on the model's size, and not the criterion, made the choice."""
     criterion = model.tuning.criterion
-    if criterion is None or (count := traced.count_within(criterion.cap)) == len(traced.lambdas):
+    if criterion is None or (count := fitted_path.count_within(criterion.cap)) == len(
+        fitted_path.lambdas
+    ):
         return None
-    scores, widths = np.array(traced.core.scores(criterion)), traced.widths
+    scores, widths = np.array(fitted_path.core.scores(criterion)), fitted_path.widths
     better = widths[count:][scores[count:] < scores[model.chosen]]
     if widths[model.chosen] < widths[count - 1] or not (better <= 2 * widths[count]).any():
         return None
@@ -103,16 +107,16 @@ def _capped(model: "Penalized", traced: Traced) -> str | None:
     )
 
 
-def _few_degrees_of_freedom(model: "Penalized", problem: Problem) -> str | None:
+def _few_degrees_of_freedom(model: "Penalized", inputs: GlmInputs) -> str | None:
     """Whether the design BIC's allowance for noisy design effects bars nearly everything."""
     if model.tuning.method != "design_bic":
         return None
-    df, path = problem.training.scheme.degrees_of_freedom, model.solutions.table
-    empty = len(model._used) == len(model.recipe.keep)
+    df, path = inputs.training.scheme.degrees_of_freedom, model.solutions.table
+    empty = len(model._used) == len(model.options.keep)
     barred = empty and path["size"][path["bic"].arg_min() or 0] > len(model._used)
     if df <= FEWEST_DF or (barred and df < FEW_DF):
         cause = f"The design has {counted(int(df), 'degree')} of freedom in the rows used"
-    elif barred and (size := rarer_class_size(problem)) < FEW_DF:
+    elif barred and (size := rarer_class_size(inputs)) < FEW_DF:
         cause = f"The outcome's rarer class has an effective size of {size:.1f}"
     else:
         return None
@@ -122,30 +126,32 @@ def _few_degrees_of_freedom(model: "Penalized", problem: Problem) -> str | None:
     )
 
 
-def _grid_too_short(model: "Penalized", problem: Problem, traced: Traced) -> str | None:
+def _grid_too_short(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath) -> str | None:
     """Whether a dominant variable set λ_max so high that the grid ended before others entered."""
     layout, used = model.layout, model._used
-    if model.recipe.lambdas or traced.core.ending() != "complete":
+    if model.options.lambdas or fitted_path.core.ending() != "complete":
         return None
-    if traced.widths[model.chosen] < traced.widths[-1] or len(used) == len(layout.variables):
+    if fitted_path.widths[model.chosen] < fitted_path.widths[-1] or len(used) == len(
+        layout.variables
+    ):
         return None
-    positions = sorted({*used, *_most_promising(model, problem)})
-    rest = problem.select(positions)
+    positions = sorted({*used, *_most_promising(model, inputs)})
+    rest = inputs.select(positions)
     if model.family == "gaussian":
         # Next to the dominant variable's sum of squares, the others' would be lost to rounding.
-        rest = replace(rest, y=_residuals(model, problem))
+        rest = replace(rest, y=_residuals(model, inputs))
     keep = tuple(positions.index(at) for at in used)
     try:
-        further = trace(rest, replace(model.recipe, keep=keep, n_lambdas=10), False)
+        further = fit_path(rest, replace(model.options, keep=keep, n_lambdas=10), False)
     except SurveyError:
         # The selected variables have no fit without their penalty, so nothing can be said.
         return None
-    criterion = model.tuning.criterion or plain_bic(problem)
+    criterion = model.tuning.criterion or plain_bic(inputs)
     # To be clear of doubt, a variable must earn its price twice over.
     scores = further.core.scores(replace(criterion, prices=2 * criterion.prices[positions]))
     best = further.estimates(_core.first_minimum(scores))
     missed = [positions[at] for at in further.layout.touched(best != 0) if at not in keep]
-    if not missed or further.deviances[0] <= EXACT_FIT * traced.deviances[0]:
+    if not missed or further.deviances[0] <= EXACT_FIT * fitted_path.deviances[0]:
         return None
     return (
         f"The grid of λ ends before {listing(layout.names(missed))} can enter, although that would "
@@ -154,65 +160,68 @@ def _grid_too_short(model: "Penalized", problem: Problem, traced: Traced) -> str
     )
 
 
-def _residuals(model: "Penalized", problem: Problem) -> Floats:
-    fitted = problem.select(model._used).at(*model._reduced)
+def _residuals(model: "Penalized", inputs: GlmInputs) -> Floats:
+    fitted = inputs.select(model._used).at(*model._reduced)
     assert fitted.offset is not None
-    return problem.y - model._mean(fitted.offset)
+    return inputs.y - model._mean(fitted.offset)
 
 
-def _most_promising(model: "Penalized", problem: Problem, count: int = 3) -> list[int]:
+def _most_promising(model: "Penalized", inputs: GlmInputs, count: int = 3) -> list[int]:
     """The variables left out whose columns correlate most with the residuals."""
-    layout, residuals = model.layout, _residuals(model, problem)
-    matrix = layout.matrix(problem.training.predictors)
-    sums = matrix.transposed(problem.weights * residuals)
-    scores = (sums - sums[0] * layout.means) / np.where(layout.spreads > 0, layout.spreads, np.inf)
+    layout, residuals = model.layout, _residuals(model, inputs)
+    matrix = layout.matrix(inputs.training.predictors)
+    sums = matrix.transposed(inputs.weights * residuals)
+    scores = (sums - sums[0] * layout.means) / np.where(layout.sds > 0, layout.sds, np.inf)
     totals = np.bincount(layout.owners[1:], np.abs(scores[1:]), len(layout.variables))
     strengths = totals / np.maximum(layout.counts, 1)
     strengths[model._used] = -1
     return np.argsort(-strengths, kind="stable")[:count].tolist()
 
 
-def _large_counts(model: "Penalized", problem: Problem) -> str | None:
+def _large_counts(model: "Penalized", inputs: GlmInputs) -> str | None:
     """λ grows with the mean count, and the knots with λ, but the coefficients do not."""
-    recipe, layout = model.recipe, model.layout
-    if model.family != "poisson" or recipe.penalty not in ("scad", "mcp"):
+    options, layout = model.options, model.layout
+    if model.family != "poisson" or options.penalty not in ("scad", "mcp"):
         return None
-    if (mean := np.average(problem.y, weights=problem.weights)) < LARGE_COUNT:
+    if (mean := np.average(inputs.y, weights=inputs.weights)) < LARGE_COUNT:
         return None
-    sizes, knots = layout.sizes(model._estimates), recipe.shape * model.lambda_ * layout.counts**0.5
+    sizes, knots = (
+        layout.sizes(model._estimates),
+        options.shape * model.lambda_ * layout.counts**0.5,
+    )
     shrunk = [
         at
         for at in model._used
-        if at not in recipe.keep and sizes[at] < knots[at] < mean * sizes[at]
+        if at not in options.keep and sizes[at] < knots[at] < mean * sizes[at]
     ]
     if not shrunk:
         return None
     return (
-        f"The mean count is {mean:.3g}, and at that scale {recipe.title} shrinks "
+        f"The mean count is {mean:.3g}, and at that scale {options.title} shrinks "
         f"{listing(layout.names(shrunk))} much as the lasso would, which tends to let noise in. "
         "Divide y by its mean: the slopes keep their meaning."
     )
 
 
-def diverging(model: "Penalized", problem: Problem) -> str | None:
+def diverging(model: "Penalized", inputs: GlmInputs) -> str | None:
     """Separation among the variables that are large enough to be free of the penalty."""
-    recipe, layout = model.recipe, model.layout
-    if model.family == "gaussian" or (recipe.penalty not in ("scad", "mcp") and model.lambda_ > 0):
+    options, layout = model.options, model.layout
+    if model.family == "gaussian" or (options.penalty not in ("scad", "mcp") and model.lambda_ > 0):
         return None
     used, counts = model._used, layout.counts
     sizes = layout.sizes(model._estimates)
     free = [
         at
         for at in used
-        if at in recipe.keep or sizes[at] >= recipe.shape * model.lambda_ * counts[at] ** 0.5
+        if at in options.keep or sizes[at] >= options.shape * model.lambda_ * counts[at] ** 0.5
     ]
     if not free:
         return None
-    fitted = problem.select(used).at(*model._reduced).select([used.index(at) for at in free])
+    fitted = inputs.select(used).at(*model._reduced).select([used.index(at) for at in free])
     (solution,) = _core.refit_glm(fitted, [fitted.weights], thread_count())
     if solution is None or solution[3] is None:
         return None
-    cause = describe_separation(problem.select(free), layout.select(free), np.array(solution[3]))
+    cause = describe_separation(inputs.select(free), layout.select(free), np.array(solution[3]))
     return (
         f"{cause}. The predictions stand, but the size of those coefficients means nothing. "
         "Merge rare levels."

@@ -15,10 +15,10 @@ from survey_rs._models import Training, prepare
 from survey_rs.design import Design
 from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
 from survey_rs.regression.glm import solve_glm
-from survey_rs.regression.paths import Traced, trace
+from survey_rs.regression.inputs import Family, GlmInputs, Missing, choose_family, complete_rows
+from survey_rs.regression.options import PathOptions, Penalty, Tune
+from survey_rs.regression.paths import FittedPath, fit_path
 from survey_rs.regression.penalized import Penalized, Tuning
-from survey_rs.regression.problem import Family, Missing, Problem, choose_family, complete_rows
-from survey_rs.regression.recipe import Penalty, Recipe, Tune
 from survey_rs.regression.review import path_notes, review_choice
 from survey_rs.terms.layout import positions_of
 
@@ -133,33 +133,35 @@ def solve_penalized(
     check_choice("tune", tune, get_args(Tune))
     folds, seed = check_count("folds", folds, 2, MAX_FOLDS), check_seed(seed)
     kept = _kept_positions(training, keep)
-    recipe = Recipe.read(penalty, {"a": a, "power": power}, kept, lambdas, n_lambdas, tol)
+    options = PathOptions.read(penalty, {"a": a, "power": power}, kept, lambdas, n_lambdas, tol)
     rows = complete_rows(training, missing, strict)
-    problem = Problem.of(rows, choose_family(rows, family, strict))
+    inputs = GlmInputs.of(rows, choose_family(rows, family, strict))
     if strict and kept:
         # Nothing shrinks these, so they must be estimable on their own.
-        solve_glm(problem.select(kept).training, family=problem.family, missing=missing)
-    traced = trace(problem, recipe, progress)
-    tune = tune if recipe.selects else "cv"
-    scores, criterion, effects = _criteria(problem, traced, tune, strict)
+        solve_glm(inputs.select(kept).training, family=inputs.family, missing=missing)
+    fitted_path = fit_path(inputs, options, progress)
+    tune = tune if options.selects else "cv"
+    scores, criterion, effects = _criteria(inputs, fitted_path, tune, strict)
     if tune == "cv":
-        scores["cv"] = _cross_validate(problem, recipe, traced, folds, seed, progress, executor)
+        scores["cv"] = _cross_validate(
+            inputs, options, fitted_path, folds, seed, progress, executor
+        )
     model = Penalized(
         outcome=rows.outcome,
-        layout=traced.layout,
-        family=problem.family,
+        layout=fitted_path.layout,
+        family=inputs.family,
         missing=missing,
         offset=rows.offset_name,
         n=rows.height,
         dropped=training.height - rows.height,
         training=rows,
-        recipe=recipe,
+        options=options,
         tuning=Tuning(tune, folds, seed, criterion, effects),
-        solutions=traced.solutions(scores),
+        solutions=fitted_path.solutions(scores),
         chosen=_core.first_minimum(scores[tune].tolist()),
-        notes=path_notes(traced),
+        notes=path_notes(fitted_path),
     )
-    return review_choice(model, problem, traced) if strict else model
+    return review_choice(model, inputs, fitted_path) if strict else model
 
 
 def _kept_positions(training: Training, keep: Columns) -> list[int]:
@@ -169,46 +171,46 @@ def _kept_positions(training: Training, keep: Columns) -> list[int]:
 
 
 def _criteria(
-    problem: Problem, traced: Traced, tune: Tune, strict: bool
+    inputs: GlmInputs, fitted_path: FittedPath, tune: Tune, strict: bool
 ) -> tuple[dict[str, Floats], Criterion | None, Floats | None]:
     """Each criterion's scores, NaN past the cap; the one that tunes; and the design effects."""
-    plain = plain_bic(problem)
-    count = traced.count_within(plain.cap)
+    plain = plain_bic(inputs)
+    count = fitted_path.count_within(plain.cap)
     criteria, effects = {"bic": plain}, None
-    if tune == "design_bic" and problem.training.scheme.degrees_of_freedom > 0:
-        pilot = traced.estimates(count - 1 - int(traced.widths[:count][::-1].argmax()))
-        criteria[tune], effects = design_bic(problem, plain, traced.layout, pilot)
+    if tune == "design_bic" and inputs.training.scheme.degrees_of_freedom > 0:
+        pilot = fitted_path.estimates(count - 1 - int(fitted_path.widths[:count][::-1].argmax()))
+        criteria[tune], effects = design_bic(inputs, plain, fitted_path.layout, pilot)
     elif tune == "design_bic" and strict:
         raise SurveyError(
-            f"The {counted(problem.training.height, 'row')} used lie in one cluster per stratum, "
+            f"The {counted(inputs.training.height, 'row')} used lie in one cluster per stratum, "
             'so design effects cannot be estimated. Widen the domain, or pass tune="bic".'
         )
     elif tune == "design_bic":
         criteria[tune] = plain
-    eligible = np.arange(len(traced.lambdas)) < count
+    eligible = np.arange(len(fitted_path.lambdas)) < count
     scores = {
-        name: np.where(eligible, traced.core.scores(c), np.nan) for name, c in criteria.items()
+        name: np.where(eligible, fitted_path.core.scores(c), np.nan) for name, c in criteria.items()
     }
     return scores, criteria.get(tune), effects
 
 
 def _cross_validate(
-    problem: Problem,
-    recipe: Recipe,
-    traced: Traced,
+    inputs: GlmInputs,
+    options: PathOptions,
+    fitted_path: FittedPath,
     folds: int,
     seed: int,
     progress: bool | None,
     executor: Executor | None,
 ) -> Floats:
     """The weighted mean of the held-out deviances; NaN at a λ that some fold does not reach."""
-    assignment = problem.training.scheme.folds(folds, seed)
-    shared = (problem, replace(recipe, lambdas=tuple(traced.lambdas)), assignment)
+    assignment = inputs.training.scheme.folds(folds, seed)
+    shared = (inputs, replace(options, lambdas=tuple(fitted_path.lambdas)), assignment)
     parts = repeat(
         _hold_out, shared, range(folds), label="folds", progress=progress, executor=executor
     )
     return np.array(parts).sum(0)
 
 
-def _hold_out(shared: tuple[Problem, Recipe, Indices], fold: int) -> list[float]:
+def _hold_out(shared: tuple[GlmInputs, PathOptions, Indices], fold: int) -> list[float]:
     return _core.cross_validate(*shared, fold, thread_count())

@@ -15,9 +15,9 @@ from survey_rs._models import Summarized, Summary
 from survey_rs._variance import MAX_REPLICATES, Scheme, resampled
 from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.inputs import GlmInputs
+from survey_rs.regression.options import PathOptions
 from survey_rs.regression.paths import stack
-from survey_rs.regression.problem import Problem
-from survey_rs.regression.recipe import Recipe
 from survey_rs.terms.layout import Layout
 
 if TYPE_CHECKING:
@@ -81,12 +81,12 @@ def assess(
     threads: int | None,
 ) -> Stability:
     tail = (1 - check_number("confidence", confidence, 0, 1)) / 2
-    problem = model._problem("stability")
+    inputs = model._glm_inputs("stability")
     count = check_count("replicates", replicates, 2, MAX_REPLICATES)
-    scheme = resampled(problem.training.scheme.superpopulation(), count, check_seed(seed))
+    scheme = resampled(inputs.training.scheme.superpopulation(), count, check_seed(seed))
     batches = repeat(
         _select,
-        (problem, *_procedure(model, problem), scheme, model.layout),
+        (inputs, *_procedure(model, inputs), scheme, model.layout),
         batches_of(scheme, BATCHES),
         label="replicates",
         progress=progress,
@@ -97,12 +97,12 @@ def assess(
     _report_failures(len(fits), sum(cut for _, cut in fits), scheme.replicate_count)
     layout = model.layout
     columns, values = stack([sparse for sparse, _ in fits], layout.width)
-    values[:, 0] += problem.shift
+    values[:, 0] += inputs.shift
 
     rates = np.zeros(len(layout.variables))
     owners, starts = np.unique(layout.owners[columns], return_index=True)
     rates[owners[1:]] = np.logical_or.reduceat(values != 0, starts, axis=1).mean(0)[1:]
-    rates[list(model.recipe.keep)] = 1
+    rates[list(model.options.keep)] = 1
     # Replicates whose scales sum to over 1 vary less than the sample does, by that factor.
     stretch, centre = np.sqrt(scheme.replicates.scales.sum()), values.mean(0)
     ends = np.quantile(values, [tail, 1 - tail], axis=0)
@@ -116,27 +116,27 @@ def assess(
         table.sort("rate", descending=True, maintain_order=True),
         model.coefficients.hstack(pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row")),
         tuple(model.selected),
-        f"Stability of the {model.recipe.title} {model._subject()}",
+        f"Stability of the {model.options.title} {model._subject()}",
     )
 
 
-def _procedure(model: "Penalized", problem: Problem) -> tuple[Recipe, _Tuning]:
+def _procedure(model: "Penalized", inputs: GlmInputs) -> tuple[PathOptions, _Tuning]:
     tuning = model.tuning
     if tuning.method == "fixed":
         lambdas = tuple(model.solutions.lambdas[: model.chosen + 1].tolist())
-        return replace(model.recipe, lambdas=lambdas), (None, None)
+        return replace(model.options, lambdas=lambdas), (None, None)
     if tuning.method == "cv":
-        return model.recipe, (None, problem.training.scheme.folds(tuning.folds, tuning.seed))
-    return model.recipe, (tuning.criterion, None)
+        return model.options, (None, inputs.training.scheme.folds(tuning.folds, tuning.seed))
+    return model.options, (tuning.criterion, None)
 
 
 def _select(
-    shared: tuple[Problem, Recipe, _Tuning, Scheme, Layout], replicates: range
+    shared: tuple[GlmInputs, PathOptions, _Tuning, Scheme, Layout], replicates: range
 ) -> list[tuple[tuple[Indices, Floats], bool]]:
     """Per replicate that has a fit: its coefficients, and whether its path was cut short."""
-    problem, recipe, tuning, scheme, layout = shared
+    inputs, options, tuning, scheme, layout = shared
     weights = scheme.replicate_weights(replicates)
-    selections = _core.repeat_selection(problem, recipe, tuning, weights, thread_count())
+    selections = _core.repeat_selection(inputs, options, tuning, weights, thread_count())
     return [
         (_rebased(layout, *sparse, means), cut) for sparse, means, cut in filter(None, selections)
     ]

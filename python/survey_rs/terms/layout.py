@@ -38,11 +38,11 @@ class Layout:
     indicated: tuple[bool, ...]
     #: Per column, in the rows that were fitted: the weighted mean and standard deviation.
     means: Floats
-    spreads: Floats
+    sds: Floats
 
     def __post_init__(self) -> None:
-        shapes = {self.means.shape, self.spreads.shape, (self.width,)}
-        if len(shapes) > 1 or not np.isfinite([self.means, self.spreads]).all():
+        shapes = {self.means.shape, self.sds.shape, (self.width,)}
+        if len(shapes) > 1 or not np.isfinite([self.means, self.sds]).all():
             raise ValueError("the columns do not match the variables")
 
     @classmethod
@@ -52,8 +52,8 @@ class Layout:
         indicated: Sequence[bool],
         moments: list[tuple[float, float]],
     ) -> Self:
-        means, spreads = np.array(moments).T.copy()
-        return cls(variables, tuple(indicated), means, spreads)
+        means, sds = np.array(moments).T.copy()
+        return cls(variables, tuple(indicated), means, sds)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class Layout:
         for variable, indicated, (start, end) in zip(
             self.variables, self.indicated, edges, strict=True
         ):
-            moments = self.means[start:end], self.spreads[start:end]
+            moments = self.means[start:end], self.sds[start:end]
             if variable.is_category:
                 terms.append(Category(variable, *moments, level_codes(variable, indicated), True))
             else:
@@ -131,7 +131,7 @@ class Layout:
         is_level = np.array([v.is_category for v in self.variables], bool)[owners]
         # Levels exclude each other, whereas a number and its indicator are uncorrelated.
         shares = np.where(is_level, self.means[1:], 0)
-        squares = beta[1:] ** 2 * np.where(is_level, shares, self.spreads[1:] ** 2)
+        squares = beta[1:] ** 2 * np.where(is_level, shares, self.sds[1:] ** 2)
         means = np.bincount(owners, beta[1:] * shares, count)
         return np.sqrt(np.maximum(np.bincount(owners, squares, count) - means**2, 0))
 
@@ -142,7 +142,7 @@ class Layout:
             tuple(self.variables[position] for position in positions),
             tuple(self.indicated[position] for position in positions),
             self.means[columns],
-            self.spreads[columns],
+            self.sds[columns],
         )
 
 

@@ -23,7 +23,7 @@ MAX_OFFSET_RANGE = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class GlmInputs:
     """A regression in arrays. The core reads `columns` to `family` by name."""
 
     columns: list[Floats | tuple[Codes, int]]
@@ -67,7 +67,7 @@ class Problem:
         )
 
     def at(self, layout: Layout, estimates: Floats) -> Self:
-        """The problem whose offset is the linear predictor of this fit."""
+        """These inputs, with an offset that is the linear predictor of this fit."""
         beta = np.append(estimates[0] - self.shift, estimates[1:])
         eta = layout.matrix(self.training.predictors).times(beta)
         return replace(self, offset=eta if self.offset is None else eta + self.offset)

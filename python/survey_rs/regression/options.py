@@ -25,7 +25,7 @@ _PENALTIES = {
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PathOptions:
     """A penalty and its grid. The core reads these fields by name."""
 
     penalty: Penalty
