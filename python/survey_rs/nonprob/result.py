@@ -65,10 +65,13 @@ class VolunteerResult(Descriptive, Summarized):
 
     def plot(self) -> "Figure":
         """The balance and the overlap, and for a model of y its fit and what it changes."""
-        from survey_rs.plots.matching import plot_diagnostics
+        from survey_rs.plots.matching import Overlap, plot_diagnostics
 
         with using_threads(self._threads):
-            return plot_diagnostics(self.balance, self._weighting, *self._outcome_panels())
+            weighting, samples = self._weighting, self._weighting.samples
+            weights = (samples.weights, weighting.weights, samples.reference_weights)
+            overlap = Overlap(*weighting.log_odds, *weights)
+            return plot_diagnostics(self.balance, overlap, *self._outcome_panels())
 
     @property
     @abstractmethod

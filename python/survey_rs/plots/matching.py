@@ -1,32 +1,41 @@
 """Diagnostics for estimates from volunteers. Every mark is a summary of many rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from survey_rs._frames import Floats
 from survey_rs.plots.canvas import GREY, PALETTE, RowLabels, canvas, literal, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from survey_rs.nonprob.weighting import Weighting
 
 MAX_TERMS, MAX_OUTCOMES, MAX_BARS, BAR_ROWS = 16, 7, 20, 20
 #: In inches, unless the labels need more.
 PANEL_HEIGHT = 4.4
 
 
+class Overlap(NamedTuple):
+    """Each row's log odds of volunteering, and its weights."""
+
+    log_odds: Floats
+    reference_log_odds: Floats
+    weights: Floats
+    pseudo_weights: Floats
+    reference_weights: Floats
+
+
 def plot_diagnostics(
     balance: pl.DataFrame,
-    weighting: "Weighting",
+    overlap: Overlap,
     estimates: pl.DataFrame | None,
     bands: pl.DataFrame | None,
 ) -> "Figure":
     rows = 1 if estimates is None else 2
     with canvas(10, PANEL_HEIGHT * rows, rows, 2) as (figure, axes):
         sides, legend_width = [_balance(axes[0], balance)], 0.0
-        _overlap(axes[1], weighting)
+        _overlap(axes[1], overlap)
         if estimates is not None and bands is not None:
             sides.append(_adjustment(axes[2], estimates))
             legend_width = _fit(axes[3], bands)
@@ -51,10 +60,10 @@ def _balance(axes: Any, balance: pl.DataFrame) -> RowLabels:
     return labels
 
 
-def _overlap(axes: Any, weighting: "Weighting") -> None:
-    own, other = weighting.log_odds
+def _overlap(axes: Any, overlap: Overlap) -> None:
+    own, other = overlap.log_odds, overlap.reference_log_odds
     own, other = own - np.median(other), other - np.median(other)
-    samples, both = weighting.samples, np.concatenate([own, other])
+    both = np.concatenate([own, other])
     # The end bars take in the tails, so that no bar marks out an extreme respondent.
     tail = min(0.25, max(0.01, BAR_ROWS / len(both)))
     low, high = np.quantile(both, [tail, 1 - tail])
@@ -64,11 +73,11 @@ def _overlap(axes: Any, weighting: "Weighting") -> None:
         (
             "reference",
             other,
-            samples.reference_weights,
+            overlap.reference_weights,
             {"color": GREY, "fill": True, "alpha": 0.4},
         ),
-        ("volunteers", own, samples.weights, {"color": PALETTE[1], "linestyle": "--"}),
-        ("weighted", own, weighting.weights, {"color": PALETTE[0], "linewidth": 1.5}),
+        ("volunteers", own, overlap.weights, {"color": PALETTE[1], "linestyle": "--"}),
+        ("weighted", own, overlap.pseudo_weights, {"color": PALETTE[0], "linewidth": 1.5}),
     )
     for label, values, weights, style in sets:
         shares = np.histogram(values.clip(low, high), edges, weights=weights / weights.sum())[0]

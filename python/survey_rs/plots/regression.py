@@ -1,10 +1,13 @@
 """Figures for regressions."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from survey_rs._frames import Bools, Floats
 from survey_rs.plots.canvas import (
     BAR,
     GREY,
@@ -21,8 +24,6 @@ from survey_rs.plots.canvas import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from survey_rs.regression import Glm, Penalized, Stability
-
 #: More rows than this cannot be read in one figure.
 MAX_ROWS = 60
 #: The most paths that are named, and the most that are drawn.
@@ -31,14 +32,28 @@ _CRITERIA = {"design_bic": "Design BIC", "bic": "BIC", "cv": "Held-out deviance"
 _MEASURES = {"gaussian": "Coefficient", "binomial": "Odds ratio", "poisson": "Rate ratio"}
 
 
-def plot_coefficients(model: "Glm") -> "Figure":
-    plain = model.family == "gaussian"
-    table = model.coefficients[1:] if plain else model.ratios().rename({"ratio": "estimate"})
+@dataclass(frozen=True)
+class Paths:
+    """Each variable's standardized coefficient along a penalized path."""
+
+    names: Sequence[str]
+    #: A row per λ, and a column per variable.
+    sizes: Floats
+    #: The categories of several levels, which show their joint size, with no sign.
+    unsigned: Bools
+    #: The chosen row, and the number of variables selected there.
+    chosen: int
+    selected: int
+
+
+def plot_coefficients(table: pl.DataFrame, family: str, confidence: float, title: str) -> "Figure":
+    """`table` has each `term`, with its coefficient or its ratio as `estimate`."""
+    plain = family == "gaussian"
     table = table.drop_nulls("estimate")
     clearest = pl.col("p_value").fill_null(1).rank("ordinal") <= MAX_ROWS
     shown = table.filter(clearest)
     labels = RowLabels([wrapped(term) for term in shown["term"]])
-    title = wrapped(f"Survey-weighted {model._subject()}", TITLE_WIDTH)
+    title = wrapped(title, TITLE_WIDTH)
     with canvas(*_size(labels, title, 1.2)) as (figure, (axes,)):
         labels.draw(axes)
         rows = labels.places
@@ -48,30 +63,29 @@ def plot_coefficients(model: "Glm") -> "Figure":
         if not plain:
             _plain_log_axis(axes)
         part = f"; the {MAX_ROWS} clearest of {table.height:,}" * (table.height > MAX_ROWS)
-        axes.set_xlabel(f"{_MEASURES[model.family]}, {model.confidence * 100:g}% interval{part}")
+        axes.set_xlabel(f"{_MEASURES[family]}, {confidence * 100:g}% interval{part}")
         figure.suptitle(literal(title), fontsize=11)
     return figure
 
 
-def plot_path(model: "Penalized") -> "Figure":
-    table, method = model.path, model.tuning.method
+def plot_path(table: pl.DataFrame, paths: Paths, method: str, title: str) -> "Figure":
     name = method if method in _CRITERIA else table.columns[-1]
     lambdas = table["lambda"].to_numpy()
     with canvas(7.5, 6, rows=2) as (figure, (above, below)):
         above.get_gridspec().set_height_ratios([2.2, 1])
         below.sharex(above)
-        labels = _draw_paths(above, model)
+        labels = _draw_paths(above, lambdas, paths)
         below.plot(lambdas, table[name].to_numpy(), ".-", markersize=3, linewidth=1)
         for axes in (above, below):
-            axes.axvline(model.lambda_, color="black", linewidth=0.8, linestyle="--")
+            axes.axvline(lambdas[paths.chosen], color="black", linewidth=0.8, linestyle="--")
         if lambdas.min() > 0:
             _plain_log_axis(below)
         below.invert_xaxis()
         above.tick_params(labelbottom=False)
         above.set_ylabel("Standardized coefficient")
         below.set_ylabel(_CRITERIA.get(name, "Deviance"))
-        below.set_xlabel(f"λ (chosen: {model.lambda_:.3g})")
-        title = wrapped(f"{model.options.title} {model._subject()}", TITLE_WIDTH)
+        below.set_xlabel(f"λ (chosen: {lambdas[paths.chosen]:.3g})")
+        title = wrapped(title, TITLE_WIDTH)
         above.set_title(literal(title), loc="left", fontsize=11)
         # The legend hangs beside the upper panel, which takes two thirds of the figure's height.
         legend_width = max((text_width(label, 9) for label in labels), default=0)
@@ -82,19 +96,11 @@ def plot_path(model: "Penalized") -> "Figure":
     return figure
 
 
-def _draw_paths(axes: Any, model: "Penalized") -> list[str]:
-    """Draws a line per variable, and gives the legend's labels.
-
-    A category of several levels shows their joint size, with no sign.
-    """
-    layout, lambdas = model.layout, model.solutions.lambdas
-    estimates = [model._estimates_at(point) for point in range(len(lambdas))]
-    unsigned = np.array([v.is_category for v in layout.variables]) & (layout.counts > 1)
-    single = np.flatnonzero(~unsigned & (layout.counts > 0))
-    sizes = np.array([layout.sizes(beta) for beta in estimates])
-    sizes[:, single] *= np.array([np.sign(beta[layout.starts[single]]) for beta in estimates])
-    order = np.lexsort((-np.abs(sizes).max(0), -np.abs(sizes[model.chosen])))[:MAX_PATHS]
-    named = order[: min(len(model.selected), MAX_NAMED)]
+def _draw_paths(axes: Any, lambdas: Floats, paths: Paths) -> list[str]:
+    """Draws a line per variable, and gives the legend's labels."""
+    sizes = paths.sizes
+    order = np.lexsort((-np.abs(sizes).max(0), -np.abs(sizes[paths.chosen])))[:MAX_PATHS]
+    named = order[: min(paths.selected, MAX_NAMED)]
     lines = []
     for rank, position in enumerate(named):
         style = {
@@ -106,9 +112,7 @@ def _draw_paths(axes: Any, model: "Penalized") -> list[str]:
         axes.plot(
             lambdas, sizes[:, order[len(named) :]], color=GREY, linewidth=0.6, alpha=0.6, zorder=1
         )
-    labels = [
-        wrapped(layout.variables[at].name + (" (size)" if unsigned[at] else "")) for at in named
-    ]
+    labels = [wrapped(paths.names[at] + (" (size)" if paths.unsigned[at] else "")) for at in named]
     if lines:
         legend = axes.legend(
             lines, ["."] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), fontsize=9
@@ -119,11 +123,13 @@ def _draw_paths(axes: Any, model: "Penalized") -> list[str]:
     return labels
 
 
-def plot_rates(stability: "Stability") -> "Figure":
-    rates = stability.rates.head(MAX_ROWS)
-    chosen = rates["variable"].is_in(stability._selected).to_numpy()
+def plot_rates(
+    rates: pl.DataFrame, selected: Sequence[str], replicates: int, title: str
+) -> "Figure":
+    rates = rates.head(MAX_ROWS)
+    chosen = rates["variable"].is_in(selected).to_numpy()
     labels = RowLabels([wrapped(name) for name in rates["variable"]])
-    title = wrapped(stability._title, TITLE_WIDTH)
+    title = wrapped(title, TITLE_WIDTH)
     with canvas(*_size(labels, title, 1.4)) as (figure, (axes,)):
         labels.draw(axes)
         rows = labels.places
@@ -137,7 +143,7 @@ def plot_rates(stability: "Stability") -> "Figure":
                     rows[which], values, BAR, color=color, label=f"{label} in the full sample"
                 )
         axes.set_xlim(0, 1)
-        axes.set_xlabel(f"Share of {stability.replicates:,} replicates that select the variable")
+        axes.set_xlabel(f"Share of {replicates:,} replicates that select the variable")
         figure.legend(loc="outside lower center", ncols=2, fontsize=9)
         figure.suptitle(literal(title), fontsize=11)
     return figure

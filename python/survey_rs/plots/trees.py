@@ -28,8 +28,6 @@ from survey_rs.plots.canvas import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from survey_rs.trees.outline import Branch
-
 FONT_SIZE = 8
 LINE_HEIGHT = 1.25 * FONT_SIZE / 72
 #: Characters per line, tried in turn until the diagram is no wider than `DIAGRAM_WIDTH`.
@@ -44,6 +42,23 @@ _BOX = {"boxstyle": "round,pad=0.3", "facecolor": "#EAF2F8", "edgecolor": "#B5CC
 
 
 @dataclass(frozen=True)
+class Branch:
+    """A node on show. A tip is a leaf, or stands for all the leaves below it."""
+
+    parent: int
+    depth: int
+    condition: str
+    estimate: float
+    #: NaN unless this is a leaf.
+    lower: float
+    upper: float
+    #: For a tip, its leaf's number or its range of them; else empty.
+    leaves: str
+    #: Its rows, weight, estimate and standard error, as they are shown.
+    cells: tuple[str, str, str, str]
+
+
+@dataclass(frozen=True)
 class _Layout:
     """Per branch: its wrapped label, where its edge ends, and how far down it runs."""
 
@@ -53,7 +68,7 @@ class _Layout:
     height: float
 
 
-def plot_tree(branches: Sequence["Branch"], target: str) -> "Figure":
+def plot_tree(branches: Sequence[Branch], target: str) -> "Figure":
     layout = _lay_out(branches)
     tips = [index for index, branch in enumerate(branches) if branch.leaves]
     table = [("Leaf", "n", "Weight", "Estimate (SE)"), *(_cells(branches[tip]) for tip in tips)]
@@ -80,7 +95,7 @@ def plot_tree(branches: Sequence["Branch"], target: str) -> "Figure":
     return figure
 
 
-def _lay_out(branches: Sequence["Branch"]) -> _Layout:
+def _lay_out(branches: Sequence[Branch]) -> _Layout:
     for wrap in WRAPS:
         labels = [_wrap(branch.condition, wrap) for branch in branches]
         ends: list[float] = []
@@ -126,12 +141,12 @@ def _width(text: str) -> float:
     return text_width(text, FONT_SIZE)
 
 
-def _cells(tip: "Branch") -> tuple[str, ...]:
+def _cells(tip: Branch) -> tuple[str, ...]:
     rows, share, estimate, se = tip.cells
     return tip.leaves.replace("-", "–"), rows, share, estimate + f" ({se})" * bool(se)
 
 
-def _draw_branches(axes: Any, branches: Sequence["Branch"], layout: _Layout) -> None:
+def _draw_branches(axes: Any, branches: Sequence[Branch], layout: _Layout) -> None:
     last = max(layout.ends) + GAP / 2
     for branch, label, end, down in zip(
         branches, layout.labels, layout.ends, layout.downs, strict=True
@@ -148,7 +163,7 @@ def _draw_branches(axes: Any, branches: Sequence["Branch"], layout: _Layout) -> 
 
 
 def _draw_estimates(
-    axes: Any, tips: Sequence["Branch"], downs: Sequence[float], overall: float, target: str
+    axes: Any, tips: Sequence[Branch], downs: Sequence[float], overall: float, target: str
 ) -> None:
     axes.axvline(overall, color=GREY, lw=0.7, ls="--")
     axes.hlines(downs, [t.lower for t in tips], [t.upper for t in tips], color=PALETTE[0], lw=1.3)

@@ -172,7 +172,10 @@ class Glm(Regression):
         """The coefficients, or the odds or rate ratios, with their intervals."""
         from survey_rs.plots.regression import plot_coefficients
 
-        return plot_coefficients(self)
+        plain = self.family == "gaussian"
+        table = self.coefficients[1:] if plain else self.ratios().rename({"ratio": "estimate"})
+        title = f"Survey-weighted {self._subject()}"
+        return plot_coefficients(table, self.family, self.confidence, title)
 
     @property
     def _estimates(self) -> Floats:

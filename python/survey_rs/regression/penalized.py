@@ -166,9 +166,18 @@ class Penalized(Regression):
 
     def plot(self) -> "Figure":
         """The solution path above the criterion, with the chosen λ marked."""
-        from survey_rs.plots.regression import plot_path
+        from survey_rs.plots.regression import Paths, plot_path
 
-        return plot_path(self)
+        layout = self.layout
+        estimates = [self._estimates_at(point) for point in range(len(self.solutions.lambdas))]
+        unsigned = np.array([v.is_category for v in layout.variables]) & (layout.counts > 1)
+        single = np.flatnonzero(~unsigned & (layout.counts > 0))
+        sizes = np.array([layout.sizes(beta) for beta in estimates])
+        sizes[:, single] *= np.array([np.sign(beta[layout.starts[single]]) for beta in estimates])
+        names = [variable.name for variable in layout.variables]
+        paths = Paths(names, sizes, unsigned, self.chosen, len(self.selected))
+        title = f"{self.options.title} {self._subject()}"
+        return plot_path(self.path, paths, self.tuning.method, title)
 
     def _estimates_at(self, point: int) -> Floats:
         estimates = np.zeros(self.layout.width)

@@ -60,7 +60,7 @@ class Stability(Summarized):
         """The selection rates, with the variables of the full sample's model set apart."""
         from survey_rs.plots.regression import plot_rates
 
-        return plot_rates(self)
+        return plot_rates(self.rates, self._selected, self.replicates, self._title)
 
     def _summary(self) -> Summary:
         facts = (

@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from survey_rs._errors import counted
 from survey_rs._frames import Bools, Floats
 from survey_rs._models.summary import aligned
+from survey_rs.plots.trees import Branch
 from survey_rs.trees.rules import Wording, boxes
 
 if TYPE_CHECKING:
@@ -18,23 +18,6 @@ if TYPE_CHECKING:
 
 #: Longer sets of levels are cut short. The tables list them in full.
 LISTED_LEVELS = 5
-
-
-@dataclass(frozen=True)
-class Branch:
-    """A node on show. A tip is a leaf, or stands for all the leaves below it."""
-
-    parent: int
-    depth: int
-    condition: str
-    estimate: float
-    #: NaN unless this is a leaf.
-    lower: float
-    upper: float
-    #: For a tip, its leaf's number or its range of them; else empty.
-    leaves: str
-    #: Its rows, weight, estimate and standard error, as they are shown.
-    cells: tuple[str, str, str, str]
 
 
 def outline(tree: "Tree", most_tips: int) -> list[Branch]:
