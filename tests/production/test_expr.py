@@ -40,6 +40,14 @@ def test_only_rows_that_reach_the_model_can_raise(model, engine, tmp_path):
             rows.filter(model.expr() > 12).collect(engine=engine)
 
 
+def test_predictions_can_be_grouped(model):
+    rows = NEW.filter(KNOWN)
+    expected = rows.with_columns(model.predict(rows))
+    found = rows.group_by("kind").agg(model.expr().max()).sort("kind")
+    assert found.equals(expected.group_by("kind").agg(pl.max("prediction")).sort("kind"))
+    assert rows.clear().select(model.expr()).is_empty()
+
+
 def test_the_streaming_engine_gives_the_model_a_batch_at_a_time(monkeypatch):
     tree, heights, predict = sv.fit_tree(sample(), "y", "number"), [], sv.Tree.predict
 
@@ -65,8 +73,9 @@ calls = itertools.count()
 def interrupted(self, predictors):
     if next(calls) == 0:
         os.kill(os.getpid(), signal.SIGINT)
-    predict(self, predictors)
+    predictions = predict(self, predictors)
     print("ran to the end")
+    return predictions
 
 sv.Forest._predict = interrupted
 try:

@@ -155,6 +155,26 @@ def test_a_tampered_file_with_a_valid_checksum_is_refused_or_harmless(model, tmp
     assert predicted > 0
 
 
+def float_arrays(value):
+    if isinstance(value, dict) and value.get("dtype") == "float64":
+        yield value
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from float_arrays(item)
+
+
+@pytest.mark.parametrize("extreme", ["nan", "inf", -1e308])
+def test_an_array_of_extremes_gives_no_prediction_that_is_not_finite(saved, extreme):
+    original = json.loads(saved.read_text())
+    for position in range(len(list(float_arrays(original)))):
+        document = copy.deepcopy(original)
+        array = list(float_arrays(document))[position]
+        array["data"] = [extreme] * int(np.prod(array["shape"]))
+        saved.write_text(json.dumps(document | {"sha256": file.checksum(document["model"])}))
+        with contextlib.suppress(sv.SurveyError):
+            assert np.isfinite(sv.load(saved).predict(NEW.drop_nulls()).to_numpy()).all(), position
+
+
 @pytest.mark.parametrize(
     "name", ["bootstrap_chained_subset", "published_raked", "pps", "two_stage"]
 )

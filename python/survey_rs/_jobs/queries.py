@@ -1,72 +1,54 @@
 """Ctrl-C for a function that Polars calls on one of its own threads.
 
-Python shows a signal to the main thread alone, which is then waiting for the query. Only
-`faulthandler` can take a signal from another thread: it writes to a pipe, which the core polls.
+Python shows a signal to the main thread alone, which is then waiting for the query. So the core
+takes the signal over for the length of each batch, and the batch raises it through the query.
 """
 
-import faulthandler
-import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from types import FrameType
 
+from survey_rs import _core
 from survey_rs._jobs.threads import check_cancelled, stop_signal
 
 
 class _Interrupt(threading.Event):
-    """Set by Ctrl-C, which it takes over while any thread has entered it."""
+    """Set by any Ctrl-C after it was made."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self.clear()
-                self._pipe = os.pipe()
-                for end in self._pipe:
-                    os.set_blocking(end, False)
-                faulthandler.register(signal.SIGINT, self._pipe[1], all_threads=False)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                faulthandler.unregister(signal.SIGINT)
-            interrupted = self.is_set()
-            if not self._users:
-                for end in self._pipe:
-                    os.close(end)
-        if interrupted:
-            raise KeyboardInterrupt
+        self._heard_before = _core.interrupts_heard()
 
     def is_set(self) -> bool:
-        with suppress(BlockingIOError):
-            if not super().is_set() and os.read(self._pipe[0], 1):
-                self.set()
-        return super().is_set()
-
-
-_INTERRUPT = _Interrupt()
+        return _core.interrupts_heard() > self._heard_before
 
 
 @contextmanager
 def inside_query() -> Iterator[None]:
     """Lets Ctrl-C stop the kernels called inside, if it would have stopped the query's caller."""
-    caller = sys._current_frames().get(threading.main_thread().ident or 0)
-    waiting = caller is not None and caller.f_globals.get("__name__", "").startswith("polars.")
+    caller = _waiting_frame()
     stops = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if sys.platform == "win32" or not (waiting and stops) or stop_signal.get():
+    if caller is None or not stops or stop_signal.get():
         yield
         return
-    token = stop_signal.set(_INTERRUPT)
+    # Kept in the waiting call, one event stops all batches of this query, and none of the next.
+    interrupt = caller.f_locals.setdefault("survey_rs interrupt", _Interrupt())
+    token = stop_signal.set(interrupt)
+    _core.listen_for_interrupts(True)
     try:
-        with _INTERRUPT:
-            check_cancelled()
-            yield
+        check_cancelled()
+        yield
     finally:
+        _core.listen_for_interrupts(False)
         stop_signal.reset(token)
+        if interrupt.is_set():
+            raise KeyboardInterrupt
+
+
+def _waiting_frame() -> FrameType | None:
+    """The main thread's frame, if that thread is in a call to Polars."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    return frame if frame and frame.f_globals.get("__name__", "").startswith("polars.") else None

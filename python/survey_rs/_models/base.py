@@ -66,8 +66,10 @@ class FittedModel(Summarized):
         inputs = pl.struct([exact(name) for name in self._inputs] or [pl.first().is_null()])
         predictions = inputs.map_batches(predict, pl.Float64, is_elementwise=True)
         # Polars may move an elementwise function ahead of a filter or a join, where it would raise
-        # on rows that they remove. It moves no shift, and still streams one.
-        return predictions.shift(0).alias("prediction")
+        # on rows that they remove. It moves nothing that holds an aggregate. This one reads no
+        # column, so the streaming engine need not hold rows back for it.
+        zero = pl.int_range(1).first()
+        return (predictions - zero).alias("prediction")
 
     def save(
         self, path: str | os.PathLike[str], *, microdata: bool = False, small_groups: bool = False

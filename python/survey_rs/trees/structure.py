@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from survey_rs import _core
 from survey_rs._frames import Bools, Codes, Floats, Indices, Predictors, Variable
+from survey_rs._frames.numbers import MAX_MAGNITUDE
 from survey_rs._jobs import thread_count
 from survey_rs._storage import Record, require
 
@@ -50,6 +51,8 @@ class Structure:
             values[nodes] = record[name]
             return values
 
+        bounded = (np.abs(record["predictions"]) <= 2 * MAX_MAGNITUDE).all()
+        require(bounded, "a prediction is out of range")
         values = by_node("thresholds", splits)
         np.copyto(values, by_node("predictions", leaves), where=columns < 0)
         flags, level_counts = by_node("flags", splits), by_node("level_counts", splits)

@@ -4,6 +4,7 @@ mod arrays;
 mod design;
 mod ecdf;
 mod glm;
+mod interrupts;
 mod linalg;
 mod matrix;
 mod run;
@@ -17,6 +18,8 @@ mod _core {
     use super::glm::fit::{fit_glm, glm_sandwich, glm_score_totals, glm_scores, refit_glm};
     #[pymodule_export]
     use super::glm::path::{Path, cross_validate, first_minimum, repeat_selection};
+    #[pymodule_export]
+    use super::interrupts::{interrupts_heard, listen_for_interrupts};
     #[pymodule_export]
     use super::linalg::{congruence, solve_products};
     #[pymodule_export]
