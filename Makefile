@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(CURDIR)/$(VENV)
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint format dist check-install docs bench
+.PHONY: build demo test lint format dist check-install check-oldest-rust docs bench
 
 $(VENV)/.ready: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -47,7 +47,10 @@ dist: $(VENV)/.group-dist
 	$(BIN)/maturin sdist --out dist
 
 check-install: dist
-	for way in wheel oldest sdist git; do scripts/check_install.sh $$way || exit; done
+	for way in oldest newest sdist git; do scripts/check_install.sh $$way || exit; done
+
+check-oldest-rust: $(VENV)/.ready
+	scripts/check_oldest_rust.sh
 
 docs: build $(VENV)/.group-docs
 	$(BIN)/mkdocs build --strict
