@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import sklearn
 import survey_rs as sv
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
@@ -24,13 +25,15 @@ ESTIMATORS = [
     PenalizedRegressor(),
     PenalizedClassifier(),
 ]
-NOT_FREQUENCIES = {
-    "check_sample_weight_equivalence_on_dense_data": "a forest resamples respondents, not weight"
-}
+WEIGHT_AS_ROWS = "check_sample_weight_equivalence_on_dense_data"
 
 
 def expected_failures(estimator):
-    return NOT_FREQUENCIES if isinstance(estimator, ForestRegressor) else {}
+    if isinstance(estimator, ForestRegressor):
+        return {WEIGHT_AS_ROWS: "a forest resamples respondents, not weight"}
+    if isinstance(estimator, PenalizedClassifier) and sklearn.__version__.startswith("1.6."):
+        return {WEIGHT_AS_ROWS: "this version of the check labels its two samples differently"}
+    return {}
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
