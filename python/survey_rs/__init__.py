@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         mass_impute,
         pseudo_weights,
     )
+    from survey_rs.plots.estimates import plot
     from survey_rs.regression import Glm, Penalized, Stability, fit_glm, fit_penalized
     from survey_rs.simulation import simulate
     from survey_rs.trees import Forest, Tree, fit_forest, fit_tree
@@ -49,6 +50,7 @@ __all__ = [
     "mass_impute",
     "model_assisted",
     "partial_dependence",
+    "plot",
     "pseudo_weights",
     "sampling",
     "simulate",
@@ -62,6 +64,7 @@ _HOMES = {
     "_errors": ("SurveyError", "SurveyWarning"),
     "_load": ("load",),
     "design": ("Design", "Replicates"),
+    "plots.estimates": ("plot",),
     "simulation": ("simulate",),
     "trees": ("Forest", "Tree", "fit_forest", "fit_tree"),
     "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),

@@ -61,9 +61,9 @@ def text_height(text: str, size: float) -> float:
 class RowLabels:
     """Wrapped labels down the side of a plot, and the inches that they need."""
 
-    def __init__(self, labels: Sequence[str], size: float = 10) -> None:
+    def __init__(self, labels: Sequence[str], size: float = 10, least: float = 0) -> None:
         self.labels, self.size = labels, size
-        heights = np.array([text_height(label, size) + ROW_GAP for label in labels])
+        heights = np.array([max(text_height(label, size) + ROW_GAP, least) for label in labels])
         #: Each row's middle, measured down from the top.
         self.places = np.cumsum(heights) - heights / 2
         self.height = float(heights.sum())
@@ -93,3 +93,18 @@ def canvas(
             rows, columns, figsize=(width, height), layout="constrained", squeeze=False
         )
         yield figure, list(axes.ravel())
+
+
+def plain_log_axis(axes: Any, along: str = "x") -> None:
+    """A logarithmic axis that reads 0.5, 1, 2 rather than powers of ten."""
+    from matplotlib import ticker
+
+    axes.set(**{f"{along}scale": "log"})
+    axis = getattr(axes, f"{along}axis")
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    # Steps that divide 1, so that a ratio of 1 has its tick.
+    even = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    axis.set_major_locator(steps if decades > 0.8 else even)
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())

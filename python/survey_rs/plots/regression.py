@@ -16,10 +16,12 @@ from survey_rs.plots.canvas import (
     RowLabels,
     canvas,
     literal,
+    plain_log_axis,
     text_height,
     text_width,
     wrapped,
 )
+from survey_rs.plots.estimates import draw_intervals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,12 +58,10 @@ def plot_coefficients(table: pl.DataFrame, family: str, confidence: float, title
     title = wrapped(title, TITLE_WIDTH)
     with canvas(*_size(labels, title, 1.2)) as (figure, (axes,)):
         labels.draw(axes)
-        rows = labels.places
         axes.axvline(0 if plain else 1, color=GREY, linewidth=0.8)
-        axes.hlines(rows, shown["lower"].to_numpy(), shown["upper"].to_numpy(), color=PALETTE[0])
-        axes.plot(shown["estimate"].to_numpy(), rows, "o", markersize=4)
+        draw_intervals(axes, shown, labels.places)
         if not plain:
-            _plain_log_axis(axes)
+            plain_log_axis(axes)
         part = f"; the {MAX_ROWS} clearest of {table.height:,}" * (table.height > MAX_ROWS)
         axes.set_xlabel(f"{_MEASURES[family]}, {confidence * 100:g}% interval{part}")
         figure.suptitle(literal(title), fontsize=11)
@@ -79,7 +79,7 @@ def plot_path(table: pl.DataFrame, paths: Paths, method: str, title: str) -> "Fi
         for axes in (above, below):
             axes.axvline(lambdas[paths.chosen], color="black", linewidth=0.8, linestyle="--")
         if lambdas.min() > 0:
-            _plain_log_axis(below)
+            plain_log_axis(below)
         below.invert_xaxis()
         above.tick_params(labelbottom=False)
         above.set_ylabel("Standardized coefficient")
@@ -153,17 +153,3 @@ def _size(labels: RowLabels, title: str, margins: float) -> tuple[float, float]:
     """The inches for a figure of labelled rows under a title."""
     width = max(6.5, labels.width + 4.8, text_width(title, 11) + 0.2)
     return width, margins + text_height(title, 11) + labels.height
-
-
-def _plain_log_axis(axes: Any) -> None:
-    """A logarithmic x axis that reads 0.5, 1, 2 rather than powers of ten."""
-    from matplotlib import ticker
-
-    axes.set_xscale("log")
-    decades = np.ptp(np.log10(axes.get_xlim()))
-    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
-    # Steps that divide 1, so that a ratio of 1 has its tick.
-    even = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
-    axes.xaxis.set_major_locator(steps if decades > 0.8 else even)
-    axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    axes.xaxis.set_minor_locator(ticker.NullLocator())
