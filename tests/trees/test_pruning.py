@@ -35,7 +35,7 @@ def test_each_size_and_each_cost_gives_the_best_subtree(seed):
         assert pruned.leaves.height == size
         assert_allclose(pruned.nodes["gain"].sum(), gains[sizes == size].max())
         assert set(pruned.nodes["rule"]) <= set(tree.nodes["rule"])
-    variance = tree.figures.spread / tree.figures.weights[0]
+    variance = tree.figures.sum_of_squares / tree.figures.weights[0]
     for cost in np.geomspace(1e-4, 1, 40):
         assert (
             at_cost(tree, cost).leaves.height == sizes[np.argmax(gains * variance - cost * sizes)]

@@ -30,8 +30,8 @@ class Bins:
         pairs = list(zip(predictors.variables, predictors.columns, strict=True))
         cuts = tuple(None if v.is_category else _cuts(values) for v, values in pairs)
         sizes = (
-            len(v.levels) if own is None else len(own) + 1
-            for own, v in zip(cuts, predictors.variables, strict=True)
+            len(v.levels) if edges is None else len(edges) + 1
+            for edges, v in zip(cuts, predictors.variables, strict=True)
         )
         return cls(cuts, tuple(sizes))
 

@@ -27,7 +27,7 @@ class Table:
     """Training rows in XGBoost's terms.
 
     γ and λ are in the units of the weights and of y. So weights are divided by the `unit` that
-    gives them mean 1, and a numeric y is standardized by `centre` and `spread`.
+    gives them mean 1, and a numeric y is standardized by `centre` and `sd`.
     """
 
     bins: Bins
@@ -36,7 +36,7 @@ class Table:
     y: Floats
     binary: bool
     centre: float
-    spread: float
+    sd: float
     unit: float
 
     @classmethod
@@ -44,15 +44,15 @@ class Table:
         """With `by_row` each row is a pattern of its own, for XGBoost to draw from."""
         y, weights, binary = training.y, training.weights, training.is_binary
         centre = 0.0 if binary else float(np.average(y, weights=weights))
-        spread = 1.0 if binary else float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
+        sd = 1.0 if binary else float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
         bins = Bins.learn(training.predictors)
         patterns, places = bins.patterns(training.predictors)
         if by_row:
             # Sorted, so that the draws do not depend on the order of the rows.
             order = np.lexsort((weights, y, places))
             patterns, places = patterns.take(places.take(order), 0), np.argsort(order)
-        scaled = (y - centre) / (spread or 1)
-        return cls(bins, patterns, places, scaled, binary, centre, spread, float(weights.mean()))
+        scaled = (y - centre) / (sd or 1)
+        return cls(bins, patterns, places, scaled, binary, centre, sd, float(weights.mean()))
 
     def collapse(self, weights: Floats) -> tuple[Codes, Floats, Floats]:
         """The patterns with weight, their weights and their mean y.
@@ -67,7 +67,7 @@ class Table:
     def fit(self, params: Mapping[str, Any], rounds: int, weights: Floats) -> Fitted:
         codes, totals, means = self.collapse(weights)
         if means.min() == means.max():
-            return Constant(self.centre + self.spread * float(means[0]))
+            return Constant(self.centre + self.sd * float(means[0]))
         booster = next(self._boost(params, codes, totals, means, [rounds]))
         seen = tuple(
             np.bincount(column, minlength=size + 2) > 0
@@ -77,7 +77,7 @@ class Table:
         )
         ends = np.cumsum(totals)
         picks = ends.searchsorted((np.arange(STAND_INS) + 0.5) / STAND_INS * ends[-1])
-        return Boosted(booster, self.bins, seen, codes[picks], self.centre, self.spread)
+        return Boosted(booster, self.bins, seen, codes[picks], self.centre, self.sd)
 
     def losses(
         self, params: Mapping[str, Any], stops: Sequence[int], weights: Floats, held: Bools
@@ -126,7 +126,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Boosted(Fitted):
-    """A booster over bin numbers, whose output is in units of `spread` about `centre`."""
+    """A booster over bin numbers, whose output is in units of `sd` about `centre`."""
 
     model: Any
     bins: Bins
@@ -134,7 +134,7 @@ class Boosted(Fitted):
     seen: tuple[Bools, ...]
     stand_ins: Codes
     centre: float
-    spread: float
+    sd: float
 
     def predict(self, predictors: Predictors) -> Floats:
         codes, places = self.bins.patterns(predictors)
@@ -146,7 +146,7 @@ class Boosted(Fitted):
             rows = strange[start : start + PREDICTION_ROWS]
             filled = np.where(known[rows, None], codes[rows, None], self.stand_ins)
             values[rows] = self._predict(np.concatenate(filled)).reshape(len(rows), -1).mean(1)
-        return (self.centre + self.spread * values).take(places)
+        return (self.centre + self.sd * values).take(places)
 
     def _predict(self, codes: Codes) -> Floats:
         values = np.empty(len(codes))

@@ -146,9 +146,11 @@ class XGBoost(Learner):
         return Table.of(training, by_row=self.params.get("subsample", 1) != 1)
 
     def _params(self, training: Training, seed: int) -> dict[str, Any]:
-        own = {name: self._candidates(name)[0] for name in ("gamma", "reg_lambda", "max_depth")}
+        searched = {
+            name: self._candidates(name)[0] for name in ("gamma", "reg_lambda", "max_depth")
+        }
         given = by_position(self.params, training.predictors.variables)
-        return {**given, **own, "eta": self.learning_rate, "seed": seed % 2**31}
+        return {**given, **searched, "eta": self.learning_rate, "seed": seed % 2**31}
 
 
 @dataclass(frozen=True, eq=False)

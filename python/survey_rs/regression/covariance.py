@@ -68,13 +68,13 @@ def design_covariance(
     fitted: GlmInputs,
     layout: Layout,
     aliasing: Aliasing,
-    lone: Bools,
+    single_cluster: Bools,
     progress: bool | None = None,
     executor: Executor | None = None,
 ) -> Floats:
     """The covariance of the coefficients of the fit that `fitted` has as its offset.
 
-    The `lone` columns get no standard error, so replicates that cannot estimate them are expected.
+    The `single_cluster` columns get no standard error, so some replicates may not estimate them.
     """
     scheme = fitted.training.scheme
     if scheme.replication is None:
@@ -95,8 +95,8 @@ def design_covariance(
             f"The fit did not converge in {counted(len(failed), 'replicate')} (the first is number "
             f"{failed[0]}). Check their weights, and the predictors for extreme codes."
         )
-    stacked[:, lone & (np.isfinite(stacked).sum(0) < 2)] = 0
-    _report_failures(layout, np.where(lone, 0, stacked))
+    stacked[:, single_cluster & (np.isfinite(stacked).sum(0) < 2)] = 0
+    _report_failures(layout, np.where(single_cluster, 0, stacked))
     roots = scheme.replicates.deviations(stacked, np.zeros(layout.width))
     return roots.T @ roots
 

@@ -64,9 +64,9 @@ def design_bic(
     fixed = inputs.family == "binomial" and inputs.training.is_binary
     dispersion = 1.0 if fixed or not parts.pearson > 0 else parts.pearson
     # No coefficient of the process behind the population is known better than from n free rows.
-    own = np.maximum(_variance_ratios(parts) * rows / dispersion, 1)
-    effects = np.full(len(layout.variables), own.mean() if used else 1.0)
-    effects[used] = own
+    measured = np.maximum(_variance_ratios(parts) * rows / dispersion, 1)
+    effects = np.full(len(layout.variables), measured.mean() if used else 1.0)
+    effects[used] = measured
     df = scheme.degrees_of_freedom
     effects *= df / max(df - _cluster_leverage(fitted, scheme, sum(parts.sizes)), df / 3)
     candidates = int((inputs.counts > 0).sum())
@@ -94,9 +94,9 @@ def _variance_ratios(parts: Sandwich) -> Floats:
     naive, robust = parts.bread.diagonal(), parts.robust.diagonal()
     ratios = np.divide(robust, naive, out=np.zeros_like(naive), where=naive > 0)[ends[1:] - 1]
     for position in np.flatnonzero(np.array(parts.sizes[1:]) > 1):
-        own = slice(ends[position], ends[position + 1])
-        inverse = np.linalg.pinv(parts.bread[own, own], hermitian=True)
-        ratios[position] = (inverse * parts.robust[own, own]).sum() / len(inverse)
+        block = slice(ends[position], ends[position + 1])
+        inverse = np.linalg.pinv(parts.bread[block, block], hermitian=True)
+        ratios[position] = (inverse * parts.robust[block, block]).sum() / len(inverse)
     return ratios
 
 

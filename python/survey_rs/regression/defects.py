@@ -11,6 +11,7 @@ from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
 from survey_rs.regression.inputs import GlmInputs
+from survey_rs.regression.linear import shortened
 from survey_rs.terms.layout import Layout
 from survey_rs.terms.term import MISSING
 
@@ -96,8 +97,7 @@ def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) ->
     training, name = inputs.training, inputs.training.outcome.name
     positions = layout.touched(involved(layout, direction, SEPARATED_SHARE))
     if pure := [text for position in positions for text in _pure_levels(training, position)]:
-        more = f" and {len(pure) - 5:,} more" if len(pure) > 5 else ""
-        return f"Separation: {name!r} never varies where {', '.join(pure[:5])}{more}"
+        return f"Separation: {name!r} never varies where {shortened(pure, 5)}"
     # Once the outcome is separated any variable can drift along, so find the few that suffice.
     sizes = layout.sizes(direction)
     strongest = sorted(positions, key=lambda position: -sizes[position])
@@ -116,9 +116,9 @@ def _pure_levels(training: Training, position: int) -> list[str]:
     predictors, y = training.predictors, training.y
     variable = predictors.variables[position]
     labels = [*variable.levels, MISSING] if variable.is_category else ["", MISSING]
-    own = predictors.columns[position] if variable.is_category else predictors.is_null(position)
-    codes = np.minimum(own, len(labels) - 1, dtype=np.int64)
-    rows, totals = (np.bincount(codes, values, len(labels)) for values in (None, y))
+    values = predictors.columns[position] if variable.is_category else predictors.is_null(position)
+    codes = np.minimum(values, len(labels) - 1, dtype=np.int64)
+    rows, totals = (np.bincount(codes, summed, len(labels)) for summed in (None, y))
     pure = (rows > 0) & ((totals == 0) | ((totals == rows) & training.is_binary))
     return [
         f"{variable.name}={labels[level]} ({counted(int(rows[level]), 'row')})"

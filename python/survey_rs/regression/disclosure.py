@@ -96,10 +96,10 @@ def _search(matrix: ModelMatrix, directions: Floats) -> Floats | None:
         return (basis @ matrix.transposed(target)) @ basis
 
     for row in np.flatnonzero(leverages > 0.5 - TOLERANCE).tolist():
-        own, shared = leverages[row], matrix.times(fit([row], np.ones(1)))
-        eigenvalues = (own + leverages) / 2 + np.hypot((own - leverages) / 2, shared)
+        leverage, shared = leverages[row], matrix.times(fit([row], np.ones(1)))
+        eigenvalues = (leverage + leverages) / 2 + np.hypot((leverage - leverages) / 2, shared)
         eigenvalues[row] = 0
-        if eigenvalues[other := int(eigenvalues.argmax())] > 1 - TOLERANCE:
-            block = [[own, shared[other]], [shared[other], leverages[other]]]
-            return fit([row, other], np.linalg.eigh(block)[1][:, -1])
+        if eigenvalues[partner := int(eigenvalues.argmax())] > 1 - TOLERANCE:
+            block = [[leverage, shared[partner]], [shared[partner], leverages[partner]]]
+            return fit([row, partner], np.linalg.eigh(block)[1][:, -1])
     return None

@@ -1,7 +1,7 @@
 """The survey-weighted generalized linear model."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -28,8 +28,8 @@ from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.inputs import Family, GlmInputs, Missing, choose_family, complete_rows
 from survey_rs.regression.linear import Regression, paragraph, shortened
-from survey_rs.regression.lone import CERTAIN, Lone, sampling_units
 from survey_rs.regression.paths import MAX_ESTIMATE
+from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
 from survey_rs.regression.wald import Hypothesis, wald_tests
 from survey_rs.terms.layout import check_width, positions_of
 
@@ -48,21 +48,20 @@ class Inference:
     df: float
     #: The number of replicates behind it; 0 for linearization.
     replicates: int
-    lone: Lone
+    single_cluster: SingleClusterTerms
     census: bool
     #: The rule for intervals and tests.
     intervals: str = "classic"
 
     def record(self) -> Record:
         same = attributes(self, ("covariance", "df", "replicates", "census", "intervals"))
-        lone = self.lone
-        return same | {"in_one_cluster": lone.own, "reference_in_one_cluster": lone.reference}
+        return same | asdict(self.single_cluster)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         same = dict(record)
-        lone = Lone(same.pop("in_one_cluster"), same.pop("reference_in_one_cluster"))
-        return cls(**same, lone=lone)
+        terms = SingleClusterTerms(same.pop("in_one_cluster"), same.pop("reference_in_one_cluster"))
+        return cls(**same, single_cluster=terms)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +85,7 @@ class Glm(Regression):
             raise ValueError("an aliased column is out of range")
         if known and (known.covariance.shape != (width, width) or not known.df >= 0):
             raise ValueError("the covariance does not match the columns")
-        if known and {known.lone.own.shape, known.lone.reference.shape} != {(width,)}:
+        if known and {flags.shape for flags in vars(known.single_cluster).values()} != {(width,)}:
             raise ValueError("the terms in one cluster do not match the columns")
         check_number("confidence", self.confidence, 0, 1)
 
@@ -98,7 +97,7 @@ class Glm(Regression):
         with `se`, for a term that rests on one cluster.
         """
         known = self._inference
-        measured = self._estimable & ~known.lone.columns
+        measured = self._estimable & ~known.single_cluster.columns
         variances = np.where(measured, known.covariance.diagonal().clip(0), np.nan)
         part = Part(variances, np.full(len(variances), known.df))
         estimate = Estimate.of(np.where(self._estimable, self.estimates, np.nan), {"sample": part})
@@ -113,8 +112,8 @@ class Glm(Regression):
         """
         if np.isnan(self._inference.covariance).any():
             raise SurveyError("The rows used lie in one cluster, so there is no covariance.")
-        lone = self._inference.lone.columns & self._estimable
-        return np.where(lone | lone[:, None], np.nan, self._inference.covariance)
+        single = self._inference.single_cluster.columns & self._estimable
+        return np.where(single | single[:, None], np.nan, self._inference.covariance)
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -192,25 +191,27 @@ class Glm(Regression):
         return estimable
 
     def _hypothesis(self, positions: list[int]) -> Hypothesis:
-        owners, lone = self.layout.owners, self._inference.lone
+        owners, single = self.layout.owners, self._inference.single_cluster
         tested = np.isin(owners, positions)
-        tested &= self._estimable & ~lone.own & ~self.aliasing.shared(self.layout, tested)
+        tested &= (
+            self._estimable & ~single.in_one_cluster & ~self.aliasing.shared(self.layout, tested)
+        )
         bases = np.full(self.layout.width, -1)
         # In place of a reference level in one cluster, the first sound level serves.
-        for position in self.layout.touched(tested & lone.reference):
+        for position in self.layout.touched(tested & single.reference_in_one_cluster):
             first, *others = np.flatnonzero(tested & (owners == position))
             tested[first], bases[others] = False, first
         return Hypothesis(np.flatnonzero(tested), bases[tested])
 
-    def _lone_note(self, lone: Lone) -> str | None:
+    def _single_cluster_note(self, single: SingleClusterTerms) -> str | None:
         layout = self.layout
-        if not (terms := layout.terms(lone.columns & self._estimable)):
+        if not (terms := layout.terms(single.columns & self._estimable)):
             return None
         note = (
             f"No standard error for {listing(terms, 8)}: each rests on the rows of one cluster, "
             "whose sampling error cannot be estimated. Merge rare levels, or drop those rows."
         )
-        if names := layout.names(layout.touched(lone.reference)):
+        if names := layout.names(layout.touched(single.reference_in_one_cluster)):
             note += f" For {listing(names)} that is the reference level; put another first."
         return note
 
@@ -223,21 +224,21 @@ class Glm(Regression):
         scheme = fitted.training.scheme
         _, (clusters,), (df,) = scheme.sizes(Grouping.single(self.n))
         covariance = np.full((self.layout.width,) * 2, np.nan)
-        units, lone = sampling_units(scheme), Lone.none(self.layout.width)
+        units, single = sampling_units(scheme), SingleClusterTerms.none(self.layout.width)
         if clusters > 1:
-            lone = Lone.find(self.layout, fitted.training.predictors, units)
+            single = SingleClusterTerms.find(self.layout, fitted.training.predictors, units)
             covariance = design_covariance(
-                fitted, self.layout, self.aliasing, lone.columns, progress, executor
+                fitted, self.layout, self.aliasing, single.columns, progress, executor
             )
         if df <= 0:
             warn(
                 f"The rows used lie in {counted(clusters, 'cluster')}, which leaves no degrees of "
                 "freedom. The intervals and p-values are null."
             )
-        elif note := self._lone_note(lone):
+        elif note := self._single_cluster_note(single):
             warn(note)
         census = bool(units.max() == CERTAIN)
-        return Inference(covariance, float(df), scheme.replicate_count, lone, census)
+        return Inference(covariance, float(df), scheme.replicate_count, single, census)
 
     def _with_inference(self, progress: bool | None, executor: Executor | None) -> Self:
         return replace(self, inference=self._infer(progress, executor))
@@ -278,7 +279,7 @@ class Glm(Regression):
         notes = self._coding_notes()
         if idle := self.layout.terms(~self._estimable):
             notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
-        if note := self._lone_note(self._inference.lone):
+        if note := self._single_cluster_note(self._inference.single_cluster):
             notes.append(note)
         table = self.coefficients.drop("variable", "level")
         return Summary(f"Survey-weighted {self._subject()}", [facts, table, *paragraph(notes)])

@@ -166,7 +166,8 @@ class Regression(FittedModel):
 
 
 def shortened(items: list[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" * (len(items) > most))
+    shown = ", ".join(items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
 def paragraph(lines: list[str]) -> list[str]:

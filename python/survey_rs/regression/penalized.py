@@ -4,22 +4,21 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_number, counted, warn
-from survey_rs._frames import Floats
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
 from survey_rs._storage import Record, attributes, records
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.disclosure import with_rare_values
 from survey_rs.regression.glm import Glm, solve_glm
-from survey_rs.regression.linear import Regression, paragraph, shortened
+from survey_rs.regression.linear import paragraph, shortened
 from survey_rs.regression.options import PathOptions
+from survey_rs.regression.path_model import PathModel, Tuning
 from survey_rs.regression.paths import Solutions, fit_path
 from survey_rs.regression.review import diverging, path_notes
 from survey_rs.regression.stability import Stability, assess
@@ -30,71 +29,16 @@ if TYPE_CHECKING:
 METHODS = {"design_bic": "the design BIC", "bic": "BIC", "cv": "cross-validation", "fixed": "hand"}
 
 
-@dataclass(frozen=True, eq=False)
-class Tuning:
-    """How λ was chosen, in enough detail to choose it again on a replicate."""
-
-    method: Literal["design_bic", "bic", "cv", "fixed"]
-    folds: int
-    seed: int
-    criterion: Criterion | None
-    #: Per variable, under the design BIC.
-    design_effects: Floats | None
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Penalized(Regression):
+class Penalized(PathModel):
     """A path of penalized fits, standing at its chosen λ. See `fit_penalized`.
 
     Prediction reads the selected variables alone.
     """
 
     kind: ClassVar[str] = "penalized"
-    options: PathOptions
-    tuning: Tuning
-    solutions: Solutions
-    chosen: int
-    notes: tuple[str, ...]
     #: In an estimator's model, the variables of the path that `isolating` does not speak for.
     unsearched: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        solutions, count = self.solutions, len(self.variables)
-        if not 0 <= self.chosen < solutions.table.height or self.chosen in solutions.partial:
-            raise ValueError("the chosen point is not on the path")
-        if solutions.columns.max() >= self.layout.width or not all(
-            0 <= k < count for k in self.options.keep
-        ):
-            raise ValueError("a column is out of range")
-        if self.tuning.method not in (*solutions.table.columns, "fixed"):
-            raise ValueError("the path lacks its criterion")
-        effects = self.tuning.design_effects
-        if effects is not None and effects.shape != (count,):
-            raise ValueError("the design effects do not match the variables")
-
-    @property
-    def lambda_(self) -> float:
-        return float(self.solutions.lambdas[self.chosen])
-
-    @property
-    def selected(self) -> list[str]:
-        """The variables in the model, those of `keep` included, in the order of `x`."""
-        return self.layout.names(self._used)
-
-    @property
-    def coefficients(self) -> pl.DataFrame:
-        """`term`, `variable`, `level` and `estimate`, which is 0 for a variable left out."""
-        return self.layout.labels.with_columns(estimate=pl.Series(self._estimates.copy()))
-
-    @property
-    def path(self) -> pl.DataFrame:
-        """A row per λ: `lambda`, `size` (variables), `deviance`, and the criteria.
-
-        The deviance is for weights of mean 1. A BIC is null where the model is too large for the
-        rows to support, and `cv` where some fold's path has ended.
-        """
-        return self.solutions.table.clone()
 
     def at(self, lambda_: float) -> Self:
         """The model at this λ. One that is not on the path is fitted, which takes the rows.
@@ -178,19 +122,6 @@ class Penalized(Regression):
         paths = Paths(names, sizes, unsigned, self.chosen, len(self.selected))
         title = f"{self.options.title} {self._subject()}"
         return plot_path(self.path, paths, self.tuning.method, title)
-
-    def _estimates_at(self, point: int) -> Floats:
-        estimates = np.zeros(self.layout.width)
-        estimates[self.solutions.columns] = self.solutions.values[point]
-        return estimates
-
-    @cached_property
-    def _estimates(self) -> Floats:
-        return self._estimates_at(self.chosen)
-
-    @cached_property
-    def _used(self) -> list[int]:
-        return sorted({*self.layout.touched(self._estimates != 0), *self.options.keep})
 
     def _without_rows(self, small_groups: bool = False) -> Self:
         """The path keeps the other variables, in their order of entry, until one isolates a row."""

@@ -1,7 +1,6 @@
 """What a user must know about a path and the point chosen on it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +12,8 @@ from survey_rs.regression.criteria import plain_bic, rarer_class_size
 from survey_rs.regression.defects import describe_separation
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.linear import shortened
+from survey_rs.regression.path_model import PathModel
 from survey_rs.regression.paths import FittedPath, fit_path
-
-if TYPE_CHECKING:
-    from survey_rs.regression.penalized import Penalized
 
 #: With this many degrees of freedom, the design BIC's bar on |t| is over 6 whatever the data.
 FEWEST_DF = 2
@@ -44,8 +41,8 @@ def path_notes(fitted_path: FittedPath) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def review_choice(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath) -> "Penalized":
-    """Raises or warns where the choice cannot be taken at face value. Warnings become notes."""
+def review_choice(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath) -> list[str]:
+    """Raises or warns where the choice cannot be taken at face value. Returns the warnings."""
     _refuse_separation(model, inputs, fitted_path)
     found = (
         _cut_short(model, fitted_path),
@@ -58,10 +55,10 @@ def review_choice(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath
     caveats = [caveat for caveat in found if caveat]
     for caveat in caveats:
         warn(caveat)
-    return replace(model, notes=(*model.notes, *caveats)) if caveats else model
+    return caveats
 
 
-def _refuse_separation(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath) -> None:
+def _refuse_separation(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath) -> None:
     """A perfect fit that is small enough to compete would win, and it has no coefficients."""
     abandoned, criterion = fitted_path.core.abandoned(), model.tuning.criterion
     if fitted_path.core.ending() != "separated" or abandoned is None or model.options.lambdas:
@@ -78,19 +75,19 @@ def _refuse_separation(model: "Penalized", inputs: GlmInputs, fitted_path: Fitte
         )
 
 
-def _cut_short(model: "Penalized", fitted_path: FittedPath) -> str | None:
+def _cut_short(model: PathModel, fitted_path: FittedPath) -> str | None:
     reached, wanted = len(fitted_path.lambdas), len(model.options.lambdas or ())
     cause = fitted_path.failure or "over 99.9% of the deviance is explained before it"
     if reached < wanted:
         return f"Only {reached:,} of the {wanted:,} lambdas were fitted. For the next, {cause}."
-    if fitted_path.core.ending() in ("stalled", "toolarge") or (
+    if fitted_path.core.ending() in ("notconverged", "toolarge") or (
         fitted_path.failure and model.chosen + 1 == reached
     ):
         return f"λ was chosen among the first {counted(reached, 'value')}. For the next, {cause}."
     return None
 
 
-def _capped(model: "Penalized", fitted_path: FittedPath) -> str | None:
+def _capped(model: PathModel, fitted_path: FittedPath) -> str | None:
     """Whether the cap on the model's size, and not the criterion, made the choice."""
     criterion = model.tuning.criterion
     if criterion is None or (count := fitted_path.count_within(criterion.cap)) == len(
@@ -107,7 +104,7 @@ def _capped(model: "Penalized", fitted_path: FittedPath) -> str | None:
     )
 
 
-def _few_degrees_of_freedom(model: "Penalized", inputs: GlmInputs) -> str | None:
+def _few_degrees_of_freedom(model: PathModel, inputs: GlmInputs) -> str | None:
     """Whether the design BIC's allowance for noisy design effects bars nearly everything."""
     if model.tuning.method != "design_bic":
         return None
@@ -126,7 +123,7 @@ def _few_degrees_of_freedom(model: "Penalized", inputs: GlmInputs) -> str | None
     )
 
 
-def _grid_too_short(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPath) -> str | None:
+def _grid_too_short(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath) -> str | None:
     """Whether a dominant variable set λ_max so high that the grid ended before others entered."""
     layout, used = model.layout, model._used
     if model.options.lambdas or fitted_path.core.ending() != "complete":
@@ -160,13 +157,13 @@ def _grid_too_short(model: "Penalized", inputs: GlmInputs, fitted_path: FittedPa
     )
 
 
-def _residuals(model: "Penalized", inputs: GlmInputs) -> Floats:
+def _residuals(model: PathModel, inputs: GlmInputs) -> Floats:
     fitted = inputs.select(model._used).at(*model._reduced)
     assert fitted.offset is not None
     return inputs.y - model._mean(fitted.offset)
 
 
-def _most_promising(model: "Penalized", inputs: GlmInputs, count: int = 3) -> list[int]:
+def _most_promising(model: PathModel, inputs: GlmInputs, count: int = 3) -> list[int]:
     """The variables left out whose columns correlate most with the residuals."""
     layout, residuals = model.layout, _residuals(model, inputs)
     matrix = layout.matrix(inputs.training.predictors)
@@ -178,7 +175,7 @@ def _most_promising(model: "Penalized", inputs: GlmInputs, count: int = 3) -> li
     return np.argsort(-strengths, kind="stable")[:count].tolist()
 
 
-def _large_counts(model: "Penalized", inputs: GlmInputs) -> str | None:
+def _large_counts(model: PathModel, inputs: GlmInputs) -> str | None:
     """λ grows with the mean count, and the knots with λ, but the coefficients do not."""
     options, layout = model.options, model.layout
     if model.family != "poisson" or options.penalty not in ("scad", "mcp"):
@@ -203,7 +200,7 @@ def _large_counts(model: "Penalized", inputs: GlmInputs) -> str | None:
     )
 
 
-def diverging(model: "Penalized", inputs: GlmInputs) -> str | None:
+def diverging(model: PathModel, inputs: GlmInputs) -> str | None:
     """Separation among the variables that are large enough to be free of the penalty."""
     options, layout = model.options, model.layout
     if model.family == "gaussian" or (options.penalty not in ("scad", "mcp") and model.lambda_ > 0):

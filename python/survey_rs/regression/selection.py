@@ -17,8 +17,9 @@ from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
 from survey_rs.regression.glm import solve_glm
 from survey_rs.regression.inputs import Family, GlmInputs, Missing, choose_family, complete_rows
 from survey_rs.regression.options import PathOptions, Penalty, Tune
+from survey_rs.regression.path_model import Tuning
 from survey_rs.regression.paths import FittedPath, fit_path
-from survey_rs.regression.penalized import Penalized, Tuning
+from survey_rs.regression.penalized import Penalized
 from survey_rs.regression.review import path_notes, review_choice
 from survey_rs.terms.layout import positions_of
 
@@ -161,7 +162,9 @@ def solve_penalized(
         chosen=_core.first_minimum(scores[tune].tolist()),
         notes=path_notes(fitted_path),
     )
-    return review_choice(model, inputs, fitted_path) if strict else model
+    if strict and (caveats := review_choice(model, inputs, fitted_path)):
+        return replace(model, notes=(*model.notes, *caveats))
+    return model
 
 
 def _kept_positions(training: Training, keep: Columns) -> list[int]:

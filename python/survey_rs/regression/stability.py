@@ -17,13 +17,12 @@ from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.options import PathOptions
+from survey_rs.regression.path_model import PathModel
 from survey_rs.regression.paths import stack
 from survey_rs.terms.layout import Layout
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from survey_rs.regression.penalized import Penalized
 
 #: Replicates are handed out in about this many batches, which are the steps of the progress bar.
 BATCHES = 64
@@ -72,7 +71,7 @@ class Stability(Summarized):
 
 
 def assess(
-    model: "Penalized",
+    model: PathModel,
     replicates: int,
     seed: int,
     confidence: float,
@@ -120,7 +119,7 @@ def assess(
     )
 
 
-def _procedure(model: "Penalized", inputs: GlmInputs) -> tuple[PathOptions, _Tuning]:
+def _procedure(model: PathModel, inputs: GlmInputs) -> tuple[PathOptions, _Tuning]:
     tuning = model.tuning
     if tuning.method == "fixed":
         lambdas = tuple(model.solutions.lambdas[: model.chosen + 1].tolist())

@@ -1,7 +1,7 @@
 """Toth and Eltinge's conditions for consistency, measured on one sample."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,8 @@ from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._models import Summarized, Summary, Training
 from survey_rs._variance import Grouping
+from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import ABOVE_ALL, Side, boxes
-
-if TYPE_CHECKING:
-    from survey_rs.trees.tree import Tree
 
 #: A leaf is dominated if unequal weights divide its sample size by more than this,
 MAX_WEIGHTING_EFFECT = 3
@@ -45,7 +43,7 @@ class Diagnostics(Summarized):
     leaves: pl.DataFrame
 
     @classmethod
-    def measure(cls, tree: "Tree", training: Training) -> Self:
+    def measure(cls, tree: Partition, training: Training) -> Self:
         nodes = tree.structure.leaf_nodes
         weights, dense = tree.figures.weights[nodes], tree.figures.rows >= tree.settings.min_leaf
         dense_share = float(weights[dense[nodes]].sum() / weights.sum())
@@ -68,7 +66,7 @@ class Diagnostics(Summarized):
         return Summary("Tree diagnostics", [density, self.norms, verdict, *tables])
 
 
-def _leaf_weights(tree: "Tree", training: Training) -> pl.DataFrame:
+def _leaf_weights(tree: Partition, training: Training) -> pl.DataFrame:
     leaves, totals = tree._training_leaves, tree.figures.weights[tree.structure.leaf_nodes]
     shares, largest = training.weights / totals.take(leaves), np.zeros(len(totals))
     np.maximum.at(largest, leaves, shares)
@@ -82,7 +80,7 @@ def _leaf_weights(tree: "Tree", training: Training) -> pl.DataFrame:
     return table.with_columns(clusters=unknown) if training.scheme.hides_clusters else table
 
 
-def _norms(tree: "Tree", training: Training) -> pl.DataFrame:
+def _norms(tree: Partition, training: Training) -> pl.DataFrame:
     structure = tree.structure
     every = zip(boxes(structure, tree.variables, structure.values), structure.is_split, strict=True)
     leaves = [box for box, is_split in every if not is_split]
@@ -102,9 +100,8 @@ def _norms(tree: "Tree", training: Training) -> pl.DataFrame:
             widths = _interval_widths(values.astype(float), weights, [*map(_code_range, sides)])
         else:
             mass = np.bincount(values, weights, len(variable.levels)) / weights.sum()
-            widths = np.array(
-                [[1.0 if s.levels is None else mass[s.levels].sum() for s in sides]] * 2
-            )
+            shares = [1.0 if side.levels is None else mass[side.levels].sum() for side in sides]
+            widths = np.array([shares, shares])
         rows.append((variable.name, *(widths * chances).sum(1)))
     return pl.DataFrame(rows, _NORMS, orient="row")
 

@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,20 +10,19 @@ from survey_rs._errors import counted
 from survey_rs._frames import Bools, Floats
 from survey_rs._models.summary import aligned
 from survey_rs.plots.trees import Branch
+from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import Wording, boxes
-
-if TYPE_CHECKING:
-    from survey_rs.trees.tree import Tree
+from survey_rs.trees.tables import LeafErrors
 
 #: Longer sets of levels are cut short. The tables list them in full.
 LISTED_LEVELS = 5
 
 
-def outline(tree: "Tree", most_tips: int) -> list[Branch]:
+def outline(tree: Partition, errors: LeafErrors, most_tips: int) -> list[Branch]:
     """The nodes on show, in preorder."""
-    structure, figures, errors = tree.structure, tree.figures, tree._errors
+    structure, figures = tree.structure, tree.figures
     splits = _strongest_splits(tree, most_tips - 1)
-    top, nodes = structure.pruned(splits, figures.estimates), structure.reached(splits)
+    top, nodes = structure.pruned(splits, figures.estimates), structure.remaining(splits)
     wording = Wording(tree.variables, tree.settings.ordinal, LISTED_LEVELS)
     firsts = np.searchsorted(structure.leaf_nodes, np.arange(len(splits)))
     counts = structure.subtree_sums((~structure.is_split).astype(np.int64))
@@ -37,6 +35,7 @@ def outline(tree: "Tree", most_tips: int) -> list[Branch]:
             a[first] if count == 1 else np.nan for a in (errors.se, errors.lower, errors.upper)
         )
         estimate, share = figures.estimates[node], figures.weights[node] / figures.weights[0]
+        numbers = f"{first}" if count == 1 else f"{first}-{first + count - 1}"
         branch = Branch(
             parent=parent,
             depth=int(top.depths[index]),
@@ -44,16 +43,16 @@ def outline(tree: "Tree", most_tips: int) -> list[Branch]:
             estimate=estimate,
             lower=lower,
             upper=upper,
-            leaves="" if splits[node] else f"{first}" + f"-{first + count - 1}" * int(count > 1),
+            leaves="" if splits[node] else numbers,
             cells=(f"{figures.rows[node]:,}", f"{share:.1%}", show(estimate), show(se)),
         )
         branches.append(branch)
     return branches
 
 
-def as_text(tree: "Tree", most_tips: int) -> str:
+def as_text(tree: Partition, errors: LeafErrors, most_tips: int) -> str:
     """The outline as indented rules beside their figures."""
-    branches = outline(tree, most_tips)
+    branches = outline(tree, errors, most_tips)
     lines = [("", "n", "weight", "estimate", "se", "leaf")]
     lines += [("  " * b.depth + b.condition, *b.cells, b.leaves) for b in branches]
     text = aligned(lines, flush_right=[False, True, True, True, True, True])
@@ -72,7 +71,7 @@ def _formatter(estimates: Floats, errors: Floats) -> Callable[[float], str]:
     return lambda value: "" if math.isnan(value) else format(value, style)
 
 
-def _strongest_splits(tree: "Tree", most: int) -> Bools:
+def _strongest_splits(tree: Partition, most: int) -> Bools:
     """Opens, from the root down, whichever node hides the most gain."""
     structure = tree.structure
     hidden = structure.subtree_sums(tree.figures.gains)

@@ -1,10 +1,8 @@
 """Weighted cost-complexity pruning, with the size given or chosen by design folds."""
 
 import heapq
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,18 +11,14 @@ from survey_rs._frames import Bools, Floats, Indices
 from survey_rs._inference import GroupedRows
 from survey_rs._jobs import repeat
 from survey_rs._models import Training
+from survey_rs.trees.partition import Partition
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
-
-if TYPE_CHECKING:
-    from survey_rs.trees.tree import Tree
 
 #: Gains this close, relative to their size, are tied, so that rounding picks no subtree.
 TIE = 1e-10
 
 PRUNING_SCHEMA = pl.Schema({"leaves": pl.Int64, "cost": pl.Float64, "error": pl.Float64})
-
-Grow: TypeAlias = Callable[[Training, Settings], "Tree"]
 
 
 def best_splits(structure: Structure, gains: Floats, leaves: int) -> Bools:
@@ -61,7 +55,7 @@ def _best_shares(left: Floats, right: Floats, most: int) -> tuple[Floats, np.nda
     return totals, to_left
 
 
-def critical_costs(tree: "Tree") -> Floats:
+def critical_costs(tree: Partition) -> Floats:
     """Per node, the cost per leaf from which pruning removes its split; zero for a leaf.
 
     Costs are in units of mean squared error. A split goes together with those below it that are
@@ -106,33 +100,32 @@ class _Fold:
             for values in (weights, weights * y)
         )
         # Each node changes the error of its own rows, from that of its parent's estimate.
-        own = self.estimates - self.estimates[0]
-        parents = structure.parents[1:]
-        changes = (own[1:] - own[parents]) * (weight[1:] * (own[1:] + own[parents]) - 2 * total[1:])
+        centred, parents = self.estimates - self.estimates[0], structure.parents[1:]
+        after, before = centred[1:], centred[parents]
+        changes = (after - before) * (weight[1:] * (after + before) - 2 * total[1:])
         order = np.argsort(-self.costs[parents], kind="stable")
         present = np.searchsorted(-self.costs[parents][order], -costs, "left")
         return (weights * y**2).sum() + np.append(0.0, np.cumsum(changes[order]))[present]
 
     def predict(self, cost: float) -> Floats:
         """The held-out rows' predictions, when pruned at `cost`."""
-        reached = np.flatnonzero(self.structure.reached(self.costs > cost))
+        remaining = np.flatnonzero(self.structure.remaining(self.costs > cost))
         # In preorder, the last remaining node at or before a leaf is the one that absorbs it.
-        holders = reached[np.searchsorted(reached, self.structure.leaf_nodes, "right") - 1]
+        holders = remaining[np.searchsorted(remaining, self.structure.leaf_nodes, "right") - 1]
         return self.estimates[holders].take(self.leaves)
 
 
-def _grow_fold(shared: tuple[Grow, Training, Settings, Indices], fold: int) -> _Fold:
-    grow, training, settings, folds = shared
+def _grow_fold(shared: tuple[Training, Settings, Indices], fold: int) -> _Fold:
+    training, settings, folds = shared
     held, kept = (np.flatnonzero(rows).astype(np.uint32) for rows in (folds == fold, folds != fold))
-    tree = grow(training.take(kept), settings)
+    tree = Partition._grow(training.take(kept), settings)
     leaves = tree._apply(training.predictors.take(held))
     return _Fold(tree.structure, tree.figures.estimates, critical_costs(tree), held, leaves)
 
 
 def cross_validated_splits(
-    tree: "Tree",
+    tree: Partition,
     training: Training,
-    grow: Grow,
     folds: Indices,
     progress: bool | None,
     executor: Executor | None,
@@ -143,7 +136,7 @@ def cross_validated_splits(
     steps = steps[np.append(steps[1:] < steps[:-1] * (1 - TIE), True) | (steps == 0)]
     # Each subtree is optimal over a range of costs, and is judged at the geometric middle of it.
     middles = np.append(np.inf, np.sqrt(steps[:-1]) * np.sqrt(steps[1:]))
-    shared, numbers = (grow, training, tree.settings, folds), range(int(folds.max()) + 1)
+    shared, numbers = (training, tree.settings, folds), range(int(folds.max()) + 1)
     fits = repeat(_grow_fold, shared, numbers, label="Folds", progress=progress, executor=executor)
     y, weights = tree.settings.clipped(training.y), training.weights / training.weights.sum()
     errors = np.sum([fit.errors(y, weights, middles) for fit in fits], axis=0).clip(0)

@@ -82,10 +82,12 @@ class Wording:
             everything = side.low == -math.inf and side.high >= ABOVE_ALL
         else:
             nothing, everything = not side.levels.any(), bool(side.levels.all())
-        if nothing or everything:
-            return f"{variable.name} is {'not ' * everything}missing"
+        if everything:
+            return f"{variable.name} is not missing"
+        if nothing:
+            return f"{variable.name} is missing"
         text = _range(variable, side) if side.levels is None else self._set(variable, side.levels)
-        return text + " or missing" * side.nulls
+        return f"{text} or missing" if side.nulls else text
 
     def _set(self, variable: Variable, chosen: Bools) -> str:
         name, labels = variable.name, variable.levels
@@ -96,7 +98,8 @@ class Wording:
         if name in self.ordinal and last - first + 1 == len(inside):
             if last == len(labels) - 1:
                 return f"{name} >= {labels[first]}"
-            return f"{labels[first]} <= " * int(first > 0) + f"{name} <= {labels[last]}"
+            lower = f"{labels[first]} <= " if first > 0 else ""
+            return f"{lower}{name} <= {labels[last]}"
         if len(inside) <= max(len(outside), SHORT_SET):
             return f"{name} in {self._list(labels, inside)}"
         if len(outside) == 1:

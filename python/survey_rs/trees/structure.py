@@ -104,7 +104,8 @@ class Structure:
         parents, waiting = [], [-1]
         for node, is_split in enumerate(self.is_split.tolist()):
             parents.append(waiting.pop())
-            waiting += [node, node] * is_split
+            if is_split:
+                waiting += [node, node]
         return np.array(parents)
 
     @cached_property
@@ -134,13 +135,13 @@ class Structure:
         by_node[self.leaf_nodes] = values
         return self.subtree_sums(by_node)
 
-    def reached(self, splits: Bools) -> Bools:
+    def remaining(self, splits: Bools) -> Bools:
         """The nodes that remain when only `splits`, which include their ancestors, are kept."""
         return np.append(True, splits[self.parents[1:]])
 
     def pruned(self, splits: Bools, estimates: Floats) -> Self:
         """The tree of these `splits` alone, whose leaves predict their nodes' `estimates`."""
-        kept = self.reached(splits)
+        kept = self.remaining(splits)
         return type(self)(
             np.where(splits, self.columns, np.int32(-1))[kept],
             np.where(splits, self.values, estimates)[kept],
@@ -162,17 +163,17 @@ class NodeFigures:
     #: A short number that divides the node's rows as its threshold does.
     cuts: Floats
     #: The root's weighted sum of squared errors.
-    spread: float
+    sum_of_squares: float
 
     def check(self, count: int) -> None:
         arrays = (self.rows, self.weights, self.estimates, self.gains, self.cuts)
         if any(array.shape != (count,) or not np.isfinite(array).all() for array in arrays):
             raise ValueError("the nodes' figures do not match the tree")
-        signed = min(self.rows.min(), self.weights.min()) <= 0 or self.gains.min() < 0
-        if signed or not 0 <= self.spread < np.inf:
+        is_negative = min(self.rows.min(), self.weights.min()) <= 0 or self.gains.min() < 0
+        if is_negative or not 0 <= self.sum_of_squares < np.inf:
             raise ValueError("a node's size or sum of squares is out of range")
 
     def pruned(self, splits: Bools, kept: Bools) -> Self:
         arrays = (self.weights, self.estimates, self.gains * splits, self.cuts * splits)
         weights, estimates, gains, cuts = (array[kept] for array in arrays)
-        return type(self)(self.rows[kept], weights, estimates, gains, cuts, self.spread)
+        return type(self)(self.rows[kept], weights, estimates, gains, cuts, self.sum_of_squares)

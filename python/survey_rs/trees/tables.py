@@ -1,7 +1,7 @@
 """A tree's leaves, with their design-based errors, and its nodes."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,8 @@ from survey_rs._frames import Floats, to_series
 from survey_rs._inference import GroupedRows
 from survey_rs._models import Training
 from survey_rs._variance import Grouping
+from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import ABOVE_ALL, Wording, boxes
-
-if TYPE_CHECKING:
-    from survey_rs.trees.tree import Tree
 
 CONFIDENCE = 0.95
 
@@ -33,7 +31,7 @@ class LeafErrors:
     intervals: str = "classic"
 
     @classmethod
-    def measure(cls, tree: "Tree", training: Training) -> Self:
+    def measure(cls, tree: Partition, training: Training) -> Self:
         estimates = tree.figures.estimates[tree.structure.leaf_nodes]
         rows = GroupedRows(training.scheme, Grouping(tree._training_leaves, len(estimates)))
         try:
@@ -50,8 +48,7 @@ class LeafErrors:
             raise ValueError("the leaves' errors do not match the tree")
 
 
-def leaf_table(tree: "Tree") -> pl.DataFrame:
-    errors, nodes = tree._errors, tree.structure.leaf_nodes
+def leaf_table(nodes: pl.DataFrame, errors: LeafErrors) -> pl.DataFrame:
     if errors.problem is not None:
         raise SurveyError(errors.problem)
     if (gaps := np.flatnonzero(np.isnan(errors.lower))).size:
@@ -61,11 +58,11 @@ def leaf_table(tree: "Tree") -> pl.DataFrame:
             "null. Prune the tree, or raise min_leaf."
         )
     figures = [to_series(name, getattr(errors, name)) for name in ("se", "lower", "upper")]
-    table = tree._nodes[nodes].select("leaf", "rule", "n", "weight", "estimate")
+    table = nodes.drop_nulls("leaf").select("leaf", "rule", "n", "weight", "estimate")
     return table.hstack(figures)
 
 
-def node_table(tree: "Tree") -> pl.DataFrame:
+def node_table(tree: Partition) -> pl.DataFrame:
     structure, figures = tree.structure, tree.figures
     wording = Wording(tree.variables, tree.settings.ordinal)
     columns = structure.columns.clip(0)
@@ -75,7 +72,11 @@ def node_table(tree: "Tree") -> pl.DataFrame:
     def where(known: np.ndarray, values: np.ndarray, dtype: type[pl.DataType]) -> pl.Series:
         return pl.Series(values).cast(dtype).scatter(np.flatnonzero(~known), None)
 
-    names = pl.Series(tree._inputs).gather(columns).scatter(structure.leaf_nodes, None)
+    names = (
+        pl.Series([variable.name for variable in tree.variables])
+        .gather(columns)
+        .scatter(structure.leaf_nodes, None)
+    )
     kinds = np.where(structure.has(_core.FALLBACK), "median", "gain")
     sides = np.where(structure.has(_core.NULLS_LEFT), "left", "right")
     table = {
@@ -91,6 +92,8 @@ def node_table(tree: "Tree") -> pl.DataFrame:
         "threshold": where(has_threshold, structure.values, pl.Float64),
         "nulls": where(structure.is_split, sides, pl.String),
         "split": where(structure.is_split, kinds, pl.String),
-        "gain": where(structure.is_split, figures.gains / (figures.spread or 1.0), pl.Float64),
+        "gain": where(
+            structure.is_split, figures.gains / (figures.sum_of_squares or 1.0), pl.Float64
+        ),
     }
     return pl.DataFrame(table)

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, counted, listing
-from survey_rs._frames import Bools, Floats, FrameLike, Indices, Predictors, Unseen, Variable
-from survey_rs._jobs import progress_bar, thread_count, using_threads
+from survey_rs._frames import Bools, Floats, FrameLike, Predictors, Unseen
+from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, Training
 from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_tree
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
 from survey_rs.trees.outline import as_text, outline
+from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import PRUNING_SCHEMA, best_splits, cross_validated_splits
 from survey_rs.trees.settings import Clip, Fallback, Settings
-from survey_rs.trees.structure import NodeFigures, Structure
+from survey_rs.trees.structure import NodeFigures
 from survey_rs.trees.tables import LeafErrors, leaf_table, node_table
 
 if TYPE_CHECKING:
@@ -35,17 +35,11 @@ MAX_PLOTTED_LEAVES = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tree(TreeModel):
+class Tree(Partition, TreeModel):
     """A regression tree of a survey, from `fit_tree`. Leaves are numbered from 0, left to right."""
 
     kind: ClassVar[str] = "tree"
 
-    outcome: Variable
-    variables: tuple[Variable, ...]
-    settings: Settings
-    structure: Structure
-    figures: NodeFigures
-    training: Training | None
     is_pruned: bool = False
     #: What cross-validation found, if that is how the tree was pruned.
     pruning_errors: pl.DataFrame | None = None
@@ -70,7 +64,7 @@ class Tree(TreeModel):
 
         The errors are those of domain means under the design. They take the partition as given.
         """
-        return leaf_table(self)
+        return leaf_table(self._nodes, self._errors)
 
     @property
     def nodes(self) -> pl.DataFrame:
@@ -129,8 +123,8 @@ class Tree(TreeModel):
                     "Cross-validation judges the subtrees of a full tree, and this one is already "
                     "pruned. Call prune() on the tree from fit_tree, or give leaves=."
                 )
-            dealt = training.scheme.folds(folds, seed)
-            chosen = cross_validated_splits(self, training, _grow, dealt, progress, executor)
+            assignment = training.scheme.folds(folds, seed)
+            chosen = cross_validated_splits(self, training, assignment, progress, executor)
             return self._keeping(*chosen)
 
     def plot(self, max_leaves: int = 40) -> "Figure":
@@ -139,21 +133,14 @@ class Tree(TreeModel):
         Of a tree with more than `max_leaves`, the top is drawn.
         """
         most = check_count("max_leaves", max_leaves, 1, MAX_PLOTTED_LEAVES)
-        return plot_tree(outline(self, most), self._target)
-
-    def _apply(self, predictors: Predictors) -> Indices:
-        return self.structure.apply(predictors)
+        return plot_tree(outline(self, self._errors, most), self._target)
 
     def _keeping(self, splits: Bools, pruning_errors: pl.DataFrame | None) -> Self:
         structure = self.structure.pruned(splits, self.figures.estimates)
-        figures = self.figures.pruned(splits, self.structure.reached(splits))
+        figures = self.figures.pruned(splits, self.structure.remaining(splits))
         fields = (self.outcome, self.variables, self.settings, structure, figures, self.training)
         is_pruned = self.is_pruned or len(structure.columns) < len(self.structure.columns)
         return type(self)(*fields, is_pruned, pruning_errors)
-
-    @cached_property
-    def _training_leaves(self) -> Indices:
-        return self._apply(self._rows("This").predictors)
 
     @cached_property
     def _nodes(self) -> pl.DataFrame:
@@ -176,27 +163,12 @@ class Tree(TreeModel):
     def _smallest_leaf(self) -> int:
         return int(self.figures.rows.min())
 
-    def _leaf_distributions(self, training: Training) -> _core.Distributions:
-        leaves, count = self._training_leaves, len(self.structure.leaf_nodes)
-        return _core.Distributions(training.y, training.weights, leaves, count, thread_count())
-
     def _read_distributions(
         self, training: Training, predictors: Predictors, points: Floats, inverse: bool
     ) -> Floats:
         functions = self._leaf_distributions(training)
         grid = np.tile(points, (len(self.structure.leaf_nodes), 1))
         return (functions.quantile if inverse else functions.at)(grid)[self._apply(predictors)]
-
-    def _clipped(self, training: Training, clip: float) -> Self:
-        """The same partition, with each leaf's distribution function integrated up to ±`clip`."""
-        nodes, weights = self.structure.leaf_nodes, self.figures.weights
-        integrals = np.array(self._leaf_distributions(training).integral(clip))
-        estimates = self.structure.leaf_sums(integrals * weights[nodes]) / weights
-        estimates[nodes] = integrals
-        structure = self.structure.pruned(self.structure.is_split, estimates)
-        return replace(
-            self, structure=structure, figures=replace(self.figures, estimates=estimates)
-        )
 
     def _without_rows(self, small_groups: bool = False) -> Self:
         errors, diagnostics = self._errors, self._diagnostics
@@ -205,7 +177,7 @@ class Tree(TreeModel):
     def _record(self) -> Record:
         return super()._record() | {
             "figures": attributes(self.figures, records.NODE_FIGURES),
-            "sum_of_squares": self.figures.spread,
+            "sum_of_squares": self.figures.sum_of_squares,
             "is_pruned": self.is_pruned,
             "pruning": self.pruning_errors,
             "errors": attributes(self.kept_errors, records.LEAF_ERRORS),
@@ -217,7 +189,7 @@ class Tree(TreeModel):
         errors, diagnostics = record["errors"], record["diagnostics"]
         return cls(
             **cls._shared_fields(record),
-            figures=NodeFigures(**record["figures"], spread=record["sum_of_squares"]),
+            figures=NodeFigures(**record["figures"], sum_of_squares=record["sum_of_squares"]),
             is_pruned=record["is_pruned"],
             pruning_errors=record["pruning"],
             kept_errors=errors and LeafErrors(**errors),
@@ -227,17 +199,20 @@ class Tree(TreeModel):
     def _summary(self) -> Summary:
         figures, clip = self.figures, self.settings.clip
         leaves = counted(len(self.structure.leaf_nodes), "leaf", "leaves")
-        explained = figures.gains.sum() / (figures.spread or 1.0)
+        explained = figures.gains.sum() / (figures.sum_of_squares or 1.0)
         facts = (
             f"{counted(int(figures.rows[0]), 'row')}, {leaves} (min_leaf "
             f"{self.settings.min_leaf:,}), weighted R² {explained:.3f} on these rows"
         )
-        facts += "" if clip is None else " before clipping"
-        facts += "" if self._errors.problem else f"; {self._errors.intervals} intervals"
-        problem = [f"No standard errors: {self._errors.problem}"] * bool(self._errors.problem)
+        if clip is not None:
+            facts += " before clipping"
         ordinal = (v for v in self.variables if v.name in self.settings.ordinal and v.is_category)
-        orders = [f"Order of {v.name}: {listing(v.levels, 20)}" for v in ordinal]
-        blocks = [facts, as_text(self, PRINTED_LEAVES), *orders, *problem]
+        notes = [f"Order of {v.name}: {listing(v.levels, 20)}" for v in ordinal]
+        if self._errors.problem:
+            notes.append(f"No standard errors: {self._errors.problem}")
+        else:
+            facts += f"; {self._errors.intervals} intervals"
+        blocks = [facts, as_text(self, self._errors, PRINTED_LEAVES), *notes]
         return Summary(f"Survey tree: {self._target}", blocks)
 
 
@@ -257,14 +232,4 @@ def grow_tree(
     least = math.ceil(training.height**MIN_LEAF_EXPONENT) if min_leaf is None else min_leaf
     settings = Settings.read(training, least, max_depth, ordinal, min_gain, fallback, clip)
     with using_threads(threads):
-        return _grow(training, settings, progress)
-
-
-def _grow(training: Training, settings: Settings, progress: bool | None = False) -> Tree:
-    with progress_bar(training.height, "Rows", progress) as watch:
-        nodes, figures = _core.grow_tree(
-            settings.for_core(training), settings, thread_count(), watch
-        )
-    outcome, variables = training.outcome, training.predictors.variables
-    tree = Tree(outcome, variables, settings, Structure(**nodes), NodeFigures(**figures), training)
-    return tree if settings.clip is None else tree._clipped(training, settings.clip)
+        return Tree._grow(training, settings, progress)

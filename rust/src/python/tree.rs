@@ -99,7 +99,7 @@ fn figures<'py>(py: Python<'py>, nodes: &[Node]) -> PyResult<Dict<'py>> {
     fields.set_item("gains", floats(|node| node.split.as_ref().map_or(0.0, |s| s.gain)))?;
     let readable = |node: &Node| node.split.as_ref().map_or(0.0, |s| s.readable_threshold());
     fields.set_item("cuts", floats(readable))?;
-    fields.set_item("spread", nodes[0].summary.sse)?;
+    fields.set_item("sum_of_squares", nodes[0].summary.sse)?;
     Ok(fields)
 }
 

@@ -15,19 +15,19 @@ from survey_rs._variance import Scheme
 from survey_rs.terms.layout import Layout
 
 #: About this many rows are looked at first, which clears most columns.
-GLANCE = 1024
+SCREENED_ROWS = 1024
 #: The unit of a row that was taken with certainty, and so has no sampling error.
 CERTAIN = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Lone:
+class SingleClusterTerms:
     """Per column of a layout, why it has no standard error."""
 
-    #: Its own rows lie in one cluster.
-    own: Bools
+    #: Its rows lie in one cluster.
+    in_one_cluster: Bools
     #: Those of its reference level do. Such columns can still be compared with each other.
-    reference: Bools
+    reference_in_one_cluster: Bools
 
     @classmethod
     def none(cls, width: int) -> Self:
@@ -35,35 +35,36 @@ class Lone:
 
     @classmethod
     def find(cls, layout: Layout, predictors: Predictors, units: np.ndarray) -> Self:
-        lone, rows = cls.none(layout.width), _Rows(units)
+        single, reference = np.zeros((2, layout.width), bool)
+        rows = _Rows(units)
         nulls: dict[int, Bools] = {}
         for position, variable in enumerate(layout.variables):
             start, count = int(layout.starts[position]), int(layout.counts[position])
-            values, own = predictors.columns[position], slice(start, start + count)
+            values, block = predictors.columns[position], slice(start, start + count)
             if layout.indicated[position] and count:
                 nulls[start + count - 1] = predictors.is_null(position)
             if variable.is_category:
-                cells = rows.lone_cells(values, count + 1)
-                lone.own[own], lone.reference[own] = cells[1:], cells[0]
-                lone.own[0] |= cells[0]
+                cells = rows.cells_in_one(values, count + 1)
+                single[block], reference[block] = cells[1:], cells[0]
+                single[0] |= cells[0]
                 continue
             if (usual := rows.value_outside_one(values)) is not None:
-                lone.own[start] = True
-                lone.own[0] |= usual != 0
+                single[start] = True
+                single[0] |= usual != 0
             if layout.indicated[position]:
-                known, unknown = rows.lone_cells(nulls[start + 1].view(np.uint8), 2)
+                known, unknown = rows.cells_in_one(nulls[start + 1].view(np.uint8), 2)
                 # With two values, each in one cluster, the line passes through both.
                 known |= usual is not None and _is_one(units[values == usual])
-                lone.own[start + 1] |= unknown
-                lone.own[[0, start, start + 1]] |= known
+                single[start + 1] |= unknown
+                single[[0, start, start + 1]] |= known
         # Two indicators that differ in one cluster alone are told apart by that cluster.
         for first, second in combinations(nulls, 2):
-            lone.own[[first, second]] |= rows.differ_in_one(nulls[first], nulls[second])
-        return lone
+            single[[first, second]] |= rows.differ_in_one(nulls[first], nulls[second])
+        return cls(single, reference)
 
     @property
     def columns(self) -> Bools:
-        return self.own | self.reference
+        return self.in_one_cluster | self.reference_in_one_cluster
 
 
 def sampling_units(scheme: Scheme) -> np.ndarray:
@@ -80,23 +81,23 @@ class _Rows:
     units: np.ndarray
 
     @property
-    def _glance(self) -> slice:
-        return slice(None, None, max(len(self.units) // GLANCE, 1))
+    def _screened(self) -> slice:
+        return slice(None, None, max(len(self.units) // SCREENED_ROWS, 1))
 
-    def lone_cells(self, codes: np.ndarray, count: int) -> Bools:
+    def cells_in_one(self, codes: np.ndarray, count: int) -> Bools:
         """Per code, whether it has rows and all lie in one unit. Large codes count as the last."""
-        for rows in (self._glance, slice(None)):
+        for rows in (self._screened, slice(None)):
             cells, units = np.minimum(codes[rows], count - 1, dtype=np.intp), self.units[rows]
             some = np.full(count, CERTAIN)
             some[cells] = units
-            spread = np.bincount(cells, units != some.take(cells), count) > 0
-            if spread.all():
+            in_several = np.bincount(cells, units != some.take(cells), count) > 0
+            if in_several.all():
                 break
-        return ~spread & (some != CERTAIN)
+        return ~in_several & (some != CERTAIN)
 
     def value_outside_one(self, values: Floats) -> float | None:
         """The value of a number that departs from it in one unit alone, as a Boolean may."""
-        for rows in (self._glance, slice(None)):
+        for rows in (self._screened, slice(None)):
             known = ~np.isnan(values[rows])
             seen, units = values[rows][known], self.units[rows][known]
             if not len(seen):
@@ -109,8 +110,8 @@ class _Rows:
         return float(max(found, key=abs)) if found else None
 
     def differ_in_one(self, first: Bools, second: Bools) -> bool:
-        glance = self._glance
-        if not _alike(self.units[glance][first[glance] != second[glance]]):
+        screened = self._screened
+        if not _alike(self.units[screened][first[screened] != second[screened]]):
             return False
         return _is_one(self.units[first != second])
 
