@@ -19,7 +19,8 @@ TREE = sv.fit_tree(FRAME, "y", X, weights="w")
 @pytest.mark.parametrize(("design", "y"), sorted(set(EXPECTED.select("design", "y").rows())))
 def test_leaves_are_the_domain_means_of_r(design, y):
     leaves = sv.fit_tree(DESIGNS[design], y, ["meals", "stype"]).prune(3).leaves
-    assert leaves.columns == ["leaf", "rule", "n", "weight", "estimate", "se", "lower", "upper"]
+    figures = ["leaf", "rule", "n", "weight", "estimate", "se", "lower", "upper"]
+    assert leaves.columns == ([*figures, "event"] if y == "awards" else figures)
     for expected in EXPECTED.filter(design=design, y=y).drop("design", "y"):
         assert_allclose(leaves[expected.name], expected, rtol=1e-8, err_msg=expected.name)
 

@@ -39,10 +39,10 @@ def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
 
 def add_columns(
     frame: pl.DataFrame, given: Iterable[Any], named: Mapping[str, Any]
-) -> pl.DataFrame:
-    """`frame.with_columns(*given, **named)`, with NaN as null and arrays copied."""
+) -> tuple[pl.DataFrame, list[str]]:
+    """`frame.with_columns(*given, **named)`, with NaN as null and arrays copied; and the names."""
     items = [item for entry in given for item in (entry if _is_several(entry) else [entry])]
-    columns = {series.name: series for series in frame}
+    columns: dict[str, pl.Series] = {}
     try:
         expressions = [_as_expression(item) for item in items]
         expressions += [_as_expression(item).alias(name) for name, item in named.items()]
@@ -55,7 +55,7 @@ def add_columns(
             columns |= {series.name: series for series in added.collect(engine="in-memory")}
     except pl.exceptions.PolarsError as error:
         raise SurveyError(f"with_columns failed: {error}") from error
-    return frame_of(columns.values())
+    return frame_of([*frame, *columns.values()]), list(columns)
 
 
 def _is_several(given: object) -> bool:

@@ -7,6 +7,7 @@ from survey_rs._frames import Predictors, Variable
 from survey_rs._models.training import Training
 from survey_rs._storage import Record, attributes, records, require
 from survey_rs.design.record import design_record, read_design
+from survey_rs.terms.response import Response
 
 
 def model_record(
@@ -14,6 +15,7 @@ def model_record(
 ) -> Record:
     microdata = training and {
         "y": training.y,
+        "is_binary": training.is_binary,
         "columns": training.predictors.columns,
         "offset": training.offset,
         "design": design_record(training.scheme),
@@ -40,7 +42,8 @@ def read_model(
     require(np.isfinite(y).all() and scheme.weights.min() > 0, "a row has no outcome or no weight")
     has_nulls = tuple(_has_nulls(*pair) for pair in zip(variables, columns, strict=True))
     predictors = Predictors(variables, columns, has_nulls, len(y))
-    return outcome, variables, Training(outcome, y, predictors, scheme, offset_name, offset)
+    response = Response(outcome, "binary" if microdata["is_binary"] else "number")
+    return outcome, variables, Training(response, y, predictors, scheme, offset_name, offset)
 
 
 def _has_nulls(variable: Variable, values: np.ndarray) -> bool:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._errors import SurveyError
 from survey_rs._frames import (
     Columns,
     Floats,
@@ -30,16 +30,17 @@ from survey_rs._frames import (
 from survey_rs._frames.wording import outcome_label
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
+from survey_rs.terms.response import Event, Response
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     """The rows of positive weight and known outcome, as a domain of their design.
 
-    For a categorical outcome `y` holds level numbers, so of two labels the last is 1, the event.
+    Of two labels, `y` is 1 for the event and 0 for the other.
     """
 
-    outcome: Variable
+    response: Response
     y: Floats
     predictors: Predictors
     scheme: Scheme
@@ -55,12 +56,13 @@ class Training:
     def weights(self) -> Floats:
         return self.scheme.weights
 
-    @cached_property
+    @property
+    def outcome(self) -> Variable:
+        return self.response.variable
+
+    @property
     def is_binary(self) -> bool:
-        """Whether the outcome is Boolean, 0/1 or two labels."""
-        if self.outcome.is_category:
-            return len(self.outcome.levels) == 2
-        return all(((y == 0) | (y == 1)).all() for y in (self.y[:64], self.y))
+        return self.response.kind == "binary"
 
     def take(self, rows: Indices) -> Self:
         """These distinct rows, as in a fold. Level codes keep their meaning."""
@@ -110,9 +112,9 @@ def prepare(
     weights: str | None = None,
     categorical: Columns = (),
     offset: str | None = None,
-    multilevel: bool = False,
+    event: Event = None,
 ) -> Training:
-    """Applies the input rules once. With `multilevel`, y may have more than two labels."""
+    """Applies the input rules once."""
     if offset is not None and not isinstance(offset, str):
         raise SurveyError(
             f"offset must name a column; got {type(offset).__name__}. "
@@ -128,21 +130,22 @@ def prepare(
     design = as_design(data if isinstance(data, Design) else source, weights, needed)
 
     frame, scheme = design.data, design.scheme
-    response = evaluate(frame, y)
-    known = without_nan(response.alias("")).is_not_null()
+    series = evaluate(frame, y)
+    known = without_nan(series.alias("")).is_not_null()
     if not known.all() or scheme.weights.min() == 0:
         used = known & pl.Series(scheme.weights > 0)
         if not used.any():
-            raise SurveyError(f"No row has both a positive weight and a known {response.name!r}.")
+            raise SurveyError(f"No row has both a positive weight and a known {series.name!r}.")
         kept = [column(frame, name) for name in dict.fromkeys(needed)]
-        frame, response = frame_of(kept).filter(used), response.filter(used)
+        frame, series = frame_of(kept).filter(used), series.filter(used)
         scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
 
-    outcome, values = _read_outcome(response, response.name in declared, multilevel)
-    outcome = replace(outcome, name=outcome_label(y, outcome.name))
+    whole = partial(design._in_whole_sample, y)
+    response, values = Response.read(series, scheme.weights, whole, series.name in declared, event)
+    named = replace(response.variable, name=outcome_label(y, series.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
     predictors = Predictors.learn(frame, names, declared)
-    return Training(outcome, values, predictors, scheme, offset, offsets)
+    return Training(replace(response, variable=named), values, predictors, scheme, offset, offsets)
 
 
 def predictor_names(
@@ -159,16 +162,3 @@ def predictor_names(
 
 def _given(columns: Columns) -> bool:
     return not isinstance(columns, tuple | list) or bool(columns)
-
-
-def _read_outcome(series: pl.Series, declared: bool, multilevel: bool) -> tuple[Variable, Floats]:
-    read = Predictors.learn(series.to_frame(), [series.name], [series.name] if declared else [])
-    (outcome,), (values,) = read.variables, read.columns
-    levels = outcome.levels
-    if outcome.is_category and (len(levels) < 2 or (len(levels) > 2 and not multilevel)):
-        raise SurveyError(
-            f"Outcome {outcome.name!r} has {counted(len(levels), 'label')} in the rows used "
-            f"({listing(levels)}), but this needs numbers or two labels. To model one label, pass "
-            f"y=pl.col({outcome.name!r}) == {levels[-1]!r}."
-        )
-    return outcome, values.astype(np.float64, copy=False)

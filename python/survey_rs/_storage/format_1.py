@@ -32,7 +32,9 @@ def _microdata(old: Record | None) -> Record | None:
     if old is None:
         return None
     columns = old["predictors"]["columns"]
-    return _take(old, "y", "offset") | {"columns": columns, "design": _design(old["scheme"])}
+    # That release judged the outcome by the model's own rows.
+    rows = {"columns": columns, "is_binary": all(y in (0, 1) for y in old["y"]["data"])}
+    return _take(old, "y", "offset") | rows | {"design": _design(old["scheme"])}
 
 
 def _design(old: Record) -> Record:

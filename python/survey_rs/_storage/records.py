@@ -82,6 +82,8 @@ DESIGN = {
 
 MICRODATA = {
     "y": FLOATS,
+    # Of the outcome in the whole sample, which these rows may not show.
+    "is_binary": bool,
     "columns": [Array(("float64", "uint16"))],
     "offset": Nullable(FLOATS),
     "design": DESIGN,

@@ -1,7 +1,7 @@
 """The survey design: a frame, and how its rows were drawn."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,6 +17,9 @@ from survey_rs._frames import (
     collect,
     column,
     column_names,
+    evaluate,
+    frame_of,
+    inputs_of,
     read_weights,
 )
 from survey_rs._frames.columns import expand, outcomes_of, read_condition
@@ -57,7 +60,7 @@ class Design(Descriptive):
         (662.29, 9.41)
     """
 
-    __slots__ = ("_columns", "_conditions", "_frame", "_scheme")
+    __slots__ = ("_columns", "_conditions", "_frame", "_scheme", "_whole")
     _threads = None
 
     def __init__(
@@ -94,13 +97,15 @@ class Design(Descriptive):
         self._frame = frame
         self._columns = tuple(dict.fromkeys(used))
         self._conditions: tuple[Outcome, ...] = ()
+        #: In a subset: the whole sample's weights, and its columns that mean the same here.
+        self._whole: tuple[pl.DataFrame, Floats] | None = None
         self._scheme = Scheme(values, structure, replication=published)
 
     @classmethod
     def _assemble(cls, frame: pl.DataFrame, scheme: Scheme, columns: Iterable[str] = ()) -> Self:
         design = cls.__new__(cls)
         design._frame, design._scheme, design._columns = frame, scheme, tuple(columns)
-        design._conditions = ()
+        design._conditions, design._whole = (), None
         return design
 
     @property
@@ -142,17 +147,19 @@ class Design(Descriptive):
             raise SurveyError(f"No row meets the condition {predicate}.")
         design = self._with(self._frame.filter(pl.Series(inside)), self._scheme.take(rows))
         design._conditions = (*self._conditions, predicate)
-        return design
+        design._whole = self._whole or (self._frame, self._scheme.weights)
+        # A condition on a column, such as one that leaves out a code, redefines that column.
+        return design._redefining(inputs_of(predicate, self._frame, "subset"))
 
     def with_columns(self, *expressions: Any, **named: Any) -> Self:
         """Adds or replaces columns as Polars does, with NaN as null. Design columns are fixed."""
-        frame = add_columns(self._frame, expressions, named)
+        frame, written = add_columns(self._frame, expressions, named)
         if changed := [n for n in self._columns if not frame[n].equals(self._frame[n])]:
             raise SurveyError(
                 f"with_columns would change {listing(changed)}, which the design was built from. "
                 "Use another name, or build a new Design."
             )
-        return self._with(frame, self._scheme)
+        return self._with(frame, self._scheme)._redefining(written)
 
     def ratio(
         self, y: Columns, over: Outcome, by: Columns | None = None, *, confidence: float = 0.95
@@ -245,6 +252,26 @@ class Design(Descriptive):
         design._frame, design._scheme = frame, scheme
         return design
 
+    def _redefining(self, names: Collection[str]) -> Self:
+        """This design, in which these columns no longer mean what they do in the whole sample."""
+        if self._whole is None:
+            return self
+        (frame, weights), design = self._whole, copy.copy(self)
+        design._whole = frame_of(series for series in frame if series.name not in names), weights
+        return design
+
+    def _in_whole_sample(self, y: Outcome) -> pl.Series | None:
+        """For a subset, y in all the sample's rows that have weight, if it is defined there."""
+        if self._whole is None:
+            return None
+        frame, weights = self._whole
+        if not set(inputs_of(y, self._frame)) <= set(frame.columns):
+            return None
+        try:
+            return evaluate(frame, y).alias("").filter(pl.Series(weights > 0))
+        except Exception:  # A cast, or the user's function, may suit the subset's rows alone.
+            return None
+
     def _domains(self, by: Columns | None) -> Domains:
         return Domains.read(self._frame, expand(self._frame, by, "by", skip=self._columns))
 
@@ -254,7 +281,8 @@ class Design(Descriptive):
     def _observe(
         self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
     ) -> Observed:
-        return DesignColumns.read(self._frame, self._scheme, domains.groups, columns, where)
+        groups, whole = domains.groups, self._in_whole_sample
+        return DesignColumns.read(self._frame, self._scheme, groups, columns, where, whole)
 
     def _check_resampling(self, method: str) -> None:
         if self._scheme.is_published:

@@ -26,6 +26,7 @@ from survey_rs._inference.deviations import Replicated
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance import Grouping, Scheme
 from survey_rs.stats.observed import Distributed, Functional, RowValues
+from survey_rs.terms.response import Response, Whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,8 @@ class DesignColumns(Distributed):
     frame: pl.DataFrame
     columns: Sequence[pl.Series]
     rows: GroupedRows
+    #: Gives the first column in the whole sample.
+    whole: Whole
     #: The rows before the condition was applied, if there is one.
     unconditional: GroupedRows | None = None
     condition: Bools | None = None
@@ -47,7 +50,11 @@ class DesignColumns(Distributed):
         groups: Grouping,
         items: Sequence[Outcome],
         where: Outcome | None,
+        in_whole: Callable[[Outcome], pl.Series | None],
     ) -> Self:
+        def whole() -> pl.Series | None:
+            return in_whole(items[0])
+
         columns = [read_column(frame, item) for item in items]
         known = groups
         for series in (column.alias("") for column in columns):
@@ -59,10 +66,10 @@ class DesignColumns(Distributed):
                 f"Column {columns[0].name!r} has no known value in a row of positive weight."
             )
         if where is None:
-            return cls(frame, columns, rows)
+            return cls(frame, columns, rows, whole)
         met = read_condition(frame, where, "where")
         inside = GroupedRows(scheme, rows.groups.where(met))
-        return cls(frame, columns, inside, GroupedRows.of(scheme, groups), met)
+        return cls(frame, columns, inside, whole, GroupedRows.of(scheme, groups), met)
 
     @cached_property
     def variable(self) -> Variable:
@@ -184,12 +191,8 @@ class DesignColumns(Distributed):
 
     @property
     def _is_share(self) -> bool:
-        series = self.columns[0].alias("")
-        if not series.dtype.is_numeric():
-            return self.variable.is_category or series.dtype == pl.Boolean
-        if series.min() != 0 or series.max() != 1:
-            return False
-        return series.cast(pl.Float64).drop_nans().drop_nulls().n_unique() == 2
+        weights = self.rows.scheme.weights
+        return Response.decide(self.variable, self.columns[0], weights, self.whole).is_share
 
 
 def _indicator(codes: np.ndarray, code: int) -> Floats:

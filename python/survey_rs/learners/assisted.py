@@ -37,6 +37,7 @@ from survey_rs.regression import Glm
 from survey_rs.stats.estimator import Estimator, means_of, totals_of
 from survey_rs.stats.observed import Observed
 from survey_rs.terms.matrix import Indicators, ModelMatrix
+from survey_rs.terms.response import Event
 from survey_rs.terms.term import column_names_of, learn_terms, model_matrix
 from survey_rs.trees import Tree
 from survey_rs.weighting.calibration import Calibration, check_size
@@ -271,6 +272,7 @@ def model_assisted(
     learner: LearnerLike = "tree",
     weights: str | None = None,
     categorical: Columns = (),
+    event: Event = None,
     unseen: Unseen = "raise",
     seed: int = 0,
     threads: int | None = None,
@@ -296,7 +298,7 @@ def model_assisted(
     """
     with using_threads(threads):
         design = as_design(design, weights)
-        training = prepare(design, y, x, categorical=categorical)
+        training = prepare(design, y, x, categorical=categorical, event=event)
         frame = as_frame(population)
         column_names(frame, training.predictors.names, "x")
         plan = Plan(seed, progress, executor)
@@ -332,4 +334,4 @@ def _check_scope(design: Design, size: float) -> None:
 
 
 def _is_linear(model: object) -> bool:
-    return isinstance(model, Glm) and model.family == "gaussian"
+    return isinstance(model, Glm) and model._family.is_linear

@@ -12,6 +12,7 @@ from survey_rs._frames import Floats, FrameLike, Unseen, Variable, column, frame
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import FittedModel, as_design
 from survey_rs.design import Design
+from survey_rs.terms.response import naming_event
 
 MAX_POINTS = 10_000
 
@@ -60,7 +61,8 @@ def partial_dependence(
             if not (complete := ~np.isnan(predictions)).any():
                 raise SurveyError(f"The model predicts no row at {variable} = {values[point]!r}.")
             estimates.append(np.average(predictions[complete], weights=mass[complete]))
-    return pl.DataFrame({"value": values, "estimate": pl.Series(estimates, dtype=pl.Float64)})
+    table = pl.DataFrame({"value": values, "estimate": pl.Series(estimates, dtype=pl.Float64)})
+    return naming_event(table, model.outcome)
 
 
 def _grid(

@@ -16,6 +16,7 @@ from survey_rs.trees import fit_forest, fit_tree, grow_forest, grow_tree
 _CALLERS = {
     "weights",
     "categorical",
+    "event",
     "threads",
     "seed",
     "progress",

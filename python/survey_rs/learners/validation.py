@@ -15,6 +15,7 @@ from survey_rs.design import Design
 from survey_rs.learners.crossfit import cross_fit
 from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
+from survey_rs.terms.response import Event
 
 #: A metric's value, and per row its linearized value, whose weighted mean errs as the metric does.
 Metric = tuple[float, Floats]
@@ -29,6 +30,7 @@ def cross_validate(
     folds: int = 5,
     weights: str | None = None,
     categorical: Columns = (),
+    event: Event = None,
     confidence: float = 0.95,
     seed: int = 0,
     threads: int | None = None,
@@ -49,7 +51,7 @@ def cross_validate(
     """
     check_number("confidence", confidence, 0, 1)
     with using_threads(threads):
-        training = prepare(data, y, x, weights=weights, categorical=categorical)
+        training = prepare(data, y, x, weights=weights, categorical=categorical, event=event)
         if training.y.min() == training.y.max():
             raise SurveyError(f"Outcome {training.outcome.name!r} is constant: nothing to predict.")
         assignment = training.scheme.folds(folds, seed)

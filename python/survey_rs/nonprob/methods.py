@@ -4,11 +4,10 @@ from concurrent.futures import Executor
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_count, listing
-from survey_rs._frames import Columns, FrameLike, Unseen, inputs_of, without_nan
-from survey_rs._frames.columns import outcomes_of, read_column
+from survey_rs._frames import Columns, FrameLike, Outcome, Unseen, inputs_of, without_nan
+from survey_rs._frames.columns import label_of, outcomes_of, read_column
 from survey_rs._jobs import using_threads
 from survey_rs._models import as_design
 from survey_rs._variance import MAX_REPLICATES
@@ -81,7 +80,7 @@ def mass_impute(
     chosen, plan = resolve(learner), Plan(seed, progress, executor)
     with using_threads(threads):
         sources, answers = _read(sample, reference, y, x, categorical, unseen, None)
-        if match_on is not None and match_on not in (names := [s.name for s in answers]):
+        if match_on is not None and match_on not in (names := [label_of(y) for y in answers]):
             raise SurveyError(
                 f"match_on must be one of the outcomes, {listing(names)}; got {match_on!r}."
             )
@@ -166,21 +165,20 @@ def _read(
     categorical: Columns,
     unseen: Unseen,
     population_size: float | None,
-) -> tuple[Sources, list[pl.Series]]:
+) -> tuple[Sources, list[Outcome]]:
     design = as_design(sample)
     items = outcomes_of(design.data, y, design.design_columns)
-    answers = [read_column(design.data, item) for item in items]
     inputs = [inputs_of(item, design.data) for item in items]
     reserved = {name for names in inputs for name in names}
     sources = Sources.read(design, reference, x, categorical, unseen, population_size, reserved)
     if both := [names[0] for names in inputs if len(names) == 1 and names[0] in sources.names]:
         raise SurveyError(f"x includes the outcome's column {both[0]!r}. Leave it out.")
-    return sources, answers
+    return sources, items
 
 
 def _weigh(
     sources: Sources,
-    answers: list[pl.Series],
+    answers: list[Outcome],
     learner: Learner,
     propensity: Learner | None,
     plan: Plan,
@@ -189,7 +187,8 @@ def _weigh(
     ordinal = (*learner.ordinal, *(propensity.ordinal if propensity else ()))
     weightings: dict[bytes, Weighting] = {}
     outcomes = {}
-    for series in answers:
+    for item in answers:
+        series = read_column(sources.sample.data, item)
         known = without_nan(series.alias("")).is_not_null()
         if not known.any():
             raise SurveyError(f"Outcome {series.name!r} is null for every volunteer.")
@@ -199,5 +198,5 @@ def _weigh(
                 sources.pair(known.to_numpy(), ordinal), propensity, plan
             )
             warn_of_poor_weights(weightings[key])
-        outcomes[series.name] = Answers.read(series, weightings[key].samples), weightings[key]
+        outcomes[series.name] = Answers.read(item, weightings[key].samples), weightings[key]
     return outcomes

@@ -81,7 +81,7 @@ class VolunteerColumns(Distributed):
             return iter([self._of_level(None, total)])
         outcome = self.outcomes[0]
         estimates = (self._of_level(level, total) for level in range(outcome.width))
-        if total or not outcome.is_share:
+        if total or not outcome.response.is_share:
             return estimates
         shares = [self.as_share(estimate) for estimate in estimates]
         whole = np.sum([share.values for share in shares], axis=0) if len(shares) > 1 else 1

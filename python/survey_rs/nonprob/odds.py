@@ -18,6 +18,7 @@ from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.splines import Effect, assemble, numbers, spline_effects
 from survey_rs.nonprob.weighting import Influence, Weighting, effective_size
 from survey_rs.terms.matrix import take_rows
+from survey_rs.terms.response import Response
 
 #: No learner is believed beyond these odds, relative to those of the average row.
 MAX_ODDS = 200
@@ -112,7 +113,9 @@ def _stacked(samples: Samples) -> Training:
     weights = _stacked_weights(samples, samples.weights, samples.reference_weights)
     scheme = Scheme(weights, Structure((Stage.with_replacement(units, strata),)))
     y = np.repeat([1.0, 0.0], [len(sample), len(reference)])
-    return Training(Variable("volunteer", "boolean"), y, samples.stacked, scheme)
+    return Training(
+        Response(Variable("volunteer", "boolean"), "binary"), y, samples.stacked, scheme
+    )
 
 
 def _clusters(scheme: Scheme, patterns: Positions) -> Positions:

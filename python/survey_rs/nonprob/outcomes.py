@@ -1,14 +1,14 @@
 """An outcome among the volunteers, and the model that predicts it for the reference."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-import polars as pl
 
 from survey_rs._errors import SurveyError, check_count
-from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._frames import Floats, Indices, Outcome, Predictors, Variable
+from survey_rs._frames.columns import read_column
 from survey_rs._models import Training
 from survey_rs._variance import MAX_REPLICATES, Scheme, Structure
 from survey_rs.learners.crossfit import cross_fit, default_folds
@@ -16,6 +16,7 @@ from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
 from survey_rs.nonprob.samples import Samples, in_label_order
 from survey_rs.regression import Glm
 from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.terms.response import Response
 
 #: Each level of an outcome takes a model of its own.
 MAX_OUTCOME_LEVELS = 100
@@ -28,16 +29,23 @@ MAX_REPLICATE_CELLS = 500_000_000
 class Answers:
     """Per volunteer, a number or the place of its level in label order; NaN for null."""
 
-    variable: Variable
+    response: Response
     values: Floats
 
     @classmethod
-    def read(cls, series: pl.Series, samples: Samples) -> Self:
+    def read(cls, y: Outcome, samples: Samples) -> Self:
         """From a column of the sample as given, the values of the volunteers in use."""
+        design = samples.sources.sample
+        series, whole = read_column(design.data, y), partial(design._in_whole_sample, y)
         frame = series.to_frame()[samples.rows]
         read = Predictors.learn(frame, [series.name], samples.sources.declared)
         values = np.where(read.is_null(0), np.nan, in_label_order(read).columns[0])
-        return cls(read.variables[0], values.astype(np.float64, copy=False))
+        response = Response.decide(read.variables[0], series, design.scheme.weights, whole)
+        return cls(response, values.astype(np.float64, copy=False))
+
+    @property
+    def variable(self) -> Variable:
+        return self.response.variable
 
     @property
     def name(self) -> str:
@@ -52,11 +60,6 @@ class Answers:
     @property
     def width(self) -> int:
         return max(1, len(self.variable.levels))
-
-    @cached_property
-    def is_share(self) -> bool:
-        known = self.values[~np.isnan(self.values)]
-        return self.variable.is_category or bool(np.isin(known, (0, 1)).all())
 
     def column(self, position: int) -> Floats:
         """The numbers, or the indicator of one level; zero where null."""
@@ -143,10 +146,8 @@ class Model:
         assert glm is not None
         sample = glm.layout.matrix(samples.predictors, standardized=True)
         reference = glm.layout.matrix(samples.reference_predictors, standardized=True)
-        sample_slopes, reference_slopes = (
-            {"gaussian": np.ones(len(m)), "poisson": m, "binomial": m * (1 - m)}[glm.family]
-            for m in (self.fitted[-1], self.imputed[-1])
-        )
+        sample_slopes = glm._family.variance(self.fitted[-1])
+        reference_slopes = glm._family.variance(self.imputed[-1])
         inverse = sample.inverse_information(samples.weights * sample_slopes)
         return sample, reference, sample_slopes, reference_slopes, inverse
 
@@ -184,9 +185,9 @@ def _trainings(samples: Samples, outcome: Answers) -> tuple[Indices, tuple[Train
         if clustered
         else Scheme(scheme.weights.take(order), Structure.of_clusters(len(order)))
     )
-    base = Training(
-        Variable(outcome.name), values.take(order), samples.predictors.take(order), scheme
-    )
+    # Each label is modelled by its indicator.
+    response = Response(Variable(outcome.name), "binary" if outcome.response.is_share else "number")
+    base = Training(response, values.take(order), samples.predictors.take(order), scheme)
     if count <= 2:
         return order, (base,)
     return order, tuple(replace(base, y=(base.y == code) * 1.0) for code in range(count))

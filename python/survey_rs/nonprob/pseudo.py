@@ -9,7 +9,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, check_count, check_number, warn
 from survey_rs._frames import Columns, Floats, FrameLike, Outcome, Unseen
-from survey_rs._frames.columns import read_column, read_condition
+from survey_rs._frames.columns import read_condition
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, as_design
@@ -110,7 +110,7 @@ class PseudoWeights(VolunteerResult):
     ) -> PseudoWeightEstimator:
         final, samples = self._final, self._final.samples
         frame, count = samples.sources.sample.data, domains.groups.count
-        outcomes = [Answers.read(read_column(frame, item), samples) for item in columns]
+        outcomes = [Answers.read(item, samples) for item in columns]
         used = final.weights > 0
         for outcome in outcomes:
             if not (used := used & ~np.isnan(outcome.values)).any():

@@ -39,7 +39,7 @@ def plain_bic(inputs: GlmInputs) -> Criterion:
     """D + k·log n, which takes the rows as independent."""
     rows = inputs.training.height
     prices = np.full(len(inputs.columns), np.log(rows))
-    return Criterion(float(rows), inputs.family == "gaussian", prices, _size_cap(inputs))
+    return Criterion(float(rows), inputs.is_linear, prices, _size_cap(inputs))
 
 
 def _size_cap(inputs: GlmInputs) -> int:
@@ -47,7 +47,7 @@ def _size_cap(inputs: GlmInputs) -> int:
     shares = inputs.weights / inputs.weights.sum()
     effective, width = 1 / np.square(shares).sum(), int(inputs.counts.sum())
     cap = width if 2 * width <= effective else effective / max(np.log(effective), 1)
-    if inputs.family == "binomial" and inputs.training.is_binary:
+    if inputs.is_bernoulli:
         events = inputs.y.sum()
         cap = min(cap, min(events, len(shares) - events) / EVENTS_PER_COEFFICIENT)
     return max(int(cap), 1)
@@ -61,8 +61,7 @@ def design_bic(
     scheme = _process_scheme(inputs.training.scheme)
     fitted = inputs.select(used).at(layout.select(used), pilot[layout.columns_of(used)])
     parts = Sandwich.of(fitted, scheme)
-    fixed = inputs.family == "binomial" and inputs.training.is_binary
-    dispersion = 1.0 if fixed or not parts.pearson > 0 else parts.pearson
+    dispersion = 1.0 if inputs.is_bernoulli or not parts.pearson > 0 else parts.pearson
     # No coefficient of the process behind the population is known better than from n free rows.
     measured = np.maximum(_variance_ratios(parts) * rows / dispersion, 1)
     effects = np.full(len(layout.variables), measured.mean() if used else 1.0)
@@ -71,7 +70,7 @@ def design_bic(
     effects *= df / max(df - _cluster_leverage(fitted, scheme, sum(parts.sizes)), df / 3)
     candidates = int((inputs.counts > 0).sum())
     threshold = _threshold(rows / effects.mean(), candidates, min(df, rarer_class_size(inputs)))
-    spare = 1 if fixed else max(1 - sum(parts.sizes) / rows, 0.5)
+    spare = 1 if inputs.is_bernoulli else max(1 - sum(parts.sizes) / rows, 0.5)
     scale = rows if plain.logarithmic else rows * spare / dispersion
     return replace(plain, scale=float(scale), prices=threshold * effects), effects
 
@@ -81,7 +80,7 @@ def rarer_class_size(inputs: GlmInputs) -> float:
 
     A score's variance comes mostly from the rarer class, so it is known no better than that.
     """
-    if inputs.family != "binomial" or not inputs.training.is_binary:
+    if not inputs.is_bernoulli:
         return np.inf
     events = inputs.weights * inputs.y
     sums = [(w.sum(), np.einsum("i,i", w, w)) for w in (events, inputs.weights - events)]

@@ -26,12 +26,14 @@ from survey_rs._variance import Grouping
 from survey_rs.design import Design
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
-from survey_rs.regression.inputs import Family, GlmInputs, Missing, choose_family, complete_rows
+from survey_rs.regression.families import FamilyName
+from survey_rs.regression.inputs import GlmInputs, Missing
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.paths import MAX_ESTIMATE
 from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
 from survey_rs.regression.wald import Hypothesis, wald_tests
 from survey_rs.terms.layout import check_width, positions_of
+from survey_rs.terms.response import Event, naming_event
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -102,7 +104,8 @@ class Glm(Regression):
         part = Part(variances, np.full(len(variances), known.df))
         estimate = Estimate.of(np.where(self._estimable, self.estimates, np.nan), {"sample": part})
         columns = inferences(estimate, self.confidence) | {"p_value": estimate.p_values()}
-        return self.layout.labels.hstack([to_series(*column) for column in columns.items()])
+        table = self.layout.labels.hstack([to_series(*column) for column in columns.items()])
+        return naming_event(table, self.outcome)
 
     @property
     def covariance(self) -> Floats:
@@ -130,7 +133,7 @@ class Glm(Regression):
             >>> model.ratios().select("term", pl.col("ratio").round(2)).row(0)
             ('stype=H', 0.08)
         """
-        if self.family == "gaussian":
+        if self._family.is_linear:
             raise SurveyError("A gaussian model has differences, not ratios. See coefficients.")
         figures = pl.col("ratio", "lower", "upper")
         logs = self.coefficients[1:].drop("se").rename({"estimate": "ratio"})
@@ -171,7 +174,7 @@ class Glm(Regression):
         """The coefficients, or the odds or rate ratios, with their intervals."""
         from survey_rs.plots.regression import plot_coefficients
 
-        plain = self.family == "gaussian"
+        plain = self._family.is_linear
         table = self.coefficients[1:] if plain else self.ratios().rename({"ratio": "estimate"})
         title = f"Survey-weighted {self._subject()}"
         return plot_coefficients(table, self.family, self.confidence, title)
@@ -281,7 +284,7 @@ class Glm(Regression):
             notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
         if note := self._single_cluster_note(self._inference.single_cluster):
             notes.append(note)
-        table = self.coefficients.drop("variable", "level")
+        table = self.coefficients.drop("variable", "level", "event", strict=False)
         return Summary(f"Survey-weighted {self._subject()}", [facts, table, *paragraph(notes)])
 
 
@@ -292,8 +295,9 @@ def fit_glm(
     *,
     weights: str | None = None,
     categorical: Columns = (),
+    event: Event = None,
     threads: int | None = None,
-    family: Family | None = None,
+    family: FamilyName | None = None,
     offset: str | None = None,
     missing: Missing = "drop",
     confidence: float = 0.95,
@@ -312,7 +316,7 @@ def fit_glm(
         x: The predictors. A category is measured from its first level.
         categorical: Coded columns to treat as categories.
         family: `"gaussian"`, `"binomial"` or `"poisson"`. By default, binomial for a Boolean, 0/1
-            or two-label outcome (the last label is the event), else gaussian.
+            or two-label outcome, else gaussian.
         offset: A column added to the linear predictor, such as the log of an exposure.
         missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
         progress: Whether replicate refits show a bar; by default, only a long interactive job.
@@ -329,7 +333,9 @@ def fit_glm(
         ('meals', -3.142, 0.284)
     """
     with using_threads(threads):
-        training = prepare(data, y, x, weights=weights, categorical=categorical, offset=offset)
+        training = prepare(
+            data, y, x, weights=weights, categorical=categorical, event=event, offset=offset
+        )
         model = solve_glm(training, family=family, missing=missing, confidence=confidence)
         return model._with_inference(progress, executor)
 
@@ -337,7 +343,7 @@ def fit_glm(
 def solve_glm(
     training: Training,
     *,
-    family: Family | None = None,
+    family: FamilyName | None = None,
     missing: Missing = "drop",
     confidence: float = 0.95,
     strict: bool = True,
@@ -349,8 +355,8 @@ def solve_glm(
             is said of dropped rows, empty levels, aliased columns or separation.
     """
     confidence = check_number("confidence", confidence, 0, 1)
-    rows = complete_rows(training, missing, strict)
-    inputs = GlmInputs.of(rows, choose_family(rows, family, strict))
+    inputs = GlmInputs.read(training, family, missing, strict)
+    rows = inputs.training
     check_width(rows.predictors.variables, counts := inputs.counts)
     if strict and rows.height <= 1 + counts.sum():
         raise SurveyError(

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
+import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
+from survey_rs.regression.families import FAMILIES, FamilyName
 from survey_rs.terms.layout import Layout, column_count
+from survey_rs.terms.response import is_zero_one
 from survey_rs.terms.term import with_nulls
 
-Family: TypeAlias = Literal["gaussian", "binomial", "poisson"]
 Missing: TypeAlias = Literal["drop", "indicator"]
 
 #: Dropping more than this share of the weight earns a warning.
@@ -31,22 +33,46 @@ class GlmInputs:
     y: Floats
     offset: Floats | None
     weights: Floats
-    family: Family
+    family: FamilyName
     training: Training
     #: What was taken off a gaussian outcome, so that a large mean costs no precision.
     shift: float
 
     @classmethod
-    def of(cls, training: Training, family: Family, indicated: tuple[bool, ...] = ()) -> Self:
+    def of(cls, training: Training, family: FamilyName, indicated: tuple[bool, ...] = ()) -> Self:
         """Without `indicated`, the variables that have nulls get indicators."""
         predictors, y, offset, shift = training.predictors, training.y, training.offset, 0.0
         indicated = indicated or with_nulls(predictors)
-        if family == "gaussian":
+        if FAMILIES[family].is_linear:
             y, offset = y if offset is None else y - offset, None
             shift = float(y[training.weights.argmax()])
             y = y - shift
         columns = predictors.for_core()
         return cls(columns, indicated, y, offset, training.weights, family, training, shift)
+
+    @classmethod
+    def read(
+        cls, training: Training, family: FamilyName | None, missing: Missing, strict: bool
+    ) -> Self:
+        """The complete rows, once their outcome and offset are known to suit the family."""
+        if family is None:
+            family = "binomial" if training.is_binary else "gaussian"
+        check_choice("family", family, FAMILIES)
+        rows = _complete_rows(training, missing, strict)
+        _check_family(rows, family, strict)
+        if strict and family == "binomial" and is_zero_one(pl.Series(rows.y)):
+            # The user has said what these rows hold, whatever codes the whole sample has.
+            rows = replace(rows, response=replace(rows.response, kind="binary"))
+        return cls.of(rows, family)
+
+    @property
+    def is_linear(self) -> bool:
+        return FAMILIES[self.family].is_linear
+
+    @property
+    def is_bernoulli(self) -> bool:
+        """Whether the mean fixes the variance, as it does not for a proportion."""
+        return self.family == "binomial" and self.training.is_binary
 
     @property
     def counts(self) -> np.ndarray:
@@ -73,37 +99,34 @@ class GlmInputs:
         return replace(self, offset=eta if self.offset is None else eta + self.offset)
 
 
-def choose_family(training: Training, family: Family | None, strict: bool) -> Family:
-    """The family, once the outcome and the offset are known to suit it."""
-    if family is None:
-        family = "binomial" if training.is_binary else "gaussian"
-    check_choice("family", family, get_args(Family))
-    y, name = training.y, training.outcome.name
+def _check_family(training: Training, family_name: FamilyName, strict: bool) -> None:
+    family, y, name = FAMILIES[family_name], training.y, training.outcome.name
     low, high = y.min(), y.max()
-    if family != "gaussian" and (low < 0 or (family == "binomial" and high > 1)):
-        bad = (y < 0) | ((y > 1) & (family == "binomial"))
-        wanted = "between 0 and 1" if family == "binomial" else "at least 0"
+    is_bounded = family.highest < np.inf
+    if low < family.lowest or high > family.highest:
+        bad = (y < family.lowest) | (y > family.highest)
+        wanted = "between 0 and 1" if is_bounded else "at least 0"
         raise SurveyError(
-            f"A {family} outcome must be {wanted}, but {name!r} is not in "
+            f"A {family_name} outcome must be {wanted}, but {name!r} is not in "
             f"{counted(int(bad.sum()), 'row')} (such as {y[bad][0]:g}). Null any missing-value "
             "code, pass a condition as y, or choose another family."
         )
-    if strict and low == high and (training.offset is None or low == 0 or family == "binomial"):
+    # Over differing exposures, even a constant count gives rates to explain.
+    if strict and low == high and (training.offset is None or low == 0 or is_bounded):
         value = training.outcome.levels[int(low)] if training.outcome.is_category else f"{low:g}"
         raise SurveyError(
             f"Outcome {name!r} is {value} in all of the {counted(len(y), 'row')} used, so there is "
             "nothing to explain. Check the domain, and the nulls in the predictors."
         )
     offset = training.offset
-    if family != "gaussian" and offset is not None and np.ptp(offset) > MAX_OFFSET_RANGE:
+    if not family.is_linear and offset is not None and np.ptp(offset) > MAX_OFFSET_RANGE:
         raise SurveyError(
             f"Offset {training.offset_name!r} runs from {offset.min():g} to {offset.max():g}, but "
             "it is added on the scale of the link. For an exposure, pass a column of its logarithm."
         )
-    return family
 
 
-def complete_rows(training: Training, missing: Missing, strict: bool) -> Training:
+def _complete_rows(training: Training, missing: Missing, strict: bool) -> Training:
     """The rows that a regression can use. A null offset always drops its row."""
     check_choice("missing", missing, get_args(Missing))
     predictors = training.predictors

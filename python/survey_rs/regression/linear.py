@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._errors import counted, listing
 from survey_rs._frames import Floats, Predictors, Unseen, Variable, column, read_numbers
 from survey_rs._frames.numbers import MAX_MAGNITUDE
 from survey_rs._models import FittedModel, Training
@@ -16,13 +16,12 @@ from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes
 from survey_rs.regression.disclosure import isolating
-from survey_rs.regression.inputs import Family, GlmInputs, Missing
+from survey_rs.regression.families import FAMILIES, Family, FamilyName
+from survey_rs.regression.inputs import GlmInputs, Missing
 from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
 
-_TITLES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
 #: The fields that have the same names in the saved record.
 _RECORDED = ("family", "missing", "offset", "n", "dropped", "isolating")
-_LARGEST_LOG = 709
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +30,7 @@ class Regression(FittedModel):
 
     outcome: Variable
     layout: Layout
-    family: Family
+    family: FamilyName
     missing: Missing
     offset: str | None
     #: The rows that were fitted, and those left out as incomplete.
@@ -125,17 +124,11 @@ class Regression(FittedModel):
         if self.missing == "drop":
             for position in np.flatnonzero(used.has_nulls):
                 eta[used.is_null(int(position))] = np.nan
-        return self._mean(eta)
+        return self._family.mean(eta)
 
-    def _mean(self, eta: Floats) -> Floats:
-        if self.family == "binomial":
-            return 1 / (1 + np.exp(np.minimum(-eta, _LARGEST_LOG)))
-        if self.family == "poisson" and (huge := np.flatnonzero(eta > _LARGEST_LOG)).size:
-            raise SurveyError(
-                f"The predicted count overflows in {counted(len(huge), 'row')} (the first is row "
-                f"{huge[0]}). Check those rows for missing-value codes, or an offset not logged."
-            )
-        return np.exp(eta) if self.family == "poisson" else eta
+    @property
+    def _family(self) -> Family:
+        return FAMILIES[self.family]
 
     def _glm_inputs(self, method: str) -> GlmInputs:
         return GlmInputs.of(self._rows(method), self.family, self.layout.indicated)
@@ -144,7 +137,7 @@ class Regression(FittedModel):
         """Such as: logistic regression of won = Yes."""
         event = f" = {self.outcome.levels[-1]}" if self.outcome.is_category else ""
         offset = "" if self.offset is None else f", offset by {self.offset}"
-        return f"{_TITLES[self.family]} regression of {self.outcome.name}{event}{offset}"
+        return f"{self._family.title} regression of {self.outcome.name}{event}{offset}"
 
     def _row_counts(self) -> str:
         dropped = f" ({counted(self.dropped, 'incomplete row')} left out)" if self.dropped else ""

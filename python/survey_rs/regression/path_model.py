@@ -12,6 +12,7 @@ from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.linear import Regression
 from survey_rs.regression.options import PathOptions
 from survey_rs.regression.paths import Solutions
+from survey_rs.terms.response import naming_event
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,8 @@ class PathModel(Regression):
     @property
     def coefficients(self) -> pl.DataFrame:
         """`term`, `variable`, `level` and `estimate`, which is 0 for a variable left out."""
-        return self.layout.labels.with_columns(estimate=pl.Series(self._estimates.copy()))
+        table = self.layout.labels.with_columns(estimate=pl.Series(self._estimates.copy()))
+        return naming_event(table, self.outcome)
 
     @property
     def path(self) -> pl.DataFrame:

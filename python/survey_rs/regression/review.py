@@ -134,7 +134,7 @@ def _grid_too_short(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath
         return None
     positions = sorted({*used, *_most_promising(model, inputs)})
     rest = inputs.select(positions)
-    if model.family == "gaussian":
+    if inputs.is_linear:
         # Next to the dominant variable's sum of squares, the others' would be lost to rounding.
         rest = replace(rest, y=_residuals(model, inputs))
     keep = tuple(positions.index(at) for at in used)
@@ -160,7 +160,7 @@ def _grid_too_short(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath
 def _residuals(model: PathModel, inputs: GlmInputs) -> Floats:
     fitted = inputs.select(model._used).at(*model._reduced)
     assert fitted.offset is not None
-    return inputs.y - model._mean(fitted.offset)
+    return inputs.y - model._family.mean(fitted.offset)
 
 
 def _most_promising(model: PathModel, inputs: GlmInputs, count: int = 3) -> list[int]:
@@ -178,7 +178,7 @@ def _most_promising(model: PathModel, inputs: GlmInputs, count: int = 3) -> list
 def _large_counts(model: PathModel, inputs: GlmInputs) -> str | None:
     """λ grows with the mean count, and the knots with λ, but the coefficients do not."""
     options, layout = model.options, model.layout
-    if model.family != "poisson" or options.penalty not in ("scad", "mcp"):
+    if not model._family.is_count or options.penalty not in ("scad", "mcp"):
         return None
     if (mean := np.average(inputs.y, weights=inputs.weights)) < LARGE_COUNT:
         return None
@@ -203,7 +203,7 @@ def _large_counts(model: PathModel, inputs: GlmInputs) -> str | None:
 def diverging(model: PathModel, inputs: GlmInputs) -> str | None:
     """Separation among the variables that are large enough to be free of the penalty."""
     options, layout = model.options, model.layout
-    if model.family == "gaussian" or (options.penalty not in ("scad", "mcp") and model.lambda_ > 0):
+    if inputs.is_linear or (options.penalty not in ("scad", "mcp") and model.lambda_ > 0):
         return None
     used, counts = model._used, layout.counts
     sizes = layout.sizes(model._estimates)

@@ -14,14 +14,16 @@ from survey_rs._jobs import repeat, thread_count, using_threads
 from survey_rs._models import Training, prepare
 from survey_rs.design import Design
 from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
+from survey_rs.regression.families import FamilyName
 from survey_rs.regression.glm import solve_glm
-from survey_rs.regression.inputs import Family, GlmInputs, Missing, choose_family, complete_rows
+from survey_rs.regression.inputs import GlmInputs, Missing
 from survey_rs.regression.options import PathOptions, Penalty, Tune
 from survey_rs.regression.path_model import Tuning
 from survey_rs.regression.paths import FittedPath, fit_path
 from survey_rs.regression.penalized import Penalized
 from survey_rs.regression.review import path_notes, review_choice
 from survey_rs.terms.layout import positions_of
+from survey_rs.terms.response import Event
 
 MAX_FOLDS = 10_000
 
@@ -33,8 +35,9 @@ def fit_penalized(
     *,
     weights: str | None = None,
     categorical: Columns = (),
+    event: Event = None,
     threads: int | None = None,
-    family: Family | None = None,
+    family: FamilyName | None = None,
     penalty: Penalty = "scad",
     a: float | None = None,
     power: float | None = None,
@@ -88,7 +91,9 @@ def fit_penalized(
     """
     with using_threads(threads):
         return solve_penalized(
-            prepare(data, y, x, weights=weights, categorical=categorical, offset=offset),
+            prepare(
+                data, y, x, weights=weights, categorical=categorical, event=event, offset=offset
+            ),
             family=family,
             penalty=penalty,
             a=a,
@@ -109,7 +114,7 @@ def fit_penalized(
 def solve_penalized(
     training: Training,
     *,
-    family: Family | None = None,
+    family: FamilyName | None = None,
     penalty: Penalty = "scad",
     a: float | None = None,
     power: float | None = None,
@@ -135,8 +140,8 @@ def solve_penalized(
     folds, seed = check_count("folds", folds, 2, MAX_FOLDS), check_seed(seed)
     kept = _kept_positions(training, keep)
     options = PathOptions.read(penalty, {"a": a, "power": power}, kept, lambdas, n_lambdas, tol)
-    rows = complete_rows(training, missing, strict)
-    inputs = GlmInputs.of(rows, choose_family(rows, family, strict))
+    inputs = GlmInputs.read(training, family, missing, strict)
+    rows = inputs.training
     if strict and kept:
         # Nothing shrinks these, so they must be estimable on their own.
         solve_glm(inputs.select(kept).training, family=inputs.family, missing=missing)

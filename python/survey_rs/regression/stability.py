@@ -20,6 +20,7 @@ from survey_rs.regression.options import PathOptions
 from survey_rs.regression.path_model import PathModel
 from survey_rs.regression.paths import stack
 from survey_rs.terms.layout import Layout
+from survey_rs.terms.response import naming_event
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,11 +110,13 @@ def assess(
     figures = np.zeros((3, layout.width))
     figures[:, columns] = stretch * values.std(0, ddof=1), *ends
     table = pl.DataFrame({"variable": [v.name for v in layout.variables], "rate": rates})
+    coefficients = model.coefficients.drop("event", strict=False)
+    errors = pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row")
     return Stability(
         float(rates.sum()),
         len(fits),
         table.sort("rate", descending=True, maintain_order=True),
-        model.coefficients.hstack(pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row")),
+        naming_event(coefficients.hstack(errors), model.outcome),
         tuple(model.selected),
         f"Stability of the {model.options.title} {model._subject()}",
     )

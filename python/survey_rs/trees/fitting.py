@@ -9,6 +9,7 @@ from survey_rs._frames import Columns, FrameLike, Outcome, as_frame, column_name
 from survey_rs._jobs import using_threads
 from survey_rs._models import Training, prepare
 from survey_rs.design import Design
+from survey_rs.terms.response import Event
 from survey_rs.trees.forest import Forest, grow_forest
 from survey_rs.trees.settings import Clip, Fallback
 from survey_rs.trees.tree import Tree, grow_tree
@@ -21,6 +22,7 @@ def fit_tree(
     *,
     weights: str | None = None,
     categorical: Columns = (),
+    event: Event = None,
     threads: int | None = None,
     min_leaf: int | None = None,
     min_gain: float = 0.01,
@@ -38,10 +40,11 @@ def fit_tree(
 
     Args:
         data: A `Design`, or a frame whose rows were drawn independently.
-        y: The outcome: numbers, a Boolean, or two labels, of which the last is the event.
+        y: The outcome: numbers, a Boolean, or two labels.
         x: The predictors: names, or a selector.
         weights: For a frame, its column of weights.
         categorical: Columns of numbers that are codes.
+        event: Which of two labels or codes is modelled; by default "yes", else the last.
         threads: By default, every core. The result is the same at any count.
         min_leaf: The fewest rows in a leaf; by default ⌈n^0.55⌉.
         min_gain: The share of a node's own sum of squares that its best cut must remove.
@@ -60,7 +63,7 @@ def fit_tree(
         [('meals <= 46', 745.8, 7.9), ('meals > 46', 569.6, 9.2)]
     """
     with using_threads(threads):
-        training, ordered = _prepare(data, y, x, weights, categorical, ordinal)
+        training, ordered = _prepare(data, y, x, weights, categorical, event, ordinal)
         return grow_tree(
             training,
             min_leaf=min_leaf,
@@ -80,6 +83,7 @@ def fit_forest(
     *,
     weights: str | None = None,
     categorical: Columns = (),
+    event: Event = None,
     threads: int | None = None,
     trees: int = 500,
     seed: int = 0,
@@ -110,7 +114,7 @@ def fit_forest(
         'meals'
     """
     with using_threads(threads):
-        training, ordered = _prepare(data, y, x, weights, categorical, ordinal)
+        training, ordered = _prepare(data, y, x, weights, categorical, event, ordinal)
         return grow_forest(
             training,
             trees=trees,
@@ -129,11 +133,12 @@ def _prepare(
     x: Columns,
     weights: str | None,
     categorical: Columns,
+    event: Event,
     ordinal: Columns,
 ) -> tuple[Training, list[str]]:
     """The rows to fit, and the names of the ordinal predictors."""
     data = data if isinstance(data, Design) else as_frame(data)
-    training = prepare(data, y, x, weights=weights, categorical=categorical)
+    training = prepare(data, y, x, weights=weights, categorical=categorical, event=event)
     if isinstance(ordinal, tuple | list) and not ordinal:
         return training, []
     frame = data.data if isinstance(data, Design) else data

@@ -16,6 +16,7 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, Training
 from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_tree
+from survey_rs.terms.response import naming_event
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
 from survey_rs.trees.outline import as_text, outline
@@ -64,7 +65,7 @@ class Tree(Partition, TreeModel):
 
         The errors are those of domain means under the design. They take the partition as given.
         """
-        return leaf_table(self._nodes, self._errors)
+        return naming_event(leaf_table(self._nodes, self._errors), self.outcome)
 
     @property
     def nodes(self) -> pl.DataFrame:
@@ -74,7 +75,7 @@ class Tree(Partition, TreeModel):
         its `variable`, its exact `threshold`, the side that `nulls` take, why it was made (`split`
         is `"gain"` or `"median"`), and its `gain` as a share of the root's sum of squares.
         """
-        return self._nodes.clone()
+        return naming_event(self._nodes.clone(), self.outcome)
 
     @property
     def pruning(self) -> pl.DataFrame | None:

@@ -1,0 +1,116 @@
+"""An outcome's kind and its event, decided once so that no subset, fold or replicate differs."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._frames import Floats, Predictors, Variable
+from survey_rs._frames.levels import factorize, label_strings
+from survey_rs._frames.variables import is_text
+
+#: A label, or the code or Boolean that it stands for.
+Event: TypeAlias = str | float | None
+#: Gives the outcome in the whole sample, if the rows at hand are a subset of that.
+Whole: TypeAlias = Callable[[], pl.Series | None]
+
+#: Words that name the event only beside their opposite, since "Y" or "T" may be any code.
+_OPPOSITES = {"y": "n", "t": "f", "true": "false"}
+#: Most numbers show within this many rows that they are not all 0 or 1.
+_SCREENED_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Response:
+    """What kind of outcome a variable is. A binary one is Boolean, 0/1 or two labels."""
+
+    variable: Variable
+    kind: Literal["number", "binary", "labels"]
+
+    @classmethod
+    def decide(cls, variable: Variable, series: pl.Series, weights: Floats, whole: Whole) -> Self:
+        """Numbers are binary if they are 0 or 1 in every row of the whole sample with weight."""
+        if variable.is_category:
+            return cls(variable, "binary" if len(variable.levels) == 2 else "labels")
+        if variable.kind == "number" and is_zero_one(series, weights):
+            everywhere = whole()
+            is_binary = everywhere is None or is_zero_one(everywhere)
+        else:
+            is_binary = variable.kind == "boolean"
+        return cls(variable, "binary" if is_binary else "number")
+
+    @classmethod
+    def read(
+        cls, series: pl.Series, weights: Floats, whole: Whole, declared: bool, event: Event
+    ) -> tuple[Self, Floats]:
+        """For a model: numbers, or two labels with the event last, which is coded 1."""
+        is_coded = declared or (event is not None and not is_text(series.dtype))
+        read = Predictors.learn(series.to_frame(), [series.name], [series.name] if is_coded else [])
+        (variable,), (values,) = read.variables, read.columns
+        if variable.is_category:
+            labels = _with_event_last(series.name, _two_labels(variable, whole), event)
+            values = np.array([label == labels[1] for label in variable.levels], float).take(values)
+            variable = replace(variable, levels=labels)
+        return cls.decide(variable, series, weights, whole), values
+
+    @property
+    def is_share(self) -> bool:
+        """Whether its mean, or that of each label, lies within [0, 1]."""
+        return self.kind != "number"
+
+
+def is_zero_one(series: pl.Series, weights: Floats | None = None) -> bool:
+    """Whether every known value is 0 or 1, in the rows that have weight."""
+    for count in (_SCREENED_ROWS, len(series)):
+        values = series.alias("").slice(0, count).cast(pl.Float64).to_numpy()
+        others = (values != 0) & (values != 1) & (values != _core.XPT_ZERO) & ~np.isnan(values)
+        if (others if weights is None else weights[:count][others]).any():
+            return False
+    return True
+
+
+def naming_event(table: pl.DataFrame, outcome: Variable) -> pl.DataFrame:
+    """The table of a model, with a last column `event` if its outcome has labels."""
+    return table.with_columns(event=pl.lit(outcome.levels[-1])) if outcome.is_category else table
+
+
+def _two_labels(variable: Variable, whole: Whole) -> tuple[str, ...]:
+    """Those of the rows at hand or, where these lack one, of the whole sample."""
+    name, labels = variable.name, variable.levels
+    if len(labels) == 1 and (everywhere := whole()) is not None:
+        found = tuple(label_strings(factorize(everywhere)[1]))
+        labels = found if len(found) == 2 and labels[0] in found else labels
+    if len(labels) != 2:
+        raise SurveyError(
+            f"Outcome {name!r} has {counted(len(labels), 'label')} in the rows used "
+            f"({listing(labels)}), but this needs numbers or two labels. To model one label, pass "
+            f"y=pl.col({name!r}) == {labels[-1]!r}."
+        )
+    return labels
+
+
+def _with_event_last(name: str, labels: tuple[str, ...], event: Event) -> tuple[str, ...]:
+    if event is None:
+        return labels[::-1] if _says_yes(*labels) else labels
+    is_code = isinstance(event, Real | np.bool_)
+    wanted = label_strings(pl.Series([event]))[0] if is_code else str(event)
+    if wanted not in labels:
+        raise SurveyError(f"event must be a label of {name!r}: {listing(labels)}; got {event!r}.")
+    return labels[::-1] if wanted == labels[0] else labels
+
+
+def _says_yes(label: str, alternative: str) -> bool:
+    """Whether the label is the affirmative one, by its first word: "1 Yes" and "yes, once" are."""
+    word, opposite = _first_word(label), _first_word(alternative)
+    return (word == "yes" and opposite != "yes") or _OPPOSITES.get(word) == opposite
+
+
+def _first_word(label: str) -> str:
+    found = re.search(r"[^\W\d_]+", label.casefold())
+    return found[0] if found else ""
