@@ -5,7 +5,7 @@ from survey_rs._frames.expressions import add_columns, evaluate
 from survey_rs._frames.levels import check_exact_codes, cross, factorize, label_strings
 from survey_rs._frames.numbers import read_and_sum, read_numbers, read_weights
 from survey_rs._frames.points import Points, read_cutoffs, read_points
-from survey_rs._frames.predictors import MAX_COLUMNS, Predictors, Unseen
+from survey_rs._frames.predictors import MAX_COLUMNS, Predictors, Unseen, read_variable
 from survey_rs._frames.tables import (
     Columns,
     FrameLike,
@@ -18,7 +18,7 @@ from survey_rs._frames.tables import (
     inputs_of,
 )
 from survey_rs._frames.text import missing_markers
-from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text
+from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text, raw_columns
 
 __all__ = [
     "MAX_COLUMNS",
@@ -49,10 +49,12 @@ __all__ = [
     "is_text",
     "label_strings",
     "missing_markers",
+    "raw_columns",
     "read_and_sum",
     "read_cutoffs",
     "read_numbers",
     "read_points",
+    "read_variable",
     "read_weights",
     "to_series",
     "without_nan",

@@ -1,17 +1,16 @@
 """Arguments that mix names, selectors and expressions."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
 
 import polars as pl
 
-from survey_rs._errors import SurveyError
+from survey_rs._errors import SurveyError, listing
 from survey_rs._frames.arrays import Bools
-from survey_rs._frames.expressions import evaluate
-from survey_rs._frames.tables import Columns, Outcome, column_names
+from survey_rs._frames.expressions import evaluate, reads_one_row
+from survey_rs._frames.tables import Columns, Outcome, column_names, inputs_of
 from survey_rs._frames.wording import outcome_label
-
-#: An expression is tried on this many rows, each alone, to see whether it reads other rows.
-TRIAL_ROWS = 8
 
 
 def as_list(columns: Columns | None) -> list[Outcome]:
@@ -37,10 +36,10 @@ def expand(
     if not any(map(is_computed, items)):
         return list(column_names(frame, items, role, skip))
     expanded: list[Outcome] = []
-    for item in items:
-        expanded += [item] if is_computed(item) else column_names(frame, item, role, skip)
-    labels = [label_of(item) for item in expanded]
-    if twice := [label for label in labels if labels.count(label) > 1]:
+    for computed, run in groupby(items, is_computed):
+        alike = list(run)
+        expanded += alike if computed else column_names(frame, alike, role, skip)
+    if twice := [label for label, count in Counter(map(label_of, expanded)).items() if count > 1]:
         raise SurveyError(f"{role} has two columns named {twice[0]!r}. Tell them apart with alias.")
     return expanded
 
@@ -55,7 +54,7 @@ def outcomes_of(frame: pl.DataFrame, y: Columns | None, skip: Collection[str]) -
 
 def label_of(item: Outcome) -> str:
     """A column's name, an expression's alias, or else the expression in words."""
-    if isinstance(item, str):
+    if not isinstance(item, pl.Expr):
         return item
     return outcome_label(item, item.meta.output_name(raise_if_undetermined=False) or "")
 
@@ -73,20 +72,51 @@ def read_condition(frame: pl.DataFrame, condition: Outcome, role: str) -> Bools:
     return met.fill_null(False).to_numpy()
 
 
-def check_row_by_row(frame: pl.DataFrame, item: Outcome, role: str) -> None:
+def check_row_by_row(frame: pl.DataFrame | pl.LazyFrame, item: Outcome, role: str) -> None:
     """Refuses an expression that would mean something else on other rows, as a median would."""
-    if not is_computed(item):
-        return
-    whole = evaluate(frame, item, role).alias("")
-    known = whole.is_not_null().arg_true()
-    # The extremes are the rows that a centre, a rank or a quantile moves the most.
-    ordered = known.gather(whole.gather(known).arg_sort())
-    for row in (*ordered.gather_every(max(1, len(ordered) // TRIAL_ROWS)), *ordered.tail(1)):
-        alone, together = evaluate(frame[row], item, role).item(), whole[row]
-        if isinstance(alone, float) and abs(alone - together) <= 1e-6 * abs(together):
-            continue
-        if alone != together:
-            raise SurveyError(
-                f"In {role}, {label_of(item)} depends on the other rows, so it would mean "
-                "something else on other data. Put in the number that it uses, such as the median."
-            )
+    if isinstance(item, pl.Expr) and is_computed(item) and not reads_one_row(frame, item, role):
+        raise SurveyError(
+            f"In {role}, {label_of(item)} depends on the other rows, so it would mean something "
+            "else on other data. Put in the number that it uses, such as the median, or add it "
+            "as a column first, with with_columns."
+        )
+
+
+def inputs_of_all(items: Iterable[Outcome], frame: pl.DataFrame | pl.LazyFrame) -> list[str]:
+    return list(dict.fromkeys(name for item in items for name in inputs_of(item, frame, "x")))
+
+
+def label_among(expression: pl.Expr, computed: Mapping[str, pl.Expr], role: str) -> str:
+    """The label under which `x` has this expression."""
+    plain = expression.meta.undo_aliases()
+    for label, candidate in computed.items():
+        if candidate.meta.undo_aliases().meta.eq(plain):
+            return label
+    raise SurveyError(f"{role} has {label_of(expression)}, but x has no such expression. Add it.")
+
+
+def names_among(
+    frame: pl.DataFrame | pl.LazyFrame,
+    x: Sequence[Outcome],
+    columns: Columns | None,
+    role: str,
+    skip: Collection[str] = (),
+) -> list[str]:
+    """The names that an option such as `categorical` means: columns, or labels of those of `x`."""
+    computed = {label_of(item): item for item in x if isinstance(item, pl.Expr)}
+    labels, plain = [], []
+    for item in as_list(columns):
+        if isinstance(item, pl.Expr) and is_computed(item):
+            labels.append(label_among(item, computed, role))
+        elif isinstance(item, str) and item in computed:
+            labels.append(item)
+        else:
+            plain.append(item)
+    hidden = {*inputs_of_all(computed.values(), frame)} - {i for i in x if isinstance(i, str)}
+    if ignored := [item for item in plain if isinstance(item, str) and item in hidden]:
+        raise SurveyError(
+            f"{role} names {listing(ignored)}, which x has only inside an expression. "
+            f"Give {role} that expression, or its alias."
+        )
+    names = column_names(frame, plain, role, skip) if plain else []
+    return labels + [name for name in names if name not in computed]

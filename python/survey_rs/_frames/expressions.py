@@ -16,7 +16,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames.arrays import frame_of
 from survey_rs._frames.foreign import copy_column, is_pandas
-from survey_rs._frames.tables import Outcome, column, exact, inputs_of
+from survey_rs._frames.tables import Outcome, column, column_names, exact, inputs_of
 
 _NAN_TESTS = (pl.Expr.is_nan, pl.Expr.is_not_nan, pl.Expr.is_finite, pl.Expr.is_infinite)
 
@@ -35,6 +35,33 @@ def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
     if result.shape != (frame.height, 1):
         raise SurveyError(f"{y} must give one value per row; it gives shape {result.shape}.")
     return result.to_series()
+
+
+def reads_one_row(frame: pl.DataFrame | pl.LazyFrame, expression: pl.Expr, role: str) -> bool:
+    """Whether each value depends on its own row alone, in any data.
+
+    Polars moves a filter ahead of such an expression and of no other, so both orders get one plan.
+    """
+    names = column_names(frame, inputs_of(expression, frame, role), role)
+    # Longer than any input's name, so it is none of them.
+    other = "_" + "".join(names)
+    rows = pl.LazyFrame(schema={**frame.lazy().select(map(exact, names)).collect_schema()})
+    rows, condition = rows.with_row_index(other).collect().lazy(), pl.col(other) > 0
+    # Older versions of Polars do not know that `cut` is such an expression.
+    cuts = [part for part in _parts(expression) if str(part).endswith(".cut()")]
+    try:
+        swaps = [(cut, cut.meta.pop()[0].cast(pl.String).cast(pl.Categorical)) for cut in cuts]
+        added = (_swap_operands(expression, swaps) if swaps else expression).name.prefix(other)
+        early, late = rows.filter(condition).with_columns(added), rows.with_columns(added)
+        return early.explain() == late.filter(condition).explain()
+    except pl.exceptions.PolarsError as error:
+        raise SurveyError(f"Cannot compute {expression}: {error}") from error
+
+
+def _parts(expression: pl.Expr) -> Iterator[pl.Expr]:
+    yield expression
+    for operand in expression.meta.pop():
+        yield from _parts(operand)
 
 
 def add_columns(

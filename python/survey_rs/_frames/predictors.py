@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, listing
-from survey_rs._frames.arrays import Bools, Codes, Floats, Indices
+from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of
+from survey_rs._frames.columns import label_of
+from survey_rs._frames.expressions import evaluate
 from survey_rs._frames.numbers import read_numbers, with_float_bits
-from survey_rs._frames.tables import column
+from survey_rs._frames.tables import Outcome, column, inputs_of
 from survey_rs._frames.variables import (
     Variable,
     is_text,
     learn_category,
     numeric_kind,
+    raw_columns,
     time_zone_of,
 )
 
@@ -40,20 +43,26 @@ class Predictors:
 
     @classmethod
     def learn(
-        cls, frame: pl.DataFrame, names: Sequence[str], categorical: Collection[str] = ()
+        cls, frame: pl.DataFrame, x: Sequence[Outcome], categorical: Collection[str] = ()
     ) -> Self:
         """Decides each column's kind and levels from these rows, and encodes them."""
-        if len(names) > MAX_COLUMNS:
-            raise SurveyError(f"x has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+        if len(x) > MAX_COLUMNS:
+            raise SurveyError(f"x has {len(x):,} columns; the limit is {MAX_COLUMNS:,}.")
         declared = set(categorical)
         parts: list[_Part] = []
-        for name in names:
-            series = column(frame, name)
-            dtype = series.dtype
+        for item in x:
+            source = None if isinstance(item, str) else _computed(frame, item)
+            series = read_variable(frame, source) if source else column(frame, label_of(item))
+            name, dtype = series.name, series.dtype
+            part: _Part
             if name in declared or is_text(dtype):
-                parts.append(learn_category(series, name in declared))
+                part = learn_category(series, name in declared)
             else:
-                parts.append((Variable.of_numbers(name, dtype), series, False))
+                part = (Variable.of_numbers(name, dtype), series, False)
+            if source:
+                variable = replace(part[0], expression=source.expression, inputs=source.inputs)
+                part = (variable, part[1], part[2])
+            parts.append(part)
         return cls._assemble(parts, frame.height)
 
     @classmethod
@@ -64,7 +73,7 @@ class Predictors:
         check_choice("unseen", unseen, ("raise", "average"))
         parts: list[_Part] = []
         for variable in variables:
-            series = column(frame, variable.name)
+            series = read_variable(frame, variable)
             if variable.is_category:
                 codes, strangers = variable.recode(series)
                 if strangers and unseen == "raise":
@@ -92,6 +101,10 @@ class Predictors:
     def names(self) -> list[str]:
         return [variable.name for variable in self.variables]
 
+    @property
+    def raw_columns(self) -> list[str]:
+        return raw_columns(self.variables)
+
     def for_core(self) -> list[Floats | tuple[Codes, int]]:
         pairs = zip(self.variables, self.columns, strict=True)
         return [(values, len(v.levels)) if v.is_category else values for v, values in pairs]
@@ -115,6 +128,50 @@ class Predictors:
 
 
 _Part: TypeAlias = tuple[Variable, pl.Series | Codes, bool]
+
+
+def read_variable(frame: pl.DataFrame, variable: Variable) -> pl.Series:
+    """A computed variable comes from its inputs, whatever column may share its name."""
+    if variable.expression is None:
+        return column(frame, variable.name)
+    if variable.stand_in in frame.columns:
+        return frame[variable.stand_in].alias(variable.name)
+    inputs = frame_of(_as_fitted(raw, column(frame, raw.name)) for raw in variable.inputs)
+    return evaluate(inputs, variable.expression, "x").alias(variable.name)
+
+
+def _computed(frame: pl.DataFrame, expression: pl.Expr) -> Variable:
+    """Its inputs are fixed here, so that a selector inside it means the same in any frame."""
+    inputs = []
+    for name in sorted(inputs_of(expression, frame, "x"), key=frame.get_column_index):
+        dtype = frame[name].dtype
+        levels = tuple(dtype.categories) if isinstance(dtype, pl.Enum) else ()
+        text = Variable(name, "category", levels)
+        inputs.append(text if is_text(dtype) else Variable.of_numbers(name, dtype))
+    return Variable(label_of(expression), expression=expression, inputs=tuple(inputs))
+
+
+def _as_fitted(raw: Variable, series: pl.Series) -> pl.Series:
+    """An expression's input, in a type that gives the results that it gave in the fit."""
+    if raw.levels:
+        # An Enum compares in its own order, where text does so alphabetically.
+        codes, strangers = raw.recode(series)
+        if strangers:
+            raise SurveyError(
+                f"Column {raw.name!r} has {listing(strangers)}, but an expression in x was fitted "
+                f"on the levels {listing(raw.levels, 8)}. Recode it to match."
+            )
+        labels = pl.Series(raw.name, [*raw.levels, None], pl.Enum(raw.levels))
+        return labels.gather(np.minimum(codes, len(raw.levels)))
+    if raw.is_category:
+        return series.cast(pl.String) if series.dtype in (pl.Enum, pl.Null) else series
+    _check_same_kind(raw, series)
+    if series.dtype in (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32):
+        # The square of an age would wrap around in the bytes that Stata stores it in.
+        return series.cast(pl.Int64)
+    if series.dtype == pl.Null and raw.kind == "number":
+        return series.cast(pl.Float64)
+    return with_float_bits(series, raw.float_bits)
 
 
 def _unseen_levels(variable: Variable, strangers: list[str], codes: Codes) -> SurveyError:

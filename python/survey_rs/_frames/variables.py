@@ -1,7 +1,8 @@
 """What a model remembers of a column, and how it reads that column again."""
 
 import datetime as dt
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -50,6 +51,10 @@ class Variable:
     float_bits: int | None = None
     #: For dates, the time zone, or "" for none. None where that is not known.
     time_zone: str | None = None
+    #: For a computed predictor, its expression and the columns that it reads. Of these, only an
+    #: Enum has levels.
+    expression: pl.Expr | None = field(default=None, compare=False)
+    inputs: tuple["Variable", ...] = ()
 
     @classmethod
     def of_numbers(cls, name: str, dtype: pl.DataType) -> Self:
@@ -71,6 +76,11 @@ class Variable:
     def is_category(self) -> bool:
         return self.kind == "category"
 
+    @property
+    def stand_in(self) -> str:
+        """The name, which no user's column has, of values to read in the place of `expression`."""
+        return f"\0{self.name}"
+
     def describe(self, value: float) -> str:
         """A value of a numeric variable in the user's terms, such as a date."""
         if self.kind == "date" and -719_162 <= value < 2_932_896:
@@ -91,6 +101,11 @@ class Variable:
         if strangers := [name for name in names if name not in known]:
             check_new_labels(self.name, strangers, self.levels)
         return table.take(own), strangers
+
+
+def raw_columns(variables: Iterable[Variable]) -> list[str]:
+    """The columns of a frame that these variables are read from."""
+    return list(dict.fromkeys(raw.name for v in variables for raw in v.inputs or [v]))
 
 
 def learn_category(series: pl.Series, declared: bool) -> tuple[Variable, Codes, bool]:

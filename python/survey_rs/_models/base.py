@@ -16,6 +16,7 @@ from survey_rs._frames import (
     Variable,
     collect,
     exact,
+    raw_columns,
     to_series,
 )
 from survey_rs._jobs import inside_query
@@ -121,7 +122,7 @@ class FittedModel(Summarized):
     @property
     def _inputs(self) -> list[str]:
         """The columns that prediction reads."""
-        return [variable.name for variable in self.variables]
+        return raw_columns(self.variables)
 
     def _predict_frame(self, frame: pl.DataFrame, unseen: Unseen) -> Floats:
         return self._predict(Predictors.read(frame, self.variables, unseen))

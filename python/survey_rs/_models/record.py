@@ -3,9 +3,11 @@
 import numpy as np
 
 from survey_rs import _core
+from survey_rs._errors import SurveyError
 from survey_rs._frames import Predictors, Variable
 from survey_rs._models.training import Training
 from survey_rs._storage import Record, attributes, records, require
+from survey_rs._storage.expressions import build, steps_of
 from survey_rs.design.record import design_record, read_design
 from survey_rs.terms.response import Response
 
@@ -22,7 +24,7 @@ def model_record(
     }
     return {
         "outcome": attributes(outcome, records.VARIABLE),
-        "variables": [attributes(variable, records.VARIABLE) for variable in variables],
+        "variables": [_predictor_record(variable) for variable in variables],
         "microdata": microdata,
     }
 
@@ -31,7 +33,7 @@ def read_model(
     record: Record, offset_name: str | None = None
 ) -> tuple[Variable, tuple[Variable, ...], Training | None]:
     outcome = Variable(**record["outcome"])
-    variables = tuple(Variable(**variable) for variable in record["variables"])
+    variables = tuple(map(_read_predictor, record["variables"]))
     require(not outcome.is_category or len(outcome.levels) == 2, "the outcome needs two labels")
     if (microdata := record["microdata"]) is None:
         return outcome, variables, None
@@ -44,6 +46,27 @@ def read_model(
     predictors = Predictors(variables, columns, has_nulls, len(y))
     response = Response(outcome, "binary" if microdata["is_binary"] else "number")
     return outcome, variables, Training(response, y, predictors, scheme, offset_name, offset)
+
+
+def _predictor_record(variable: Variable) -> Record:
+    steps = None if variable.expression is None else steps_of(variable.expression)
+    if variable.expression is not None and steps is None:
+        raise SurveyError(
+            f"The expression for {variable.name!r} cannot be saved: a file holds only arithmetic, "
+            "comparisons, when/then and the like. Add it as a column, with with_columns, and fit "
+            "the model on that column."
+        )
+    inputs = [attributes(raw, records.VARIABLE) for raw in variable.inputs]
+    return {**attributes(variable, records.VARIABLE), "expression": steps, "inputs": inputs}
+
+
+def _read_predictor(record: Record) -> Variable:
+    steps, inputs = record["expression"], tuple(Variable(**raw) for raw in record["inputs"])
+    read = {step["name"] for step in steps or () if step["type"] == "column"}
+    is_whole = (steps is None or read) and read == {raw.name for raw in inputs}
+    require(is_whole, "an expression does not match its inputs")
+    plain = {name: record[name] for name in records.VARIABLE}
+    return Variable(**plain, expression=build(steps) if steps else None, inputs=inputs)
 
 
 def _has_nulls(variable: Variable, values: np.ndarray) -> bool:

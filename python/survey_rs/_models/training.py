@@ -1,6 +1,6 @@
 """From a user's data, outcome and predictors to the arrays that a fit needs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -20,13 +20,13 @@ from survey_rs._frames import (
     as_frame,
     collect,
     column,
-    column_names,
     evaluate,
     frame_of,
     inputs_of,
     read_numbers,
     without_nan,
 )
+from survey_rs._frames.columns import check_row_by_row, expand, inputs_of_all, names_among
 from survey_rs._frames.wording import outcome_label
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
@@ -124,9 +124,9 @@ def prepare(
     roles = [name for name in (weights, offset) if isinstance(name, str)]
     inputs = inputs_of(y, source)
     reserved = {*inputs, *roles, *(data.design_columns if isinstance(data, Design) else ())}
-    names = predictor_names(source, x, y, reserved)
-    declared = column_names(source, categorical, "categorical") if _given(categorical) else []
-    needed = [*inputs, *names, *([] if offset is None else [offset])]
+    items = predictors_of(source, x, [inputs], reserved)
+    declared = names_among(source, items, categorical, "categorical")
+    needed = [*inputs, *inputs_of_all(items, source), *([] if offset is None else [offset])]
     design = as_design(data if isinstance(data, Design) else source, weights, needed)
 
     frame, scheme = design.data, design.scheme
@@ -144,21 +144,25 @@ def prepare(
     response, values = Response.read(series, scheme.weights, whole, series.name in declared, event)
     named = replace(response.variable, name=outcome_label(y, series.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
-    predictors = Predictors.learn(frame, names, declared)
+    predictors = Predictors.learn(frame, items, declared)
     return Training(replace(response, variable=named), values, predictors, scheme, offset, offsets)
 
 
-def predictor_names(
-    frame: pl.DataFrame | pl.LazyFrame, x: Columns, y: Outcome | None, reserved: Collection[str]
-) -> list[str]:
-    """The columns that `x` names. A selector passes over the `reserved` ones."""
-    names = column_names(frame, x, "x", skip=reserved)
-    if not names:
+def predictors_of(
+    frame: pl.DataFrame | pl.LazyFrame,
+    x: Columns,
+    outcome_inputs: Sequence[Sequence[str]],
+    reserved: Collection[str],
+) -> list[Outcome]:
+    """A name or an expression for each predictor. A selector passes over the `reserved` columns."""
+    if not (items := expand(frame, x, "x", reserved)):
         raise SurveyError("x selects no column. Name at least one predictor.")
-    if y is not None and len(inputs := set(inputs_of(y, frame))) == 1 and inputs & set(names):
-        raise SurveyError(f"x includes the outcome's column {inputs.pop()!r}. Leave it out.")
-    return names
-
-
-def _given(columns: Columns) -> bool:
-    return not isinstance(columns, tuple | list) or bool(columns)
+    for item in items:
+        if isinstance(item, pl.Expr):
+            if not inputs_of(item, frame, "x"):
+                raise SurveyError(f"In x, {item} reads no column. Leave it out.")
+            check_row_by_row(frame, item, "x")
+    read = set(inputs_of_all(items, frame))
+    if both := [names[0] for names in outcome_inputs if len(names) == 1 and names[0] in read]:
+        raise SurveyError(f"x includes the outcome's column {both[0]!r}. Leave it out.")
+    return items

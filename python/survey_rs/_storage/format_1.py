@@ -8,12 +8,14 @@ from survey_rs._storage.records import Record
 _CLASSIC = {"intervals": "classic"}
 #: It did not record these of a variable.
 _UNKNOWN_TYPE = {"float_bits": None, "time_zone": None}
+_NOT_COMPUTED: Record = {"expression": None, "inputs": []}
 
 
 def migrate(kind: str, model: Any) -> Record:
     old = _untagged(model)
     own = {"tree": _tree, "forest": _forest, "glm": _glm, "penalized": _penalized}[kind]
-    return {"outcome": old["outcome"], "microdata": _microdata(old["training"]), **own(old)}
+    new = {"outcome": old["outcome"], "microdata": _microdata(old["training"]), **own(old)}
+    return new | {"variables": [variable | _NOT_COMPUTED for variable in new["variables"]]}
 
 
 def _untagged(value: Any) -> Any:

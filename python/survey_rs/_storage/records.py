@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from survey_rs._storage.codec import Array, Nullable, Tagged
+from survey_rs._storage.expressions import CALLS, LITERALS
 
 Record: TypeAlias = dict[str, Any]
 
@@ -27,6 +28,15 @@ VARIABLE = {
     # Empty for dates that have none. Like `float_bits`, it is null where it is not known.
     "time_zone": Nullable(str),
 }
+#: One step of an expression, in postfix order. A literal's table has one column, `value`.
+STEP = Tagged(
+    {
+        "column": {"name": str},
+        "call": {"name": set(CALLS)},
+        **{kind: {"values": pl.DataFrame} for kind in LITERALS},
+    }
+)
+PREDICTOR = VARIABLE | {"expression": Nullable([STEP]), "inputs": [VARIABLE]}
 
 # Designs
 
@@ -88,7 +98,7 @@ MICRODATA = {
     "offset": Nullable(FLOATS),
     "design": DESIGN,
 }
-MODEL = {"outcome": VARIABLE, "variables": [VARIABLE], "microdata": Nullable(MICRODATA)}
+MODEL = {"outcome": VARIABLE, "variables": [PREDICTOR], "microdata": Nullable(MICRODATA)}
 
 # Trees and forests
 

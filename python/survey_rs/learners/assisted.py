@@ -79,7 +79,7 @@ class Population:
         by, count = (list(domains.by), domains.groups.count) if domains else ([], 1)
         conditions = [] if where is None else [where]
         sizes, sums = np.zeros((2, count))
-        for batch in self.batches([*self.training.predictors.names, *by, *conditions]):
+        for batch in self.batches([*self.training.predictors.raw_columns, *by, *conditions]):
             predictors, groups = self.encoded(batch), Domains.read(batch, by)
             predictions = sum(fit.predict(predictors) for fit in fits) / len(fits)
             codes = groups.regrouped(domains or groups).codes
@@ -179,7 +179,9 @@ class ModelAssisted(Estimator, Summarized):
     def _implied_weights(self) -> Floats:
         model, training = self.model, self._population.training
         w = training.weights * (self._overall[0][0] / training.weights.sum())
-        rows = map(self._population.encoded, self._population.batches(training.predictors.names))
+        rows = map(
+            self._population.encoded, self._population.batches(training.predictors.raw_columns)
+        )
         if isinstance(model, Tree):
             # Post-stratification: each leaf is a cell, with a total of its own.
             cells = model._apply(training.predictors)
@@ -300,7 +302,7 @@ def model_assisted(
         design = as_design(design, weights)
         training = prepare(design, y, x, categorical=categorical, event=event)
         frame = as_frame(population)
-        column_names(frame, training.predictors.names, "x")
+        column_names(frame, training.predictors.raw_columns, "x")
         plan = Plan(seed, progress, executor)
         tuned = resolve(learner).tuned(training, plan)
         fits: tuple[Fitted, ...]

@@ -8,7 +8,19 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, listing
-from survey_rs._frames import Floats, FrameLike, Unseen, Variable, column, frame_of, read_numbers
+from survey_rs._frames import (
+    Floats,
+    FrameLike,
+    Outcome,
+    Unseen,
+    Variable,
+    column,
+    frame_of,
+    raw_columns,
+    read_numbers,
+    read_variable,
+)
+from survey_rs._frames.columns import is_computed, label_among, label_of
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import FittedModel, as_design
 from survey_rs.design import Design
@@ -20,7 +32,7 @@ MAX_POINTS = 10_000
 def partial_dependence(
     model: FittedModel,
     data: Design | FrameLike,
-    variable: str,
+    variable: Outcome,
     *,
     weights: str | None = None,
     at: int | Sequence[Any] = 20,
@@ -33,6 +45,8 @@ def partial_dependence(
     only if the model is.
 
     Args:
+        variable: A column, which moves every predictor that is computed from it; or an expression
+            of `x`, or its alias, if it shares its columns with no other predictor.
         at: The values, or how many weighted quantiles of a numeric variable to use. A category
             uses each of its levels.
 
@@ -44,25 +58,56 @@ def partial_dependence(
     """
     if not isinstance(model, FittedModel):
         raise SurveyError(f"model must come from a fit_* function; got {type(model).__name__}.")
-    known = {candidate.name: candidate for candidate in model.variables}
-    if variable not in known:
-        raise SurveyError(f"The model has no predictor {variable!r}. It has {listing(known)}.")
+    moved = _moved(model, variable)
+    place = moved.name if moved.expression is None else moved.stand_in
     with using_threads(threads):
-        names = list(dict.fromkeys([variable, *model._inputs]))
+        names = list(dict.fromkeys([*raw_columns([moved]), *model._inputs]))
         design = as_design(data, weights, names)
         used = design.scheme.weights > 0
         frame = frame_of(column(design.data, name) for name in names).filter(pl.Series(used))
         mass = design.scheme.weights[used]
-        values = _grid(known[variable], column(frame, variable), mass, at)
+        series = read_variable(frame, moved)
+        if moved.is_category and not moved.levels and not isinstance(at, Iterable):
+            at = series.drop_nulls().unique().sort().to_list()
+        values = _grid(moved, series, mass, at)
         estimates = []
         for point in range(len(values)):
-            fixed = frame.with_columns(values.new_from_index(point, frame.height).alias(variable))
+            fixed = frame.with_columns(values.new_from_index(point, frame.height).alias(place))
             predictions = model._predict_frame(fixed, unseen)
             if not (complete := ~np.isnan(predictions)).any():
-                raise SurveyError(f"The model predicts no row at {variable} = {values[point]!r}.")
+                raise SurveyError(f"The model predicts no row at {moved.name} = {values[point]!r}.")
             estimates.append(np.average(predictions[complete], weights=mass[complete]))
     table = pl.DataFrame({"value": values, "estimate": pl.Series(estimates, dtype=pl.Float64)})
     return naming_event(table, model.outcome)
+
+
+def _moved(model: FittedModel, variable: Outcome) -> Variable:
+    """The predictor, or the input of predictors, that the user means."""
+    computed = {v.name: v.expression for v in model.variables if v.expression is not None}
+    known = {v.name: v for v in model.variables}
+    columns = {v.name: v for v in model.variables if v.expression is None}
+    for raw in (raw for v in model.variables for raw in v.inputs):
+        # An expression needs a category's values as the data has them, not its labels.
+        is_category = columns.get(raw.name, raw).is_category
+        columns[raw.name] = Variable(raw.name, "category") if is_category else raw
+    if isinstance(variable, pl.Expr) and is_computed(variable):
+        name = label_among(variable, computed, "variable")
+    elif (name := label_of(variable)) in columns:
+        if name in computed and isinstance(variable, str):
+            raise SurveyError(
+                f"{name!r} is both a column and an alias in x. Pass pl.col({name!r}) for the "
+                "column, or the expression itself."
+            )
+        return columns[name]
+    elif name not in computed:
+        raise SurveyError(f"The model has no predictor {name!r}. It has {listing(known)}.")
+    others = raw_columns(v for v in model.variables if v.name != name)
+    if shared := [raw.name for raw in known[name].inputs if raw.name in others]:
+        raise SurveyError(
+            f"{name!r} cannot move alone, since other predictors also read {listing(shared)}. "
+            "Name that column, to move them all."
+        )
+    return known[name]
 
 
 def _grid(

@@ -169,10 +169,7 @@ def _read(
     design = as_design(sample)
     items = outcomes_of(design.data, y, design.design_columns)
     inputs = [inputs_of(item, design.data) for item in items]
-    reserved = {name for names in inputs for name in names}
-    sources = Sources.read(design, reference, x, categorical, unseen, population_size, reserved)
-    if both := [names[0] for names in inputs if len(names) == 1 and names[0] in sources.names]:
-        raise SurveyError(f"x includes the outcome's column {both[0]!r}. Leave it out.")
+    sources = Sources.read(design, reference, x, categorical, unseen, population_size, inputs)
     return sources, items
 
 

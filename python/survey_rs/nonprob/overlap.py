@@ -5,7 +5,15 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, listing, warn
-from survey_rs._frames import Bools, Predictors, Unseen, column, factorize, label_strings
+from survey_rs._frames import (
+    Bools,
+    Predictors,
+    Unseen,
+    Variable,
+    factorize,
+    label_strings,
+    read_variable,
+)
 from survey_rs.design import Design
 
 #: More of the reference's weight than this in unseen levels is nearly always a coding mismatch.
@@ -34,7 +42,7 @@ def overlap_table(own: Predictors, other: Predictors, reference: Design) -> pl.D
         values, known = other.columns[position], own.columns[position][~own.is_null(position)]
         nulls = 0.0 if own.has_nulls[position] else share(other.is_null(position))
         if variable.is_category:
-            labels = _labels(reference, variable.name, values == _core.UNSEEN)
+            labels = _labels(reference, variable, values == _core.UNSEEN)
             rows.append((variable.name, share(values == _core.UNSEEN), nulls, 0.0, labels))
         else:
             outside = (values < known.min(initial=np.inf)) | (values > known.max(initial=-np.inf))
@@ -79,15 +87,17 @@ def _refuse_other_coding(
         f"{table['unseen_share'][worst]:.1%} of the reference's weight has levels of "
         f"{variable.name!r} that no volunteer has: {listing(table['unseen_levels'][worst])}. The "
         f"sample has {listing(variable.levels, 12)}; the reference has "
-        f"{listing(_labels(reference, variable.name, everywhere), 12)}. Recode one to match the "
+        f"{listing(_labels(reference, variable, everywhere), 12)}. Recode one to match the "
         'other, or pass unseen="average" to match those rows on their other columns.'
     )
 
 
-def _labels(reference: Design, name: str, which: Bools) -> list[str]:
+def _labels(reference: Design, variable: Variable, which: Bools) -> list[str]:
     if not which.any():
         return []
-    return label_strings(factorize(column(reference.data, name).filter(pl.Series(which)))[1])
+    return label_strings(
+        factorize(read_variable(reference.data, variable).filter(pl.Series(which)))[1]
+    )
 
 
 def _folded(label: str) -> str:

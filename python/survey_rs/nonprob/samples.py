@@ -1,7 +1,7 @@
 """The volunteers and the reference sample, read into one encoding."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ from survey_rs._frames import (
     Floats,
     FrameLike,
     Indices,
+    Outcome,
     Predictors,
     Unseen,
     column,
@@ -26,8 +27,9 @@ from survey_rs._frames import (
     inputs_of,
     is_text,
 )
+from survey_rs._frames.columns import inputs_of_all, names_among
 from survey_rs._models import as_design
-from survey_rs._models.training import predictor_names
+from survey_rs._models.training import predictors_of
 from survey_rs._variance import NO_GROUP, Grouping, Scheme
 from survey_rs.design import Design
 from survey_rs.learners.bins import Positions, distinct_rows
@@ -43,7 +45,7 @@ class Sources:
 
     sample: Design
     reference: Design
-    names: list[str]
+    x: list[Outcome]
     declared: list[str]
     unseen: Unseen
     population_size: float | None
@@ -57,26 +59,26 @@ class Sources:
         categorical: Columns,
         unseen: Unseen,
         population_size: float | None,
-        outcome_inputs: Collection[str] = (),
+        outcome_inputs: Sequence[Sequence[str]] = (),
     ) -> Self:
         check_choice("unseen", unseen, ("raise", "average"))
         if population_size is not None:
             population_size = check_number("population_size", population_size, 0, 1e70)
         target = reference if isinstance(reference, Design) else _equally_weighted(reference)
         own, other = sample.data, target.data
-        reserved = {*outcome_inputs, *sample.design_columns, *target.design_columns}
-        names = predictor_names(own, x, None, reserved)
+        reserved = {*sample.design_columns, *target.design_columns}.union(*outcome_inputs)
+        items = predictors_of(own, x, outcome_inputs, reserved)
         try:
-            column_names(other, names, "x")
+            column_names(other, inputs_of_all(items, own), "x")
         except SurveyError as error:
             raise SurveyError(f"The reference must have every predictor. {error}") from None
-        declared = column_names(own, categorical, "categorical")
-        columns = (column(other, name) for name in names)
+        declared = names_among(own, items, categorical, "categorical")
+        columns = (column(other, name) for name in items if isinstance(name, str))
         text = [s.name for s in columns if is_text(s.dtype) and s.null_count() < len(s)]
         Predictors.learn(other, text, declared)
         # Codes that one file stores as numbers and the other as text are the same categories.
         declared += [name for name in text if not is_text(column(own, name).dtype)]
-        return cls(sample, target, names, declared, unseen, population_size)
+        return cls(sample, target, items, declared, unseen, population_size)
 
     @cached_property
     def in_scope(self) -> Bools:
@@ -120,8 +122,8 @@ class Sources:
                 f"{counted(len(rows), 'row')}. Give the number of units in the population."
             )
         data = self.sample.data
-        frame = frame_of(column(data, name) for name in self.names)[rows]
-        own = in_label_order(Predictors.learn(frame, self.names, self.declared), ordinal)
+        frame = frame_of(column(data, name) for name in inputs_of_all(self.x, data))[rows]
+        own = in_label_order(Predictors.learn(frame, self.x, self.declared), ordinal)
         other = Predictors.read(self.reference.data, own.variables, "average")
         overlap = overlap_table(own, other, self.reference)
         check_overlap(overlap, own, other, self.reference, self.unseen)

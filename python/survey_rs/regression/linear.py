@@ -9,7 +9,15 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import counted, listing
-from survey_rs._frames import Floats, Predictors, Unseen, Variable, column, read_numbers
+from survey_rs._frames import (
+    Floats,
+    Predictors,
+    Unseen,
+    Variable,
+    column,
+    raw_columns,
+    read_numbers,
+)
 from survey_rs._frames.numbers import MAX_MAGNITUDE
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
@@ -109,7 +117,7 @@ class Regression(FittedModel):
     @property
     def _inputs(self) -> list[str]:
         offset = [] if self.offset is None else [self.offset]
-        return list(dict.fromkeys(self.layout.names(self._used) + offset))
+        return list(dict.fromkeys(raw_columns(self._reduced[0].variables) + offset))
 
     def _predict(self, predictors: Predictors) -> Floats:
         return self._respond(predictors.select(self._used), 0.0)

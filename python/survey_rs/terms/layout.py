@@ -1,6 +1,6 @@
 """Which coefficient belongs to which variable and level."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +11,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Bools, Columns, Floats, Predictors, Variable, column_names
+from survey_rs._frames.columns import as_list, is_computed, label_among
 from survey_rs.terms.matrix import ModelMatrix
 from survey_rs.terms.term import (
     INTERCEPT,
@@ -164,8 +165,13 @@ def check_width(variables: tuple[Variable, ...], counts: np.ndarray) -> None:
 def positions_of(variables: tuple[Variable, ...], columns: Columns, role: str) -> list[int]:
     """Where the variables that an argument names or selects stand among a model's."""
     positions = {variable.name: at for at, variable in enumerate(variables)}
-    single = isinstance(columns, str | pl.Expr) or not isinstance(columns, Iterable)
-    items: list[Any] = [columns] if single else list(columns)  # type: ignore[arg-type]
+    computed = {v.name: v.expression for v in variables if v.expression is not None}
+    items: list[Any] = [
+        label_among(item, computed, role)
+        if isinstance(item, pl.Expr) and is_computed(item)
+        else item
+        for item in as_list(columns)
+    ]
     items = [
         item.meta.output_name() if isinstance(item, pl.Expr) and item.meta.is_column() else item
         for item in items

@@ -33,7 +33,8 @@ class TreeModel(FittedModel):
         gains, structure = self._gains, self.structure
         splits = np.bincount(structure.columns[structure.is_split], minlength=len(gains))
         shares = gains / (gains.sum() or 1.0)
-        table = pl.DataFrame({"variable": self._inputs, "importance": shares, "splits": splits})
+        names = [variable.name for variable in self.variables]
+        table = pl.DataFrame({"variable": names, "importance": shares, "splits": splits})
         return table.sort("importance", descending=True, maintain_order=True)
 
     def predict_cdf(

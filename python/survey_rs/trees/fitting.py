@@ -5,7 +5,8 @@ import re
 import polars as pl
 
 from survey_rs._errors import listing, warn
-from survey_rs._frames import Columns, FrameLike, Outcome, as_frame, column_names
+from survey_rs._frames import Columns, FrameLike, Outcome, as_frame, exact
+from survey_rs._frames.columns import names_among
 from survey_rs._jobs import using_threads
 from survey_rs._models import Training, prepare
 from survey_rs.design import Design
@@ -143,9 +144,14 @@ def _prepare(
         return training, []
     frame = data.data if isinstance(data, Design) else data
     schema, variables = frame.collect_schema(), training.predictors.variables
-    names = column_names(frame, ordinal, "ordinal", skip={*schema} - {v.name for v in variables})
-    for variable in (variable for variable in variables if variable.name in names):
-        is_sorted_text = isinstance(schema[variable.name], pl.String | pl.Categorical)
+    items = [v.name if v.expression is None else v.expression for v in variables]
+    names = names_among(frame, items, ordinal, "ordinal", {*schema} - {v.name for v in variables})
+    for variable, item in zip(variables, items, strict=True):
+        if variable.name not in names:
+            continue
+        values = exact(item) if isinstance(item, str) else item
+        (dtype,) = frame.lazy().select(values).collect_schema().dtypes()
+        is_sorted_text = isinstance(dtype, pl.String | pl.Categorical)
         if len(variable.levels) > 2 and (is_sorted_text or _misordered(variable.levels)):
             warn(
                 f"Ordinal column {variable.name!r} is cut in alphabetical order: "

@@ -72,11 +72,7 @@ def node_table(tree: Partition) -> pl.DataFrame:
     def where(known: np.ndarray, values: np.ndarray, dtype: type[pl.DataType]) -> pl.Series:
         return pl.Series(values).cast(dtype).scatter(np.flatnonzero(~known), None)
 
-    names = (
-        pl.Series([variable.name for variable in tree.variables])
-        .gather(columns)
-        .scatter(structure.leaf_nodes, None)
-    )
+    names = pl.Series([variable.name for variable in tree.variables]).gather(columns)
     kinds = np.where(structure.has(_core.FALLBACK), "median", "gain")
     sides = np.where(structure.has(_core.NULLS_LEFT), "left", "right")
     table = {
@@ -88,7 +84,7 @@ def node_table(tree: Partition) -> pl.DataFrame:
         "n": figures.rows,
         "weight": figures.weights,
         "estimate": figures.estimates,
-        "variable": names,
+        "variable": names.scatter(structure.leaf_nodes, None),
         "threshold": where(has_threshold, structure.values, pl.Float64),
         "nulls": where(structure.is_split, sides, pl.String),
         "split": where(structure.is_split, kinds, pl.String),
