@@ -4,18 +4,21 @@
 keeps none of the respondents' rows. A Polars or pandas `X` may hold categories and nulls.
 """
 
-from collections.abc import Callable
+from abc import abstractmethod
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, import_extra
-from survey_rs._frames import Columns, Floats, Unseen, collect
+from survey_rs._frames import Floats, Unseen, collect
 from survey_rs._jobs import using_threads
 from survey_rs._models import FittedModel, prepare
 from survey_rs.design import Design
-from survey_rs.regression import solve_penalized
+from survey_rs.regression import PenalizedOptions
+from survey_rs.regression.families import FamilyName
+from survey_rs.regression.options import Penalty, Tune
 from survey_rs.trees import fit_forest, fit_tree
 
 if not TYPE_CHECKING:
@@ -34,11 +37,13 @@ from sklearn.utils.validation import (
 __all__ = ["ForestRegressor", "PenalizedClassifier", "PenalizedRegressor", "TreeRegressor"]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """Passes its parameters, all but `unseen`, to `_function`."""
+    """Its fields are its parameters, which scikit-learn reads from the constructor."""
 
-    _function: ClassVar[Callable[..., FittedModel]]
-    unseen: Unseen
+    categorical: tuple[str, ...] = ()
+    unseen: Unseen = "average"
+    threads: int | None = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, strata: Any = None, clusters: Any = None
@@ -50,16 +55,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
         y = self._target(check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None))
         given = {"weights": sample_weight, "strata": strata, "clusters": clusters}
-        plan = {role: column_or_1d(values) for role, values in given.items() if values is not None}
-        check_consistent_length(np.empty(frame.height), y, *plan.values())
-        roles: dict[str, Any] = {role: role for role in plan}
-        scheme = Design({"y": y, **plan}, **roles).scheme
+        columns = {
+            role: column_or_1d(values) for role, values in given.items() if values is not None
+        }
+        check_consistent_length(np.empty(frame.height), y, *columns.values())
+        roles: dict[str, Any] = {role: role for role in columns}
+        scheme = Design({"y": y, **columns}, **roles).scheme
         target = "y"
         while target in frame.columns:
             target += "_"
         design = Design._assemble(frame.with_columns(pl.Series(target, y)), scheme)
-        options = {k: v for k, v in self.get_params().items() if k != "unseen"}
-        model = type(self)._function(design, target, frame.columns, **options | self._fixed())
+        options = self.get_params()
+        del options["unseen"]
+        with using_threads(options.pop("threads")):
+            model = self._fit(design, target, frame.columns, **options)
         self.model_ = model._for_estimator()
         return self
 
@@ -81,8 +90,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _target(self, y: np.ndarray) -> Floats:
         return y.astype(np.float64)
 
-    def _fixed(self) -> dict[str, Any]:
-        return {}
+    @abstractmethod
+    def _fit(self, design: Design, y: str, x: list[str], **options: Any) -> FittedModel: ...
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -95,107 +104,59 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._predict(X)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TreeRegressor(_Regressor):
     """`fit_tree` as an estimator. A 0/1 outcome gives shares."""
 
-    _function = fit_tree
+    min_leaf: int | None = None
+    min_gain: float = 0.01
+    fallback: str = "median"
+    max_depth: int | None = None
 
-    def __init__(
-        self,
-        *,
-        min_leaf: int | None = None,
-        min_gain: float = 0.01,
-        fallback: str = "median",
-        max_depth: int | None = None,
-        categorical: tuple[str, ...] = (),
-        unseen: Unseen = "average",
-        threads: int | None = None,
-    ) -> None:
-        self.min_leaf = min_leaf
-        self.min_gain = min_gain
-        self.fallback = fallback
-        self.max_depth = max_depth
-        self.categorical = categorical
-        self.unseen = unseen
-        self.threads = threads
+    def _fit(self, design: Design, y: str, x: list[str], **options: Any) -> FittedModel:
+        return fit_tree(design, y, x, **options)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ForestRegressor(_Regressor):
     """`fit_forest` as an estimator. A 0/1 outcome gives shares."""
 
-    _function = fit_forest
+    trees: int = 500
+    min_leaf: int | None = None
+    max_features: int | float | None = None
+    max_depth: int | None = None
+    seed: int = 0
 
-    def __init__(
-        self,
-        *,
-        trees: int = 500,
-        min_leaf: int | None = None,
-        max_features: int | float | None = None,
-        max_depth: int | None = None,
-        seed: int = 0,
-        categorical: tuple[str, ...] = (),
-        unseen: Unseen = "average",
-        threads: int | None = None,
-    ) -> None:
-        self.trees = trees
-        self.min_leaf = min_leaf
-        self.max_features = max_features
-        self.max_depth = max_depth
-        self.seed = seed
-        self.categorical = categorical
-        self.unseen = unseen
-        self.threads = threads
+    def _fit(self, design: Design, y: str, x: list[str], **options: Any) -> FittedModel:
+        return fit_forest(design, y, x, **options)
 
 
-def _penalized(
-    design: Design,
-    y: str,
-    x: list[str],
-    *,
-    categorical: Columns,
-    threads: int | None,
-    **options: Any,
-) -> FittedModel:
-    """As a learner fits it: where the classes separate, the last finite model still predicts."""
-    with using_threads(threads):
-        training = prepare(design, y, x, categorical=categorical)
-        return solve_penalized(training, missing="indicator", strict=False, **options)
-
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Penalized(_Estimator):
-    _function = _penalized
+    _family: ClassVar[FamilyName]
+    penalty: Penalty = "scad"
+    lambdas: tuple[float, ...] | None = None
+    tune: Tune = "design_bic"
+    keep: tuple[str, ...] = ()
+    seed: int = 0
 
-    def __init__(
-        self,
-        *,
-        penalty: str = "scad",
-        lambdas: tuple[float, ...] | None = None,
-        tune: str = "design_bic",
-        keep: tuple[str, ...] = (),
-        seed: int = 0,
-        categorical: tuple[str, ...] = (),
-        unseen: Unseen = "average",
-        threads: int | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.lambdas = lambdas
-        self.tune = tune
-        self.keep = keep
-        self.seed = seed
-        self.categorical = categorical
-        self.unseen = unseen
-        self.threads = threads
+    def _fit(self, design: Design, y: str, x: list[str], **options: Any) -> FittedModel:
+        """As a learner: where the classes separate, the last finite model still predicts."""
+        training = prepare(design, y, x, categorical=options.pop("categorical"))
+        seed = options.pop("seed")
+        return PenalizedOptions(family=self._family, **options)._fit_varying(training, seed).model
 
 
 class PenalizedRegressor(_Regressor, _Penalized):
     """Gaussian `fit_penalized` as an estimator. Nulls get indicators, so every row is predicted."""
 
-    def _fixed(self) -> dict[str, Any]:
-        return {"family": "gaussian"}
+    _family = "gaussian"
 
 
 class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
     """Logistic `fit_penalized` as an estimator of two classes. Nulls get indicators."""
+
+    _family = "binomial"
 
     def predict_proba(self, X: Any) -> Floats:
         chances = self._predict(X)
@@ -212,9 +173,6 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
             found = "one class" if count == 1 else f"{count} classes"
             raise SurveyError(f"Only binary classification is supported. y has {found}.")
         return codes.astype(np.float64)
-
-    def _fixed(self) -> dict[str, Any]:
-        return {"family": "binomial"}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

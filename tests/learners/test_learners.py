@@ -1,6 +1,7 @@
 """The protocol, for every kind of learner, and XGBoost against the library called directly."""
 
 import pickle
+from dataclasses import asdict
 
 import numpy as np
 import polars as pl
@@ -14,10 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from survey_rs._frames import Predictors
 from survey_rs._models import prepare
+from survey_rs._models.learner import RunOptions
 from survey_rs.learners import Forest, Glm, Penalized, Tree, XGBoost
 from survey_rs.learners.bins import distinct_rows
 from survey_rs.learners.crossfit import cross_fit
-from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import resolve
 
 RANDOM = np.random.default_rng(0)
@@ -47,13 +48,13 @@ def training(y="y", data=DATA, x=X):
 
 
 def predictions(learner, rows):
-    return resolve(learner).fit(rows).predict(rows.predictors)
+    return resolve(learner)._fit(rows).predict(rows.predictors)
 
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=str)
 def test_every_row_gets_a_prediction_and_unseen_levels_get_an_average(learner):
     rows = training()
-    fit = pickle.loads(pickle.dumps(resolve(learner).fit(rows)))
+    fit = pickle.loads(pickle.dumps(resolve(learner)._fit(rows)))
     new = pl.DataFrame({"a": [4, 4, 4, None, 4], "b": 2, "g": ["p", "r", "new", "p", None]})
     low, high, unseen, *nulls = fit.predict(
         Predictors.read(new, rows.predictors.variables, "average")
@@ -72,7 +73,7 @@ def test_a_fold_never_sees_its_own_clusters(learner):
         y=pl.when(pl.Series(folds == 0)).then(pl.col("y").reverse()).otherwise("y")
     )
     before, after = (
-        cross_fit(resolve(learner), training(data=data), folds, Plan()).predictions
+        cross_fit(resolve(learner), training(data=data), folds, RunOptions()).predictions
         for data in (DATA, changed)
     )
     assert np.allclose(before[folds == 0], after[folds == 0], atol=1e-5)
@@ -102,10 +103,10 @@ def test_collapsed_rows_give_the_librarys_own_fit(binary):
 
 def test_tuning_follows_the_data_and_keeps_what_is_given():
     parity = (pl.col("a") // 4 + pl.col("b") // 3 + (pl.col("g") == "p")) % 2 + pl.col("y") / 100
-    assert XGBoost().tuned(training(parity, x=X), Plan()).max_depth > 2
+    assert XGBoost()._tuned(training(parity, x=X), RunOptions()).max_depth > 2
     noise = training(pl.col("w").reverse())
     assert predictions("xgboost", noise).std() < 0.2 * noise.y.std()
-    tuned = XGBoost(gamma=[1e6, 0.1], max_depth=5, rounds=[1, 30]).tuned(training(), Plan())
+    tuned = XGBoost(gamma=[1e6, 0.1], max_depth=5, rounds=[1, 30])._tuned(training(), RunOptions())
     assert (tuned.gamma, tuned.max_depth, tuned.rounds) == (0.1, 5, 30)
 
 
@@ -128,8 +129,30 @@ def test_scikit_learn_gets_the_weights_and_the_levels():
 def test_options_reach_the_packages_own_models():
     rows = training()
     assert len(np.unique(predictions(Tree(leaves=3), rows))) == 3
-    assert Penalized(keep="b").fit(rows).model.selected == X
-    assert Glm(family="poisson").fit(training("a", x=["b"])).model.family == "poisson"
+    assert Penalized(keep="b")._fit(rows).model.selected == X
+    assert Glm(family="poisson")._fit(training("a", x=["b"])).model.family == "poisson"
+
+
+@pytest.mark.parametrize(
+    ("learner", "function"),
+    [
+        (Tree, sv.fit_tree),
+        (Forest, sv.fit_forest),
+        (Glm, sv.fit_glm),
+        (Penalized, sv.fit_penalized),
+    ],
+)
+def test_a_learner_has_the_options_and_defaults_of_its_function(learner, function):
+    callers = {"weights", "categorical", "event", "offset", "confidence", "missing"}
+    callers |= {"seed", "threads", "progress", "executor"}
+    expected = {k: v for k, v in function.__kwdefaults__.items() if k not in callers}
+    options = {k: v for k, v in asdict(learner()).items() if k not in ("missing", "leaves")}
+    assert options == expected
+
+
+def test_a_learner_prints_as_it_was_written_also_after_pickling():
+    learner = pickle.loads(pickle.dumps(Forest(trees=500, min_leaf=9)))
+    assert repr(learner) == "Forest(trees=500, min_leaf=9)"
 
 
 def test_distinct_rows_survive_more_combinations_than_an_integer_holds():

@@ -24,7 +24,7 @@ def surface(**params):
     grid = Predictors.read(
         GRID.sort("a", "b").with_columns(g=pl.lit("p")), rows.predictors.variables, "raise"
     )
-    return boosting(**params).fit(rows).predict(grid).reshape(8, 5)
+    return boosting(**params)._fit(rows).predict(grid).reshape(8, 5)
 
 
 def test_subsample_draws_rows():
@@ -39,7 +39,7 @@ def test_subsample_draws_rows():
     for seed in range(4):
         booster = xgboost.train(params | {"seed": seed, "nthread": 1}, matrix, 3)
         expected = booster.inplace_predict(frame["x"].to_numpy()[:, None])
-        found = learner.fit(rows, seed).predict(rows.predictors)
+        found = learner._fit(rows, seed).predict(rows.predictors)
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 import survey_rs as sv
 from survey_rs._models import prepare
+from survey_rs._models.learner import RunOptions
 from survey_rs.learners.crossfit import cross_fit
-from survey_rs.learners.protocol import Plan
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=300)
@@ -25,7 +25,7 @@ def labelled(yes, no, dtype=pl.String):
 
 def test_a_count_is_linear_in_the_fold_where_it_happens_to_be_0_or_1():
     rows = prepare(DATA, "visits", "x")
-    fits = cross_fit(sv.learners.Glm(), rows, rows.scheme.folds(5, 0), Plan()).fits
+    fits = cross_fit(sv.learners.Glm(), rows, rows.scheme.folds(5, 0), RunOptions()).fits
     assert [fit.model.family for fit in fits] == ["gaussian"] * 5
 
 

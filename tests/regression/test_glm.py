@@ -9,7 +9,7 @@ from design.designs import CLUSTERED, DESIGNS, SCHOOLS, STRATIFIED
 from numpy.testing import assert_allclose, assert_array_equal
 from regression.samples import MEANS, VARIANCES, dense, estimates, sample
 from survey_rs._models import prepare
-from survey_rs.regression import solve_glm
+from survey_rs.regression.glm import solve_glm
 
 FAMILIES = list(MEANS)
 

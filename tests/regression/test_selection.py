@@ -12,7 +12,6 @@ from regression.samples import MEANS, estimates, fit, sample
 from scipy import stats
 from scipy.special import xlogy
 from survey_rs._models import prepare
-from survey_rs.regression import solve_penalized
 
 TRUE = ["x0", "x1", "kind"]
 
@@ -115,7 +114,9 @@ def test_pure_noise_selects_nothing(family, height, width):
         frame, x = sample(family, height, width, seed)
         frame = frame.with_columns(y=np.random.default_rng(seed).permutation(frame["y"].to_numpy()))
         training = prepare(frame, "y", x, weights="w")
-        empty += not solve_penalized(training, family=family, n_lambdas=30, strict=False).selected
+        empty += (
+            not sv.learners.Penalized(family=family, n_lambdas=30)._fit(training).model.selected
+        )
     assert empty >= 7
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
-from survey_rs.trees import grow_tree
+from survey_rs.trees import TreeOptions
 from trees.samples import X, awkward
 
 
@@ -102,5 +102,5 @@ def test_what_a_node_never_saw_follows_its_heavier_child(heavier, levels):
 def test_an_ordinal_level_that_a_node_lacks_keeps_its_place():
     frame = pl.DataFrame({"x": GRADES, "y": [0, 0, 1, 1], "w": [1, 1, 9, 1]})
     training = sv.fit_tree(frame, "y", "x", weights="w").training.take(np.uint32([1, 2]))
-    tree = grow_tree(training, min_leaf=1, ordinal=["x"])
+    tree = TreeOptions(min_leaf=1, ordinal=["x"])._grow(training)
     assert tree.predict(frame).to_list() == [0, 0, 1, 1]

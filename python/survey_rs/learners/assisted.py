@@ -27,13 +27,12 @@ from survey_rs._inference import Domains, Estimate, GroupedRows
 from survey_rs._inference.intervals import logit
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
+from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._variance import NO_GROUP, Grouping
 from survey_rs.design import Design
-from survey_rs.learners import own
 from survey_rs.learners.crossfit import cross_fit, default_folds
-from survey_rs.learners.protocol import Fitted, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
-from survey_rs.regression import Glm
+from survey_rs.regression import Glm, GlmOptions
 from survey_rs.stats.estimator import Estimator, means_of, totals_of
 from survey_rs.stats.observed import Observed
 from survey_rs.terms.matrix import Indicators, ModelMatrix
@@ -303,14 +302,14 @@ def model_assisted(
         training = prepare(design, y, x, categorical=categorical, event=event)
         frame = as_frame(population)
         column_names(frame, training.predictors.raw_columns, "x")
-        plan = Plan(seed, progress, executor)
-        tuned = resolve(learner).tuned(training, plan)
+        run = RunOptions(seed, progress, executor)
+        tuned = resolve(learner)._tuned(training, run)
         fits: tuple[Fitted, ...]
-        if isinstance(tuned, own.Glm):
-            whole = tuned.fit(training, seed)
+        if isinstance(tuned, GlmOptions):
+            whole = tuned._fit(training, seed)
             fits, predictions = (whole,), whole.predict(training.predictors)
         else:
-            crossed = cross_fit(tuned, training, default_folds(training, seed), plan, whole=True)
+            crossed = cross_fit(tuned, training, default_folds(training, seed), run, whole=True)
             assert crossed.whole is not None
             whole, fits, predictions = crossed.whole, crossed.fits, crossed.predictions
         known = Population(frame.clone(), training, unseen)

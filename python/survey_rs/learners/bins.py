@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from survey_rs import _core
 from survey_rs._frames import Floats, Predictors
 
+#: Fine enough for a smooth mean. With fewer bins more rows share a pattern, and train as one.
 MAX_BINS = 128
 
 Positions: TypeAlias = NDArray[np.intp]

@@ -11,10 +11,11 @@ from survey_rs._errors import SurveyError, import_extra
 from survey_rs._frames import Bools, Floats, Predictors
 from survey_rs._jobs import check_cancelled
 from survey_rs._models import Training
+from survey_rs._models.learner import Constant, Fitted
 from survey_rs.learners.bins import Bins, Positions
-from survey_rs.learners.protocol import Constant, Fitted
 
 #: How many training rows stand in, in turn, for a value that the fit has not seen.
+#: Their mean approximates that over all rows, and each costs one more prediction.
 STAND_INS = 32
 #: Rows are predicted this many at a time, with a look for Ctrl-C in between.
 PREDICTION_ROWS = 16_384
@@ -106,10 +107,13 @@ class Table:
         xgboost = import_extra("xgboost", "xgboost")
         labels = np.clip(means, 0, 1) if self.binary else means
         start = float(np.average(labels, weights=totals))
+        if self.binary:
+            # The library refuses a start whose log odds are infinite.
+            start = min(max(start, 1e-6), 1 - 1e-6)
         # XGBoost's sums depend on its thread count. Fits run side by side, with one thread each.
         fixed = {
             "objective": "binary:logistic" if self.binary else "reg:squarederror",
-            "base_score": min(max(start, 1e-6), 1 - 1e-6) if self.binary else start,
+            "base_score": start,
             "nthread": 1,
         }
         matrix = _matrix(self.bins, codes, label=labels, weight=totals)

@@ -1,5 +1,6 @@
 """The XGBoost learner, and the cross-validation that chooses its settings."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -11,10 +12,10 @@ import polars as pl
 from survey_rs._errors import SurveyError, check_count, check_number, listing
 from survey_rs._frames import Floats, Indices
 from survey_rs._models import Training
+from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
 from survey_rs.learners.booster import Table
 from survey_rs.learners.constraints import by_position
-from survey_rs.learners.crossfit import default_folds
-from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
+from survey_rs.learners.crossfit import DEFAULT_FOLDS, default_folds
 
 #: The values tried for a setting that is left open, in the order of the search.
 CANDIDATES: dict[str, tuple[float, ...]] = {
@@ -24,10 +25,12 @@ CANDIDATES: dict[str, tuple[float, ...]] = {
     "rounds": (5, 10, 15, 20, 30, 40, 55, 75, 100, 130, 170, 220, 300, 400),
 }
 #: Boosting ends after this many counts of rounds in a row bring no better held-out loss.
+#: One such count may be noise.
 PATIENCE = 2
 #: What a round must take off the mean loss, so that a flat curve does not run to its end.
 LEAST_GAIN = 2e-6
-#: The search uses as many of the five folds as it takes to hold out this many rows.
+#: The search uses as many of the five folds as it takes to hold out this many rows,
+#: which rank the settings well enough; a large sample then pays for one fold alone.
 HELD_OUT_ROWS = 1000
 #: For low bias, boosting runs this many times as long as is best for single predictions.
 LOW_BIAS_STRETCH = 3
@@ -91,7 +94,7 @@ class XGBoost(Learner):
                 "threads= and seed= of the function that it is passed to."
             )
 
-    def tuned(self, training: Training, plan: Plan, *, low_bias: bool = False) -> "XGBoost":
+    def _tuned(self, training: Training, run: RunOptions, *, low_bias: bool = False) -> "XGBoost":
         """Searches one setting at a time, keeping the best so far for the others."""
         if not self._is_open:
             return self
@@ -99,15 +102,16 @@ class XGBoost(Learner):
         if low_bias and self.gamma is None:
             options["gamma"] = list(LOW_BIAS_GAMMAS)
         stops = sorted(set(options.pop("rounds")))
-        folds = default_folds(training, plan.seed)
-        used = range(min(int(folds.max()) + 1, -(-HELD_OUT_ROWS * 5 // training.height)))
+        folds = default_folds(training, run.seed)
+        needed = math.ceil(HELD_OUT_ROWS * DEFAULT_FOLDS / training.height)
+        used = range(min(int(folds.max()) + 1, needed))
         search = _Search(self._table(training), training.weights, folds, stops)
         best = replace(self, rounds=None, **{name: values[0] for name, values in options.items()})
         curves: dict[XGBoost, Floats] = {}
         for name, values in options.items():
             fresh = [c for c in (replace(best, **{name: v}) for v in values) if c not in curves]
-            items = [(c._params(training, plan.seed), fold) for c in fresh for fold in used]
-            found = iter(plan.repeat(_Search.curve, search, items, f"Tuning {name}"))
+            items = [(c._params(training, run.seed), fold) for c in fresh for fold in used]
+            found = iter(run.repeat(_Search.curve, search, items, f"Tuning {name}"))
             curves |= {c: np.sum([next(found) for _ in used], 0) for c in fresh}
             best = min(curves, key=lambda candidate: curves[candidate].min())
         stretch = LOW_BIAS_STRETCH if low_bias and self.rounds is None else 1
@@ -121,14 +125,14 @@ class XGBoost(Learner):
         given["params"] = self.params or None
         return f"XGBoost({', '.join(f'{k}={v!r}' for k, v in given.items() if v is not None)})"
 
-    def refitter(self, training: Training, seed: int = 0) -> Refit:
+    def _refitter(self, training: Training, seed: int = 0) -> Refit:
         if self._is_open:
-            return super().refitter(training, seed)
+            return super()._refitter(training, seed)
         params, rounds = self._params(training, seed), self._candidates("rounds")[0]
         return partial(self._table(training).fit, params, rounds)
 
-    def _fit(self, training: Training, seed: int) -> Fitted:
-        return self.tuned(training, Plan(seed)).refitter(training, seed)(training.weights)
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
+        return self._tuned(training, RunOptions(seed))._refitter(training, seed)(training.weights)
 
     @property
     def _is_open(self) -> bool:
@@ -165,9 +169,9 @@ class _Search:
         params, fold = item
         losses: list[float] = []
         held = self.folds == fold
-        toll = LEAST_GAIN * self.weights[held].sum() / self.table.unit
+        price = LEAST_GAIN * self.weights[held].sum() / self.table.unit
         for loss in self.table.losses(params, self.stops, self.weights, held):
-            losses.append(loss + toll * self.stops[len(losses)])
+            losses.append(loss + price * self.stops[len(losses)])
             if len(losses) - 1 - np.argmin(losses) >= PATIENCE:
                 break
         return np.array(losses + losses[-1:] * (len(self.stops) - len(losses)))

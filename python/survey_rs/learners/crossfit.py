@@ -6,8 +6,9 @@ import numpy as np
 
 from survey_rs._frames import Floats, Indices, Predictors
 from survey_rs._models import Training
-from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
+from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
 
+#: Each fit then sees 80% of the rows, so it errs much as the fit to all of them does.
 DEFAULT_FOLDS = 5
 
 
@@ -26,7 +27,7 @@ def cross_fit(
     learner: Learner,
     training: Training,
     folds: Indices,
-    plan: Plan,
+    run: RunOptions,
     *,
     whole: bool = False,
     weights: Floats | None = None,
@@ -38,11 +39,10 @@ def cross_fit(
     """
     weights = training.weights if weights is None else weights
     count = int(folds.max()) + 1
-    shared = _Folds(learner.refitter(training, plan.seed), training.predictors, weights, folds)
+    shared = _Folds(learner._refitter(training, run.seed), training.predictors, weights, folds)
     # No row is in fold `count`. That fit is the longest, so it starts first.
-    results = plan.repeat(_Folds.fit_without, shared, range(count - 1 + whole, -1, -1), "Folds")[
-        ::-1
-    ]
+    left_out = range(count + 1 if whole else count)
+    results = run.repeat(_Folds.fit_without, shared, left_out[::-1], "Folds")[::-1]
     predictions = np.empty(training.height)
     for fold, (_, values) in enumerate(results[:count]):
         predictions[folds == fold] = values

@@ -10,7 +10,7 @@ from survey_rs._errors import SurveyError, import_extra
 from survey_rs._frames import Floats, Predictors
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
-from survey_rs.learners.protocol import Fitted, Learner
+from survey_rs._models.learner import Fitted, Learner
 from survey_rs.terms.matrix import Numbers, dense
 from survey_rs.terms.term import Category, Number, Term, model_matrix, with_nulls
 
@@ -32,13 +32,13 @@ class Scikit(Learner):
         _weight_argument(self.estimator)
 
     @property
-    def label(self) -> str:
+    def _label(self) -> str:
         return type(self.estimator).__name__
 
     def __repr__(self) -> str:
         return repr(self.estimator)
 
-    def _fit(self, training: Training, seed: int) -> Fitted:
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
         base = import_extra("sklearn.base", "sklearn")
         model = base.clone(self.estimator)
         classifies = base.is_classifier(model)

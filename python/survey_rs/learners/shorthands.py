@@ -4,20 +4,21 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from survey_rs._errors import SurveyError, check_choice, listing
+from survey_rs._models.learner import Learner
 from survey_rs.learners.boosting import XGBoost
-from survey_rs.learners.own import Forest, Glm, Penalized, Tree
-from survey_rs.learners.protocol import Learner
 from survey_rs.learners.scikit import Scikit
+from survey_rs.regression import GlmOptions, PenalizedOptions
+from survey_rs.trees import ForestOptions, TreeOptions
 
 #: A shorthand, a `Learner`, or a scikit-learn estimator that takes `sample_weight`.
 LearnerLike: TypeAlias = str | Learner | Any
 
 SHORTHANDS: dict[str, Callable[[], Learner]] = {
     "xgboost": XGBoost,
-    "glm": Glm,
-    "scad": Penalized,
-    "tree": Tree,
-    "forest": Forest,
+    "glm": GlmOptions,
+    "scad": PenalizedOptions,
+    "tree": TreeOptions,
+    "forest": ForestOptions,
 }
 
 

@@ -11,9 +11,9 @@ from survey_rs._frames import Columns, Floats, FrameLike, Outcome, to_series
 from survey_rs._inference import Estimate, Part, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
+from survey_rs._models.learner import RunOptions
 from survey_rs.design import Design
 from survey_rs.learners.crossfit import cross_fit
-from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.terms.response import Event
 
@@ -55,7 +55,9 @@ def cross_validate(
         if training.y.min() == training.y.max():
             raise SurveyError(f"Outcome {training.outcome.name!r} is constant: nothing to predict.")
         assignment = training.scheme.folds(folds, seed)
-        fitted = cross_fit(resolve(learner), training, assignment, Plan(seed, progress, executor))
+        fitted = cross_fit(
+            resolve(learner), training, assignment, RunOptions(seed, progress, executor)
+        )
         metrics = _metrics(training, fitted.predictions)
         scheme = training.scheme.superpopulation()
         # Squared errors are scaled down before they are squared again, which could overflow.

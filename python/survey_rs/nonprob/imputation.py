@@ -13,9 +13,9 @@ from survey_rs._frames.columns import check_row_by_row, expand, label_of, read_c
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
+from survey_rs._models.learner import Learner
 from survey_rs._variance import Grouping
 from survey_rs.learners.boosting import XGBoost
-from survey_rs.learners.protocol import Learner
 from survey_rs.nonprob.estimators import (
     DoublyRobustEstimator,
     ImputingEstimator,

@@ -10,9 +10,9 @@ from survey_rs._frames import Columns, FrameLike, Outcome, Unseen, inputs_of, wi
 from survey_rs._frames.columns import label_of, outcomes_of, read_column
 from survey_rs._jobs import using_threads
 from survey_rs._models import as_design
+from survey_rs._models.learner import Learner, RunOptions
 from survey_rs._variance import MAX_REPLICATES
 from survey_rs.design import Design
-from survey_rs.learners.protocol import Learner, Plan
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.nonprob.balance import warn_of_poor_weights
 from survey_rs.nonprob.donors import DEFAULT_DONORS, MAX_DONORS
@@ -77,7 +77,7 @@ def mass_impute(
     check_choice("variance", variance, ("linearized", "bootstrap"))
     check_count("replicates", replicates, 2, MAX_REPLICATES)
     count = DEFAULT_DONORS if donors is None else check_count("donors", donors, 1, MAX_DONORS)
-    chosen, plan = resolve(learner), Plan(seed, progress, executor)
+    chosen, plan = resolve(learner), RunOptions(seed, progress, executor)
     with using_threads(threads):
         sources, answers = _read(sample, reference, y, x, categorical, unseen, None)
         if match_on is not None and match_on not in (names := [label_of(y) for y in answers]):
@@ -146,7 +146,7 @@ def doubly_robust(
         >>> row["lower"] < census["api00"].mean() < row["upper"] < row["naive"]
         True
     """
-    chosen, plan = resolve(learner), Plan(seed, progress, executor)
+    chosen, plan = resolve(learner), RunOptions(seed, progress, executor)
     classifier = resolve_propensity(propensity, "propensity")
     with using_threads(threads):
         sources, answers = _read(sample, reference, y, x, categorical, unseen, population_size)
@@ -178,10 +178,10 @@ def _weigh(
     answers: list[Outcome],
     learner: Learner,
     propensity: Learner | None,
-    plan: Plan,
+    plan: RunOptions,
 ) -> dict[str, tuple[Answers, Weighting]]:
     """Outcomes that the same volunteers answered share one encoding and one set of weights."""
-    ordinal = (*learner.ordinal, *(propensity.ordinal if propensity else ()))
+    ordinal = (*learner._ordinal, *(propensity._ordinal if propensity else ()))
     weightings: dict[bytes, Weighting] = {}
     outcomes = {}
     for item in answers:

@@ -8,10 +8,10 @@ import numpy as np
 
 from survey_rs._frames import Floats, Indices, Variable
 from survey_rs._models import Training
+from survey_rs._models.learner import Learner, RunOptions
 from survey_rs._variance import Scheme, Stage, Structure
 from survey_rs.learners.bins import Positions
 from survey_rs.learners.crossfit import cross_fit, default_folds
-from survey_rs.learners.protocol import Learner, Plan
 from survey_rs.nonprob.logistic import Logistic, main_effects
 from survey_rs.nonprob.losses import STACKED, converged
 from survey_rs.nonprob.samples import Samples
@@ -37,9 +37,9 @@ class Odds(Weighting):
     logits: Floats
 
     @classmethod
-    def fit(cls, samples: Samples, learner: Learner, plan: Plan) -> Self:
+    def fit(cls, samples: Samples, learner: Learner, plan: RunOptions) -> Self:
         training = _stacked(samples)
-        learner = learner.tuned(training, plan, low_bias=True)
+        learner = learner._tuned(training, plan, low_bias=True)
         folds = default_folds(training, plan.seed)
         trends = _trends(samples)
         logits = _logits(learner, training, folds, trends, training.weights, plan)
@@ -47,7 +47,7 @@ class Odds(Weighting):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"cross-fitted {self.learner.label}"
+        return f"cross-fitted {self.learner._label}"
 
     @cached_property
     def factors(self) -> Floats:
@@ -60,7 +60,12 @@ class Odds(Weighting):
     def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
         stacked = _stacked_weights(self.samples, weights, reference_weights)
         logits = _logits(
-            self.learner, self.training, self.folds, self.trends, stacked, Plan(self.seed, False)
+            self.learner,
+            self.training,
+            self.folds,
+            self.trends,
+            stacked,
+            RunOptions(self.seed, False),
         )
         return weights * self._factors(logits, weights, reference_weights)
 
@@ -137,7 +142,7 @@ def _logits(
     folds: Indices,
     trends: list[Effect],
     weights: Floats,
-    plan: Plan,
+    plan: RunOptions,
 ) -> Floats:
     """Out-of-fold log odds, refitted by logistic regression together with the `trends` of x.
 

@@ -10,9 +10,9 @@ from survey_rs._errors import SurveyError, check_count
 from survey_rs._frames import Floats, Indices, Outcome, Predictors, Variable
 from survey_rs._frames.columns import read_column
 from survey_rs._models import Training
+from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
 from survey_rs._variance import MAX_REPLICATES, Scheme, Structure
 from survey_rs.learners.crossfit import cross_fit, default_folds
-from survey_rs.learners.protocol import Fitted, Learner, Plan, Refit
 from survey_rs.nonprob.samples import Samples, in_label_order
 from survey_rs.regression import Glm
 from survey_rs.terms.matrix import ModelMatrix
@@ -74,7 +74,7 @@ class Model:
 
     samples: Samples
     outcome: Answers
-    plan: Plan
+    plan: RunOptions
     #: The volunteers in the order that the fits saw them.
     order: Indices
     trainings: tuple[Training, ...]
@@ -85,10 +85,10 @@ class Model:
     imputed: Floats
 
     @classmethod
-    def fit(cls, samples: Samples, outcome: Answers, learner: Learner, plan: Plan) -> Self:
+    def fit(cls, samples: Samples, outcome: Answers, learner: Learner, plan: RunOptions) -> Self:
         order, trainings = _trainings(samples, outcome)
         folds = default_folds(trainings[0], plan.seed)
-        learners = tuple(learner.tuned(training, plan, low_bias=True) for training in trainings)
+        learners = tuple(learner._tuned(training, plan, low_bias=True) for training in trainings)
         crossed = [
             cross_fit(tuned, training, folds, plan, whole=True)
             for tuned, training in zip(learners, trainings, strict=True)
@@ -126,7 +126,7 @@ class Model:
         gradient = reference.transposed(on_reference * reference_slopes)
         return sample.times(inverse @ (gradient + sample.transposed(on_sample * sample_slopes)))
 
-    def refitted(self, scheme: Scheme, plan: Plan) -> Floats:
+    def refitted(self, scheme: Scheme, plan: RunOptions) -> Floats:
         """`imputed` from each of the replicates in `scheme`, which come first in the result."""
         count = check_count("replicates", scheme.replicate_count, 2, MAX_REPLICATES)
         if (cells := count * self.imputed.size) > MAX_REPLICATE_CELLS:
@@ -135,7 +135,7 @@ class Model:
                 f'{MAX_REPLICATE_CELLS:,}. Use fewer replicates, or variance="linearized".'
             )
         pairs = zip(self.learners, self.trainings, strict=True)
-        refits = tuple(learner.refitter(training, plan.seed) for learner, training in pairs)
+        refits = tuple(learner._refitter(training, plan.seed) for learner, training in pairs)
         shared = _Replicates(refits, scheme, self.order, self.samples.reference_predictors)
         found = plan.repeat(_Replicates.predict, shared, range(count), "Replicates")
         return np.array([_by_level(self.outcome, predictions) for predictions in found])

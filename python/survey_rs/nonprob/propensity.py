@@ -1,14 +1,14 @@
 """From what a user asks for to a fitted propensity."""
 
 from survey_rs._errors import check_choice
-from survey_rs.learners.own import Glm
-from survey_rs.learners.protocol import Learner, Plan
+from survey_rs._models.learner import Learner, RunOptions
 from survey_rs.learners.shorthands import SHORTHANDS, LearnerLike, resolve
 from survey_rs.nonprob.logistic import main_effects
 from survey_rs.nonprob.odds import Odds, Raked
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.splines import splines_of
 from survey_rs.nonprob.weighting import Weighting
+from survey_rs.regression import GlmOptions
 
 
 def resolve_propensity(learner: LearnerLike | None, role: str) -> Learner | None:
@@ -20,9 +20,9 @@ def resolve_propensity(learner: LearnerLike | None, role: str) -> Learner | None
 
 
 def fit_propensity(
-    samples: Samples, learner: Learner | None, plan: Plan, calibrate: bool = False
+    samples: Samples, learner: Learner | None, plan: RunOptions, calibrate: bool = False
 ) -> Weighting:
-    if isinstance(learner, Glm):
+    if isinstance(learner, GlmOptions):
         return main_effects(samples, calibrate)
     fit = splines_of(samples) if learner is None else Odds.fit(samples, learner, plan)
     return Raked.of(fit) if calibrate else fit

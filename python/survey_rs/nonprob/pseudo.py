@@ -13,11 +13,10 @@ from survey_rs._frames.columns import read_condition
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, as_design
+from survey_rs._models.learner import RunOptions
 from survey_rs._variance import NO_GROUP, Grouping, Published, Scheme, Structure
 from survey_rs.design import Design
 from survey_rs.design.published import MAX_PUBLISHED
-from survey_rs.learners.own import Glm
-from survey_rs.learners.protocol import Plan
 from survey_rs.learners.shorthands import LearnerLike
 from survey_rs.nonprob.balance import warn_of_poor_weights
 from survey_rs.nonprob.estimators import PseudoWeightEstimator
@@ -28,6 +27,7 @@ from survey_rs.nonprob.result import VolunteerResult, has_inputs, read_domains
 from survey_rs.nonprob.samples import Sources
 from survey_rs.nonprob.splines import splines_of
 from survey_rs.nonprob.weighting import Trimmed, Weighting
+from survey_rs.regression import GlmOptions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +63,9 @@ class PseudoWeights(VolunteerResult):
         count = check_count("replicates", replicates, 2, MAX_PUBLISHED)
         samples = self._final.samples
         with using_threads(self._threads):
-            sets = replicate_pseudo_weights(self._final, count, Plan(seed, progress, executor))
+            sets = replicate_pseudo_weights(
+                self._final, count, RunOptions(seed, progress, executor)
+            )
         df = min(
             count - 1,
             samples.scheme.degrees_of_freedom,
@@ -173,7 +175,7 @@ def pseudo_weights(
         >>> round(weighted.weights.sum())
         6194
     """
-    chosen, plan = resolve_propensity(learner, "learner"), Plan(seed, progress, executor)
+    chosen, plan = resolve_propensity(learner, "learner"), RunOptions(seed, progress, executor)
     if not isinstance(calibrate, bool | np.bool_):
         raise SurveyError(f"calibrate must be True or False; got {calibrate!r}.")
     if trim is not None:
@@ -182,16 +184,16 @@ def pseudo_weights(
         sources = Sources.read(
             as_design(sample), reference, x, categorical, unseen, population_size
         )
-        samples = sources.pair(ordinal=chosen.ordinal if chosen else ())
+        samples = sources.pair(ordinal=chosen._ordinal if chosen else ())
         fit = fit_propensity(samples, chosen, plan, calibrate)
         warn_of_poor_weights(fit)
         final = fit if trim in (None, 1) else Trimmed(fit, trim)
-        if isinstance(chosen, Glm) or (chosen is None and not calibrate):
+        if isinstance(chosen, GlmOptions) or (chosen is None and not calibrate):
             result = PseudoWeights(final, final, None if final is fit else fit, threads)
         else:
             # No formula follows a learner's fit, but the splines estimate the same propensity.
             result = PseudoWeights(final, splines_of(samples), splines_of(samples), threads)
-    if isinstance(chosen, Glm) and samples.population_size is None:
+    if isinstance(chosen, GlmOptions) and samples.population_size is None:
         warn(
             "The reference weights do not give the population's size, so the pseudo-weights are "
             "those of a very large population, and totals are refused. Pass population_size=."

@@ -4,15 +4,15 @@ import numpy as np
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats
+from survey_rs._models.learner import RunOptions
 from survey_rs._variance import Scheme, resampled
-from survey_rs.learners.protocol import Plan
 from survey_rs.nonprob.weighting import Weighting
 
 #: Replicates times volunteers (8 GB).
 MAX_CELLS = 1_000_000_000
 
 
-def replicate_pseudo_weights(weighting: Weighting, count: int, plan: Plan) -> list[Floats]:
+def replicate_pseudo_weights(weighting: Weighting, count: int, plan: RunOptions) -> list[Floats]:
     """Sets of weights whose estimates θ_r give the variance Σ (θ_r − θ)² / `count`."""
     samples = weighting.samples
     if count * samples.height > MAX_CELLS:

@@ -10,10 +10,14 @@ from survey_rs.regression.covariance import Sandwich
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.terms.layout import Layout
 
-#: A binary outcome supports a coefficient for this many rows of its rarer class.
+#: A binary outcome supports a coefficient for this many rows of its rarer class. With fewer,
+#: the outcome is nearly separated, and the deviance falls by chance.
 EVENTS_PER_COEFFICIENT = 5
 #: Coefficients cannot use up the degrees of freedom when they are fewer than this share of them.
 NEGLIGIBLE = 0.02
+#: The corrections for what the pilot fit used up grow without bound as it nears saturation, where
+#: they would bar every variable. So that of the design effects, and of the dispersion, stop here.
+MAX_EFFECT_INFLATION, MAX_DISPERSION_INFLATION = 3, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +71,14 @@ def design_bic(
     effects = np.full(len(layout.variables), measured.mean() if used else 1.0)
     effects[used] = measured
     df = scheme.degrees_of_freedom
-    effects *= df / max(df - _cluster_leverage(fitted, scheme, sum(parts.sizes)), df / 3)
+    residual_df = df - _cluster_leverage(fitted, scheme, sum(parts.sizes))
+    effects *= df / max(residual_df, df / MAX_EFFECT_INFLATION)
     candidates = int((inputs.counts > 0).sum())
     threshold = _threshold(rows / effects.mean(), candidates, min(df, rarer_class_size(inputs)))
-    spare = 1 if inputs.is_bernoulli else max(1 - sum(parts.sizes) / rows, 0.5)
-    scale = rows if plain.logarithmic else rows * spare / dispersion
+    residual_share = (
+        1 if inputs.is_bernoulli else max(1 - sum(parts.sizes) / rows, 1 / MAX_DISPERSION_INFLATION)
+    )
+    scale = rows if plain.logarithmic else rows * residual_share / dispersion
     return replace(plain, scale=float(scale), prices=threshold * effects), effects
 
 

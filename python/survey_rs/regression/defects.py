@@ -16,6 +16,7 @@ from survey_rs.terms.layout import Layout
 from survey_rs.terms.term import MISSING
 
 #: A column takes part in a direction if it has this share of the largest standardized entry.
+#: An alias is exact but for rounding. A separating direction is only approached, so it is noisier.
 ALIASED_SHARE = 1e-4
 SEPARATED_SHARE = 1e-2
 MAX_CULPRITS = 6

@@ -21,13 +21,15 @@ from survey_rs._frames import (
 from survey_rs._inference import Estimate, Part, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Summary, Training, prepare
+from survey_rs._models.learner import Fitted
+from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes
 from survey_rs._variance import Grouping
 from survey_rs.design import Design
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.families import FamilyName
-from survey_rs.regression.inputs import GlmInputs, Missing
+from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.paths import MAX_ESTIMATE
 from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
@@ -340,6 +342,23 @@ def fit_glm(
         return model._with_inference(progress, executor)
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GlmOptions(RegressionOptions):
+    """A generalized linear model, as a learner.
+
+    Args:
+        family: As in `fit_glm`.
+        missing: Always `"indicator"`, so that every row is predicted.
+
+    Examples:
+        >>> sv.learners.Glm(family="poisson")
+        Glm(family='poisson')
+    """
+
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
+        return ModelFit(solve_glm(training, family=self.family, missing=self.missing, strict=False))
+
+
 def solve_glm(
     training: Training,
     *,
@@ -381,14 +400,8 @@ def solve_glm(
     estimates = aliasing.resolve(np.array(beta))
     estimates[0] += inputs.shift
     return Glm(
-        outcome=rows.outcome,
+        **inputs.model_fields(training, missing),
         layout=layout,
-        family=inputs.family,
-        missing=missing,
-        offset=rows.offset_name,
-        n=rows.height,
-        dropped=training.height - rows.height,
-        training=rows,
         estimates=estimates,
         aliasing=aliasing,
         confidence=confidence,

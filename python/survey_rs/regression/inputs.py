@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
+from survey_rs._models.options import ModelOptions
 from survey_rs.regression.families import FAMILIES, FamilyName
 from survey_rs.terms.layout import Layout, column_count
 from survey_rs.terms.response import is_zero_one
@@ -22,6 +23,18 @@ Missing: TypeAlias = Literal["drop", "indicator"]
 TOLERATED_LOSS = 0.1
 #: No logarithm of a real exposure, and no real log odds, spans more than this.
 MAX_OFFSET_RANGE = 50
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RegressionOptions(ModelOptions):
+    """The options that the plain and the penalized regression share."""
+
+    family: FamilyName | None = None
+    #: A learner must predict every row, so only the `fit_*` functions may drop any.
+    missing: Literal["indicator"] = "indicator"
+
+    def __post_init__(self) -> None:
+        check_choice("A learner's missing", self.missing, ("indicator",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +95,19 @@ class GlmInputs:
 
     def layout(self, moments: list[tuple[float, float]]) -> Layout:
         return Layout.of(self.training.predictors.variables, self.indicated, moments)
+
+    def model_fields(self, given: Training, missing: Missing) -> dict[str, Any]:
+        """What any regression on these inputs, which were read from `given`, says of its rows."""
+        rows = self.training
+        return {
+            "outcome": rows.outcome,
+            "family": self.family,
+            "missing": missing,
+            "offset": rows.offset_name,
+            "n": rows.height,
+            "dropped": given.height - rows.height,
+            "training": rows,
+        }
 
     def select(self, positions: Sequence[int]) -> Self:
         """These variables."""

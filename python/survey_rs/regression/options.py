@@ -13,9 +13,10 @@ Tune: TypeAlias = Literal["design_bic", "bic", "cv"]
 
 MAX_LAMBDAS = 10_000
 #: A few given values are wanted for their own sake, and cost little to solve this much closer.
-FEW_LAMBDAS, POLISH = 20, 1e-3
+FEW_LAMBDAS, FEW_LAMBDAS_TOLERANCE = 20, 1e-3
 
 #: Per penalty: its name in print, the option that shapes it, the default, and the least value.
+#: 3.7 is Fan and Li's choice for SCAD, and 3 the customary one for MCP.
 _PENALTIES = {
     "scad": ("SCAD", "a", 3.7, 2.0),
     "mcp": ("MCP", "a", 3.0, 1.0),
@@ -65,7 +66,8 @@ class PathOptions:
             shape = shape if value is None else check_number(name, value)
         grid = None if lambdas is None else _read_lambdas(lambdas)
         tol = check_number("tol", tol, 0, 0.1, ends="(]")
-        tol *= POLISH if grid and len(grid) <= FEW_LAMBDAS else 1
+        if grid and len(grid) <= FEW_LAMBDAS:
+            tol *= FEW_LAMBDAS_TOLERANCE
         count = check_count("n_lambdas", n_lambdas, 2, MAX_LAMBDAS)
         return cls(penalty, shape, tuple(sorted(keep)), grid, count, tol)
 

@@ -40,10 +40,7 @@ class Solutions:
         leading = list(self.table.schema.items())[:3]
         if leading != [("lambda", pl.Float64()), ("size", pl.Int64()), ("deviance", pl.Float64())]:
             raise ValueError("the path does not have its columns")
-        shaped = self.columns.ndim == 1 and self.values.shape == (
-            self.table.height,
-            len(self.columns),
-        )
+        shaped = self.values.shape == (self.table.height, *self.columns.shape)
         bounded = (np.abs(np.delete(self.values, self.partial, axis=0)) < MAX_ESTIMATE).all()
         if not (shaped and bounded and np.isfinite(self.lambdas).all()):
             raise ValueError("the path does not match its coefficients")

@@ -64,9 +64,8 @@ def _refuse_separation(model: PathModel, inputs: GlmInputs, fitted_path: FittedP
     if fitted_path.core.ending() != "separated" or abandoned is None or model.options.lambdas:
         return
     (columns, values), width = abandoned
-    if width <= (criterion or plain_bic(inputs)).cap and model.chosen + 1 == len(
-        fitted_path.lambdas
-    ):
+    is_last = model.chosen + 1 == len(fitted_path.lambdas)
+    if is_last and width <= (criterion or plain_bic(inputs)).cap:
         direction = np.zeros(model.layout.width)
         direction[columns] = values
         raise SurveyError(
@@ -90,9 +89,9 @@ def _cut_short(model: PathModel, fitted_path: FittedPath) -> str | None:
 def _capped(model: PathModel, fitted_path: FittedPath) -> str | None:
     """Whether the cap on the model's size, and not the criterion, made the choice."""
     criterion = model.tuning.criterion
-    if criterion is None or (count := fitted_path.count_within(criterion.cap)) == len(
-        fitted_path.lambdas
-    ):
+    if criterion is None:
+        return None
+    if (count := fitted_path.count_within(criterion.cap)) == len(fitted_path.lambdas):
         return None
     scores, widths = np.array(fitted_path.core.scores(criterion)), fitted_path.widths
     better = widths[count:][scores[count:] < scores[model.chosen]]
@@ -128,9 +127,8 @@ def _grid_too_short(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath
     layout, used = model.layout, model._used
     if model.options.lambdas or fitted_path.core.ending() != "complete":
         return None
-    if fitted_path.widths[model.chosen] < fitted_path.widths[-1] or len(used) == len(
-        layout.variables
-    ):
+    has_all = len(used) == len(layout.variables)
+    if has_all or fitted_path.widths[model.chosen] < fitted_path.widths[-1]:
         return None
     positions = sorted({*used, *_most_promising(model, inputs)})
     rest = inputs.select(positions)
@@ -175,6 +173,11 @@ def _most_promising(model: PathModel, inputs: GlmInputs, count: int = 3) -> list
     return np.argsort(-strengths, kind="stable")[:count].tolist()
 
 
+def _knots(model: PathModel) -> Floats:
+    """Per variable, the size beyond which SCAD or MCP no longer shrinks it."""
+    return model.options.shape * model.lambda_ * model.layout.counts**0.5
+
+
 def _large_counts(model: PathModel, inputs: GlmInputs) -> str | None:
     """λ grows with the mean count, and the knots with λ, but the coefficients do not."""
     options, layout = model.options, model.layout
@@ -182,10 +185,7 @@ def _large_counts(model: PathModel, inputs: GlmInputs) -> str | None:
         return None
     if (mean := np.average(inputs.y, weights=inputs.weights)) < LARGE_COUNT:
         return None
-    sizes, knots = (
-        layout.sizes(model._estimates),
-        options.shape * model.lambda_ * layout.counts**0.5,
-    )
+    sizes, knots = layout.sizes(model._estimates), _knots(model)
     shrunk = [
         at
         for at in model._used
@@ -205,13 +205,8 @@ def diverging(model: PathModel, inputs: GlmInputs) -> str | None:
     options, layout = model.options, model.layout
     if inputs.is_linear or (options.penalty not in ("scad", "mcp") and model.lambda_ > 0):
         return None
-    used, counts = model._used, layout.counts
-    sizes = layout.sizes(model._estimates)
-    free = [
-        at
-        for at in used
-        if at in options.keep or sizes[at] >= options.shape * model.lambda_ * counts[at] ** 0.5
-    ]
+    used, sizes, knots = model._used, layout.sizes(model._estimates), _knots(model)
+    free = [at for at in used if at in options.keep or sizes[at] >= knots[at]]
     if not free:
         return None
     fitted = inputs.select(used).at(*model._reduced).select([used.index(at) for at in free])

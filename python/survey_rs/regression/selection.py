@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, check_choice, check_count, check_seed, counted
+from survey_rs._errors import SurveyError, check_choice, check_count, counted
 from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome
-from survey_rs._jobs import repeat, thread_count, using_threads
+from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
+from survey_rs._models.learner import Fitted, RunOptions
+from survey_rs._models.options import ModelFit
 from survey_rs.design import Design
 from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
 from survey_rs.regression.families import FamilyName
 from survey_rs.regression.glm import solve_glm
-from survey_rs.regression.inputs import GlmInputs, Missing
+from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
 from survey_rs.regression.options import PathOptions, Penalty, Tune
 from survey_rs.regression.path_model import Tuning
 from survey_rs.regression.paths import FittedPath, fit_path
@@ -89,93 +91,98 @@ def fit_penalized(
         >>> model.selected
         ['stype', 'meals']
     """
+    options = PenalizedOptions(
+        family=family,
+        penalty=penalty,
+        a=a,
+        power=power,
+        lambdas=lambdas,
+        n_lambdas=n_lambdas,
+        tune=tune,
+        keep=keep,
+        tol=tol,
+        folds=folds,
+    )
     with using_threads(threads):
-        return solve_penalized(
-            prepare(
-                data, y, x, weights=weights, categorical=categorical, event=event, offset=offset
-            ),
-            family=family,
-            penalty=penalty,
-            a=a,
-            power=power,
-            lambdas=lambdas,
-            n_lambdas=n_lambdas,
-            tune=tune,
-            keep=keep,
-            missing=missing,
-            tol=tol,
-            folds=folds,
-            seed=seed,
-            progress=progress,
-            executor=executor,
+        training = prepare(
+            data, y, x, weights=weights, categorical=categorical, event=event, offset=offset
         )
+        return options._solve(training, missing, RunOptions(seed, progress, executor), strict=True)
 
 
-def solve_penalized(
-    training: Training,
-    *,
-    family: FamilyName | None = None,
-    penalty: Penalty = "scad",
-    a: float | None = None,
-    power: float | None = None,
-    lambdas: float | Iterable[float] | None = None,
-    n_lambdas: int = 100,
-    tune: Tune = "design_bic",
-    keep: Columns = (),
-    missing: Missing = "drop",
-    tol: float = 1e-5,
-    folds: int = 10,
-    seed: int = 0,
-    progress: bool | None = False,
-    executor: Executor | None = None,
-    strict: bool = True,
-) -> Penalized:
-    """`fit_penalized` on encoded rows.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PenalizedOptions(RegressionOptions):
+    """A SCAD or other penalized regression, as a learner. Each fit chooses its own λ.
 
     Args:
-        strict: If false, as for a fold or a replicate, the variables keep their codes and nothing
-            is said of dropped rows, separation or a path that ends early.
+        family: As in `fit_glm`.
+        missing: Always `"indicator"`, so that every row is predicted.
+        penalty: `"scad"`, `"lasso"`, `"mcp"` or `"bridge"`.
+        a: As in `fit_penalized`.
+        power: As in `fit_penalized`.
+        lambdas: The values to fit.
+        n_lambdas: How many to fit, unless they are given.
+        tune: `"design_bic"`, `"bic"` or `"cv"`.
+        keep: Variables that are always in the model, with no penalty.
+        tol: As in `fit_penalized`.
+        folds: For `tune="cv"`.
+
+    Examples:
+        >>> sv.learners.Penalized(penalty="lasso", tune="cv")
+        Penalized(penalty='lasso', tune='cv')
     """
-    check_choice("tune", tune, get_args(Tune))
-    folds, seed = check_count("folds", folds, 2, MAX_FOLDS), check_seed(seed)
-    kept = _kept_positions(training, keep)
-    options = PathOptions.read(penalty, {"a": a, "power": power}, kept, lambdas, n_lambdas, tol)
-    inputs = GlmInputs.read(training, family, missing, strict)
-    rows = inputs.training
-    if strict and kept:
-        # Nothing shrinks these, so they must be estimable on their own.
-        solve_glm(inputs.select(kept).training, family=inputs.family, missing=missing)
-    fitted_path = fit_path(inputs, options, progress)
-    tune = tune if options.selects else "cv"
-    scores, criterion, effects = _criteria(inputs, fitted_path, tune, strict)
-    if tune == "cv":
-        scores["cv"] = _cross_validate(
-            inputs, options, fitted_path, folds, seed, progress, executor
+
+    penalty: Penalty = "scad"
+    a: float | None = None
+    power: float | None = None
+    lambdas: float | Iterable[float] | None = None
+    n_lambdas: int = 100
+    tune: Tune = "design_bic"
+    keep: Columns = ()
+    tol: float = 1e-5
+    folds: int = 10
+
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
+        return ModelFit(self._solve(training, self.missing, RunOptions(seed, False), strict=False))
+
+    def _solve(
+        self, training: Training, missing: Missing, run: RunOptions, *, strict: bool
+    ) -> Penalized:
+        """Unless `strict`, as in a fold, the variables keep their codes and there is no caveat."""
+        check_choice("tune", self.tune, get_args(Tune))
+        folds = check_count("folds", self.folds, 2, MAX_FOLDS)
+        kept = _kept_positions(training, self.keep)
+        shapes = {"a": self.a, "power": self.power}
+        options = PathOptions.read(
+            self.penalty, shapes, kept, self.lambdas, self.n_lambdas, self.tol
         )
-    model = Penalized(
-        outcome=rows.outcome,
-        layout=fitted_path.layout,
-        family=inputs.family,
-        missing=missing,
-        offset=rows.offset_name,
-        n=rows.height,
-        dropped=training.height - rows.height,
-        training=rows,
-        options=options,
-        tuning=Tuning(tune, folds, seed, criterion, effects),
-        solutions=fitted_path.solutions(scores),
-        chosen=_core.first_minimum(scores[tune].tolist()),
-        notes=path_notes(fitted_path),
-    )
-    if strict and (caveats := review_choice(model, inputs, fitted_path)):
-        return replace(model, notes=(*model.notes, *caveats))
-    return model
+        inputs = GlmInputs.read(training, self.family, missing, strict)
+        if strict and kept:
+            # Nothing shrinks these, so they must be estimable on their own.
+            solve_glm(inputs.select(options.keep).training, family=inputs.family, missing=missing)
+        fitted_path = fit_path(inputs, options, run.progress)
+        tune = self.tune if options.selects else "cv"
+        scores, criterion, effects = _criteria(inputs, fitted_path, tune, strict)
+        if tune == "cv":
+            scores["cv"] = _cross_validate(fitted_path, folds, run)
+        model = Penalized(
+            **inputs.model_fields(training, missing),
+            layout=fitted_path.layout,
+            options=options,
+            tuning=Tuning(tune, folds, int(run.seed), criterion, effects),
+            solutions=fitted_path.solutions(scores),
+            chosen=_core.first_minimum(scores[tune].tolist()),
+            notes=path_notes(fitted_path),
+        )
+        if strict and (caveats := review_choice(model, inputs, fitted_path)):
+            return replace(model, notes=(*model.notes, *caveats))
+        return model
 
 
 def _kept_positions(training: Training, keep: Columns) -> list[int]:
     if isinstance(keep, tuple | list) and not keep:
         return []
-    return sorted(positions_of(training.predictors.variables, keep, "keep"))
+    return positions_of(training.predictors.variables, keep, "keep")
 
 
 def _criteria(
@@ -202,22 +209,12 @@ def _criteria(
     return scores, criteria.get(tune), effects
 
 
-def _cross_validate(
-    inputs: GlmInputs,
-    options: PathOptions,
-    fitted_path: FittedPath,
-    folds: int,
-    seed: int,
-    progress: bool | None,
-    executor: Executor | None,
-) -> Floats:
+def _cross_validate(fitted_path: FittedPath, folds: int, run: RunOptions) -> Floats:
     """The weighted mean of the held-out deviances; NaN at a λ that some fold does not reach."""
-    assignment = inputs.training.scheme.folds(folds, seed)
-    shared = (inputs, replace(options, lambdas=tuple(fitted_path.lambdas)), assignment)
-    parts = repeat(
-        _hold_out, shared, range(folds), label="folds", progress=progress, executor=executor
-    )
-    return np.array(parts).sum(0)
+    inputs = fitted_path.inputs
+    options = replace(fitted_path.options, lambdas=tuple(fitted_path.lambdas))
+    shared = (inputs, options, inputs.training.scheme.folds(folds, run.seed))
+    return np.sum(run.repeat(_hold_out, shared, range(folds), "folds"), axis=0)
 
 
 def _hold_out(shared: tuple[GlmInputs, PathOptions, Indices], fold: int) -> list[float]:

@@ -2,7 +2,15 @@
 
 from survey_rs.trees.diagnostics import Diagnostics
 from survey_rs.trees.fitting import fit_forest, fit_tree
-from survey_rs.trees.forest import Forest, grow_forest
-from survey_rs.trees.tree import Tree, grow_tree
+from survey_rs.trees.forest import Forest, ForestOptions
+from survey_rs.trees.tree import Tree, TreeOptions
 
-__all__ = ["Diagnostics", "Forest", "Tree", "fit_forest", "fit_tree", "grow_forest", "grow_tree"]
+__all__ = [
+    "Diagnostics",
+    "Forest",
+    "ForestOptions",
+    "Tree",
+    "TreeOptions",
+    "fit_forest",
+    "fit_tree",
+]

@@ -18,6 +18,7 @@ from survey_rs.trees.rules import ABOVE_ALL, Side, boxes
 #: A leaf is dominated if unequal weights divide its sample size by more than this,
 MAX_WEIGHTING_EFFECT = 3
 #: or if one row has both this share of its weight and that many times an equal share.
+#: Both are rules of thumb for one row swaying the mean; the theory sets no finite limit.
 MAX_ROW_SHARE = 0.25
 
 _NORMS = pl.Schema({"variable": pl.String, "norm": pl.Float64, "norm_left": pl.Float64})

@@ -11,9 +11,9 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import Training, prepare
 from survey_rs.design import Design
 from survey_rs.terms.response import Event
-from survey_rs.trees.forest import Forest, grow_forest
+from survey_rs.trees.forest import Forest, ForestOptions
 from survey_rs.trees.settings import Clip, Fallback
-from survey_rs.trees.tree import Tree, grow_tree
+from survey_rs.trees.tree import Tree, TreeOptions
 
 
 def fit_tree(
@@ -65,16 +65,15 @@ def fit_tree(
     """
     with using_threads(threads):
         training, ordered = _prepare(data, y, x, weights, categorical, event, ordinal)
-        return grow_tree(
-            training,
+        options = TreeOptions(
             min_leaf=min_leaf,
             min_gain=min_gain,
             fallback=fallback,
             max_depth=max_depth,
             clip=clip,
             ordinal=ordered,
-            progress=progress,
         )
+        return options._grow(training, progress)
 
 
 def fit_forest(
@@ -116,16 +115,14 @@ def fit_forest(
     """
     with using_threads(threads):
         training, ordered = _prepare(data, y, x, weights, categorical, event, ordinal)
-        return grow_forest(
-            training,
+        options = ForestOptions(
             trees=trees,
-            seed=seed,
             min_leaf=min_leaf,
             max_features=max_features,
             max_depth=max_depth,
             ordinal=ordered,
-            progress=progress,
         )
+        return options._grow(training, seed, progress)
 
 
 def _prepare(

@@ -1,7 +1,6 @@
 """A fitted random forest."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -13,11 +12,13 @@ from survey_rs._errors import SurveyError, check_count, check_number, check_seed
 from survey_rs._frames import Floats, Indices, Predictors, Variable
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Summary, Training
+from survey_rs._models.learner import Fitted
+from survey_rs._models.options import ModelFit
 from survey_rs._models.summary import format_number
 from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
-from survey_rs.trees.settings import Settings
+from survey_rs.trees.settings import GrowthOptions, Settings
 from survey_rs.trees.structure import Structure
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 
 #: By default no leaf, and so no number in a saved forest, rests on fewer respondents than this.
 DEFAULT_MIN_LEAF = 5
-#: The default `min_leaf` grows with the sample, so that no tree has more leaves than this.
+#: The default `min_leaf` grows with the sample, so that no tree has more leaves than this,
+#: which bounds the forest's memory and file.
 DEFAULT_MAX_LEAVES = 10_000
 MAX_TREES = 100_000
 #: On trees × rows / min_leaf, which is near the number of nodes (15 bytes each).
@@ -117,53 +119,66 @@ class Forest(TreeModel):
         return Summary(f"Survey forest: {self._target}", [facts, self.importance])
 
 
-def grow_forest(
-    training: Training,
-    *,
-    trees: int = 500,
-    seed: int = 0,
-    min_leaf: int | None = None,
-    max_features: int | float | None = None,
-    max_depth: int | None = None,
-    ordinal: Collection[str] = (),
-    threads: int | None = None,
-    progress: bool | None = False,
-) -> Forest:
-    """`fit_forest`, on rows that are already encoded."""
-    height, variables = training.height, training.predictors.variables
-    if min_leaf is None:
-        min_leaf = max(DEFAULT_MIN_LEAF, math.ceil(height / DEFAULT_MAX_LEAVES))
-        if training.is_binary:
-            # A share of a few rows is mostly noise, which averaging the trees does not remove.
-            min_leaf = max(min_leaf, math.ceil(math.sqrt(height) / 2))
-    settings = Settings.read(training, min_leaf, max_depth, ordinal)
-    trees, draws = check_count("trees", trees, 1, MAX_TREES), _draws(max_features, len(variables))
-    _check_size(trees, height, settings)
-    training.scheme.warn_if_clusters_hidden("Trees are drawn")
-    plan = (*_clusters(training), trees, draws, check_seed(seed))
-    with progress_bar(trees, "Trees", progress) as watch:
-        nodes, gains, out_of_bag, smallest_leaf = _core.grow_forest(
-            settings.for_core(training), settings, plan, thread_count(threads), watch
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ForestOptions(GrowthOptions):
+    """A survey forest, as a learner.
+
+    Args:
+        min_leaf: As in `fit_forest`.
+        max_depth: The most cuts on the way to a leaf.
+        ordinal: The names of categories that may be cut only in the order of their levels.
+        trees: How many trees to grow.
+        max_features: As in `fit_forest`.
+
+    Examples:
+        >>> sv.learners.Forest(trees=100)
+        Forest(trees=100)
+    """
+
+    trees: int = 500
+    max_features: int | float | None = None
+
+    def _grow(self, training: Training, seed: int, progress: bool | None = False) -> Forest:
+        variables = training.predictors.variables
+        settings = self._settings(training, _default_min_leaf(training))
+        trees = check_count("trees", self.trees, 1, MAX_TREES)
+        max_features = _read_max_features(self.max_features, len(variables))
+        _check_size(trees, training.height, settings)
+        training.scheme.warn_if_clusters_hidden("Trees are drawn")
+        resampling = (*_clusters(training), trees, max_features, check_seed(seed))
+        with progress_bar(trees, "Trees", progress) as watch:
+            nodes, gains, out_of_bag, smallest_leaf = _core.grow_forest(
+                settings.for_core(training), settings, resampling, thread_count(), watch
+            )
+        error, r2 = _score(training, out_of_bag)
+        return Forest(
+            outcome=training.outcome,
+            variables=variables,
+            settings=settings,
+            structure=Structure(**nodes),
+            trees=trees,
+            max_features=max_features,
+            n=training.height,
+            smallest_leaf=smallest_leaf,
+            gains=np.array(gains).clip(0),
+            oob_error=error,
+            oob_r2=r2,
+            training=training,
         )
-    error, r2 = _score(training, out_of_bag)
-    return Forest(
-        outcome=training.outcome,
-        variables=variables,
-        settings=settings,
-        structure=Structure(**nodes),
-        trees=trees,
-        max_features=draws,
-        n=height,
-        smallest_leaf=smallest_leaf,
-        gains=np.array(gains).clip(0),
-        oob_error=error,
-        oob_r2=r2,
-        training=training,
-    )
+
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
+        return ModelFit(self._grow(training, seed))
 
 
-def _draws(max_features: int | float | None, width: int) -> int:
+def _default_min_leaf(training: Training) -> int:
+    least = max(DEFAULT_MIN_LEAF, math.ceil(training.height / DEFAULT_MAX_LEAVES))
+    # A share of a few rows is mostly noise, which averaging the trees does not remove.
+    return max(least, math.ceil(math.sqrt(training.height) / 2)) if training.is_binary else least
+
+
+def _read_max_features(max_features: int | float | None, width: int) -> int:
     if max_features is None:
+        # A third is the custom for regression forests. With one, a node would have no choice.
         return min(width, max(2, math.ceil(width / 3)))
     if isinstance(max_features, Integral):
         return check_count("max_features", max_features, 1, width)

@@ -1,13 +1,13 @@
 """The rules that a tree is grown by."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Literal, TypeAlias
 
-from survey_rs._errors import SurveyError, check_choice, check_count, check_number, listing
+from survey_rs._errors import SurveyError, check_count, listing
 from survey_rs._frames import Codes, Floats
 from survey_rs._models import Training
+from survey_rs._models.options import ModelOptions
 
 Fallback: TypeAlias = Literal["median", "stop"]
 Clip: TypeAlias = float | Literal["log"] | None
@@ -15,38 +15,14 @@ Clip: TypeAlias = float | Literal["log"] | None
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of a fit, with every default worked out."""
+    """What the core grows a tree by, and a file keeps: the options, checked and worked out."""
 
     min_leaf: int
-    min_gain: float
-    fallback: Fallback
     max_depth: int | None
-    clip: float | None
     ordinal: tuple[str, ...]
-
-    @classmethod
-    def read(
-        cls,
-        training: Training,
-        min_leaf: int,
-        max_depth: int | None,
-        ordinal: Collection[str],
-        min_gain: float = 0.0,
-        fallback: Fallback = "stop",
-        clip: Clip = None,
-    ) -> Self:
-        check_choice("fallback", fallback, ("median", "stop"))
-        names = (ordinal,) if isinstance(ordinal, str) else tuple(ordinal)
-        if strangers := [name for name in names if name not in training.predictors.names]:
-            raise SurveyError(f"ordinal names {listing(strangers)}, which x does not include.")
-        return cls(
-            check_count("min_leaf", min_leaf),
-            check_number("min_gain", min_gain, 0, 1, ends="[]"),
-            fallback,
-            None if max_depth is None else check_count("max_depth", max_depth, 0),
-            _read_clip(clip, training.height),
-            names,
-        )
+    min_gain: float = 0.0
+    fallback: Fallback = "stop"
+    clip: float | None = None
 
     def for_core(
         self, training: Training
@@ -59,8 +35,25 @@ class Settings:
         return y if self.clip is None else y.clip(-self.clip, self.clip)
 
 
-def _read_clip(clip: Clip, height: int) -> float | None:
-    if isinstance(clip, str):
-        check_choice("clip, unless a number,", clip, ("log",))
-        return math.log(height)
-    return None if clip is None else check_number("clip", clip, 0)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GrowthOptions(ModelOptions):
+    """The options that a tree and a forest share."""
+
+    min_leaf: int | None = None
+    max_depth: int | None = None
+    ordinal: str | Sequence[str] = ()
+
+    @property
+    def _ordinal(self) -> tuple[str, ...]:
+        if not isinstance(self.ordinal, str | list | tuple):
+            raise SurveyError("A learner's ordinal takes column names, not a selector.")
+        return (self.ordinal,) if isinstance(self.ordinal, str) else tuple(self.ordinal)
+
+    def _settings(self, training: Training, default_min_leaf: int) -> Settings:
+        if strangers := [name for name in self._ordinal if name not in training.predictors.names]:
+            raise SurveyError(f"ordinal names {listing(strangers)}, which x does not include.")
+        return Settings(
+            default_min_leaf if self.min_leaf is None else check_count("min_leaf", self.min_leaf),
+            None if self.max_depth is None else check_count("max_depth", self.max_depth, 0),
+            self._ordinal,
+        )

@@ -1,19 +1,20 @@
 """A fitted regression tree."""
 
 import math
-from collections.abc import Collection
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, get_args
 
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, check_count, counted, listing
+from survey_rs._errors import SurveyError, check_choice, check_count, check_number, counted, listing
 from survey_rs._frames import Bools, Floats, FrameLike, Predictors, Unseen
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, Training
+from survey_rs._models.learner import Fitted
+from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_tree
 from survey_rs.terms.response import naming_event
@@ -22,14 +23,15 @@ from survey_rs.trees.diagnostics import Diagnostics
 from survey_rs.trees.outline import as_text, outline
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import PRUNING_SCHEMA, best_splits, cross_validated_splits
-from survey_rs.trees.settings import Clip, Fallback, Settings
+from survey_rs.trees.settings import Clip, Fallback, GrowthOptions
 from survey_rs.trees.structure import NodeFigures
 from survey_rs.trees.tables import LeafErrors, leaf_table, node_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-#: The default `min_leaf` is n to this power. The proof of consistency needs one in (1/2, 1).
+#: The default `min_leaf` is n to this power. The proof of consistency needs one in (1/2, 1),
+#: and the low end gives the finest leaves.
 MIN_LEAF_EXPONENT = 0.55
 PRINTED_LEAVES = 30
 MAX_PLOTTED_LEAVES = 200
@@ -217,20 +219,46 @@ class Tree(Partition, TreeModel):
         return Summary(f"Survey tree: {self._target}", blocks)
 
 
-def grow_tree(
-    training: Training,
-    *,
-    min_leaf: int | None = None,
-    min_gain: float = 0.01,
-    fallback: Fallback = "median",
-    max_depth: int | None = None,
-    clip: Clip = None,
-    ordinal: Collection[str] = (),
-    threads: int | None = None,
-    progress: bool | None = False,
-) -> Tree:
-    """`fit_tree`, on rows that are already encoded."""
-    least = math.ceil(training.height**MIN_LEAF_EXPONENT) if min_leaf is None else min_leaf
-    settings = Settings.read(training, least, max_depth, ordinal, min_gain, fallback, clip)
-    with using_threads(threads):
-        return Tree._grow(training, settings, progress)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TreeOptions(GrowthOptions):
+    """A survey tree, as a learner.
+
+    Args:
+        min_leaf: The fewest rows in a leaf; by default ⌈n^0.55⌉.
+        max_depth: The most cuts on the way to a leaf.
+        ordinal: The names of categories that may be cut only in the order of their levels.
+        min_gain: As in `fit_tree`.
+        fallback: As in `fit_tree`.
+        clip: As in `fit_tree`.
+        leaves: Prunes each tree to this size.
+
+    Examples:
+        >>> sv.learners.Tree(min_leaf=50, leaves=8)
+        Tree(min_leaf=50, leaves=8)
+    """
+
+    min_gain: float = 0.01
+    fallback: Fallback = "median"
+    clip: Clip = None
+    leaves: int | None = None
+
+    def _grow(self, training: Training, progress: bool | None = False) -> Tree:
+        check_choice("fallback", self.fallback, get_args(Fallback))
+        settings = replace(
+            self._settings(training, math.ceil(training.height**MIN_LEAF_EXPONENT)),
+            min_gain=check_number("min_gain", self.min_gain, 0, 1, ends="[]"),
+            fallback=self.fallback,
+            clip=_read_clip(self.clip, training.height),
+        )
+        tree = Tree._grow(training, settings, progress)
+        return tree if self.leaves is None else tree.prune(self.leaves)
+
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
+        return ModelFit(self._grow(training))
+
+
+def _read_clip(clip: Clip, height: int) -> float | None:
+    if isinstance(clip, str):
+        check_choice("clip, unless a number,", clip, ("log",))
+        return math.log(height)
+    return None if clip is None else check_number("clip", clip, 0)

@@ -12,14 +12,14 @@ import numpy as np
 from survey_rs._errors import check_seed
 from survey_rs._frames import Floats, Predictors
 from survey_rs._jobs import repeat
-from survey_rs._models import Training
+from survey_rs._models.training import Training
 
 Shared = TypeVar("Shared")
 Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunOptions:
     """The seed for folds and fits, and where and how visibly repeated fits run."""
 
     seed: int = 0
@@ -37,7 +37,7 @@ class Plan:
         )
 
     def local(self) -> Self:
-        """The plan to keep with a result, which must pickle and may outlive the executor."""
+        """The options to keep with a result, which must pickle and may outlive the executor."""
         return replace(self, executor=None)
 
 
@@ -63,34 +63,34 @@ class Learner(ABC):
     """An unfitted model of a numeric or binary outcome. Immutable, and picklable."""
 
     @property
-    def label(self) -> str:
+    def _label(self) -> str:
         """A short name, for summaries."""
-        return type(self).__name__
+        return type(self).__name__.removesuffix("Options")
 
     @property
-    def ordinal(self) -> tuple[str, ...]:
+    def _ordinal(self) -> tuple[str, ...]:
         """The categories whose order of levels this learner relies on."""
         return ()
 
     @abstractmethod
-    def _fit(self, training: Training, seed: int) -> Fitted:
+    def _fit_varying(self, training: Training, seed: int) -> Fitted:
         """The fit to an outcome that varies."""
 
-    def fit(self, training: Training, seed: int = 0) -> Fitted:
+    def _fit(self, training: Training, seed: int = 0) -> Fitted:
         """Fits these rows, first choosing any settings that were left open."""
         if training.y.min() == training.y.max():
             return Constant(float(training.y[0]))
-        return self._fit(training, seed)
+        return self._fit_varying(training, seed)
 
-    def tuned(self, training: Training, plan: Plan, *, low_bias: bool = False) -> "Learner":
+    def _tuned(self, training: Training, run: RunOptions, *, low_bias: bool = False) -> "Learner":
         """This learner with its open settings chosen on these rows, for fits that are to repeat.
 
         Averaging predictions cancels their noise but not their bias: for that, ask for `low_bias`.
         """
         return self
 
-    def refitter(self, training: Training, seed: int = 0) -> Refit:
-        """A picklable `fit` for folds and replicates, which may share work between its calls."""
+    def _refitter(self, training: Training, seed: int = 0) -> Refit:
+        """A picklable `_fit` for folds and replicates, which may share work between its calls."""
         return partial(_fit_reweighted, self, training, seed)
 
 
@@ -105,4 +105,4 @@ class Constant(Fitted):
 
 
 def _fit_reweighted(learner: Learner, training: Training, seed: int, weights: Floats) -> Fitted:
-    return learner.fit(training.reweighted(weights), seed)
+    return learner._fit(training.reweighted(weights), seed)
