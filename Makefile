@@ -33,6 +33,8 @@ lint: build $(VENV)/.group-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/check_rust_imports.py rust/src
 	@# pyo3 writes `__all__` by itself; stubtest still checks each name in it.
 	echo survey_rs._core.__all__ | $(BIN)/python -m mypy.stubtest survey_rs._core --allowlist /dev/stdin
 
