@@ -204,13 +204,24 @@ def test_bootstraps_of_both_samples(name, design, role):
     pair = (design, DESIGNS["weighted"]) if role == "volunteers" else (volunteers, design)
     weighted = sv.pseudo_weights(*pair, X)
     imputed = METHODS["mass_impute"](*pair)
-    if (name, role) == ("sdr", "reference"):
+    again = sv.mass_impute(*pair, Y, X, learner="glm", variance="bootstrap", replicates=30)
+    pairs = [(again, imputed)]
+    if name in NO_BOOTSTRAP and role == "volunteers":
+        with pytest.raises(sv.SurveyError, match="needs bootstrap or half-sample weights"):
+            weighted.design(30)
+    elif name == "sdr":
         # With half of its weights negative, a replicate's likelihood has no maximum.
         with pytest.raises(sv.SurveyError, match="did not converge in a replicate"):
             weighted.design(30)
-        return
-    again = sv.mass_impute(*pair, Y, X, learner="glm", variance="bootstrap", replicates=30)
-    for replicated, linearized in ((weighted.design(30), weighted), (again, imputed)):
+    else:
+        pairs.append((weighted.design(30), weighted))
+    for replicated, linearized in pairs:
         table, expected = replicated.mean(Y), linearized.mean(Y)
         same(table, expected, "estimate")
         assert 0.5 < table["se"].item() / expected["se"].item() < 2
+
+
+@pytest.mark.parametrize("name", ["brr", "fay"])
+def test_volunteers_keep_the_variance_of_their_published_replicates(design):
+    weighted = sv.pseudo_weights(design, sv.Design(CENSUS), X, population_size=1e5)
+    assert_allclose(weighted.design(160).mean(Y)["se"], weighted.mean(Y)["se"], rtol=0.08)

@@ -21,10 +21,10 @@ def replicate_pseudo_weights(weighting: Weighting, count: int, plan: RunOptions)
             f"{MAX_CELLS:,} weights. Use fewer replicates."
         )
     seeds = np.random.default_rng(plan.seed).integers(2**63, size=2).tolist()
-    schemes = samples.scheme.superpopulation(), samples.reference_scheme
+    # A volunteer's weight cannot be negative, and to clip signed weights would shrink the variance.
     drawn = [
-        resampled(scheme, count, seed, signed=True)
-        for scheme, seed in zip(schemes, seeds, strict=True)
+        resampled(samples.scheme.superpopulation(), count, seeds[0]),
+        resampled(samples.reference_scheme, count, seeds[1], signed=True),
     ]
     return plan.repeat(_refit, (weighting, drawn), range(count), "Replicates")
 
@@ -45,5 +45,6 @@ def _refit(shared: tuple[Weighting, list[Scheme]], replicate: int) -> Floats:
 
 
 def _at_full_size(scheme: Scheme, replicate: int) -> Floats:
-    (weights,) = scheme.replicate_weights([replicate])
+    # Published replicates may be fewer than those wanted, and are then used in turn.
+    (weights,) = scheme.replicate_weights([replicate % scheme.replicate_count])
     return scheme.weights + np.sqrt(scheme.replicates.scales.sum()) * (weights - scheme.weights)
