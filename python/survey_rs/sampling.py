@@ -27,6 +27,10 @@ __all__ = ["inclusion_probabilities", "pps", "stratified", "two_stage"]
 def inclusion_probabilities(size: pl.Series | Sequence[float] | Floats, n: int) -> pl.Series:
     """π = min(1, c·size), with c such that the probabilities sum to n.
 
+    Args:
+        size: Each unit's measure of size.
+        n: The sample's size.
+
     Examples:
         >>> sv.sampling.inclusion_probabilities([1, 1, 2, 100], n=2).to_list()
         [0.25, 0.25, 0.5, 1.0]
@@ -49,6 +53,12 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
     Units large enough to be certain form a stratum of their own, which adds no variance. The rest
     are drawn systematically in random order. Their variance is Brewer's approximation, which
     scales each unit's with-replacement term by 1 − π. A unit of size zero is never drawn.
+
+    Args:
+        population: A frame with a row for every unit.
+        size: The column that measures each unit's size.
+        n: The sample's size.
+        seed: Fixes the draw.
 
     Examples:
         >>> census = sv.datasets.load("apipop").drop_nulls("enroll")
@@ -79,8 +89,11 @@ def stratified(
     """A simple random sample, without replacement, from each level of the column `strata`.
 
     Args:
+        population: A frame with a row for every unit.
+        strata: The column whose levels are the strata.
         n: `{level: sample size}`, or a total to allocate in proportion to the strata's sizes,
             with at least two units from each.
+        seed: Fixes the draw.
 
     Examples:
         >>> census = sv.datasets.load("apipop")
@@ -105,6 +118,13 @@ def two_stage(
     A smaller cluster is taken whole, as is every cluster when `n_within` is None. Drawing one unit
     of several leaves no measure of the variance within clusters; the variance is then that of
     clusters drawn with replacement, which errs on the high side.
+
+    Args:
+        population: A frame with a row for every unit.
+        clusters: The column that names each unit's cluster.
+        n_clusters: How many clusters to draw.
+        n_within: How many units to draw in each.
+        seed: Fixes the draw.
 
     Examples:
         >>> census = sv.datasets.load("apipop")

@@ -33,6 +33,11 @@ def simulate(
         estimate: Turns a draw into a table of estimates. The columns before `estimate` label it.
         truth: One number, or a table with those labels and the true values in `estimate`: for
             example, the same function applied to the census.
+        runs: How many times to draw and estimate.
+        seed: Fixes the seeds of all the runs.
+        threads: By default, every core. The result is the same at any count.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the runs over its workers.
 
     Returns:
         Per label: `truth`, `bias`, `rmse`, `sd` (of the estimates), `se` (the root mean square of

@@ -48,6 +48,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, strata: Any = None, clusters: Any = None
     ) -> Self:
+        """Fits `model_` under the design that the last three arguments describe.
+
+        Args:
+            X: The predictors, with a row for each respondent: an array or a frame.
+            y: Each row's outcome.
+            sample_weight: Each row's sampling weight.
+            strata: Each row's stratum.
+            clusters: Each row's first-stage cluster.
+
+        Examples:
+            >>> from survey_rs.sklearn import TreeRegressor
+            >>> schools = sv.datasets.load("apistrat")
+            >>> X, y = schools["meals", "ell"], schools["api00"]
+            >>> estimator = TreeRegressor().fit(X, y, schools["pw"], strata=schools["stype"])
+        """
         frame = self._frame(X, reset=True)
         if y is None:
             raise SurveyError(
@@ -101,12 +116,44 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
+        """Each row's predicted mean.
+
+        Args:
+            X: Rows with the columns that `fit` had.
+
+        Examples:
+            >>> from survey_rs.sklearn import TreeRegressor
+            >>> schools = sv.datasets.load("apistrat")
+            >>> X, y = schools["meals", "ell"], schools["api00"]
+            >>> estimator = TreeRegressor(max_depth=0).fit(X, y, sample_weight=schools["pw"])
+            >>> estimator.predict(X[:1]).round()
+            array([662.])
+        """
         return self._predict(X)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TreeRegressor(_Regressor):
-    """`fit_tree` as an estimator. A 0/1 outcome gives shares."""
+    """`fit_tree` as an estimator. A 0/1 outcome gives shares.
+
+    Args:
+        categorical: Columns of numbers that are codes.
+        unseen: For a level that the fit did not see: `"raise"` an error, or predict from the other
+            columns (`"average"`).
+        threads: By default, every core. The result is the same at any count.
+        min_leaf: The fewest rows in a leaf; by default ⌈n^0.55⌉.
+        min_gain: As in `fit_tree`.
+        fallback: As in `fit_tree`.
+        max_depth: The most cuts on the way to a leaf.
+
+    Examples:
+        >>> from survey_rs.sklearn import TreeRegressor
+        >>> schools = sv.datasets.load("apistrat")
+        >>> X, y = schools["meals", "ell"], schools["api00"]
+        >>> estimator = TreeRegressor(max_depth=1).fit(X, y, sample_weight=schools["pw"])
+        >>> estimator.model_.leaves["rule"].to_list()
+        ['meals <= 46', 'meals > 46']
+    """
 
     min_leaf: int | None = None
     min_gain: float = 0.01
@@ -119,7 +166,27 @@ class TreeRegressor(_Regressor):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ForestRegressor(_Regressor):
-    """`fit_forest` as an estimator. A 0/1 outcome gives shares."""
+    """`fit_forest` as an estimator. A 0/1 outcome gives shares.
+
+    Args:
+        categorical: Columns of numbers that are codes.
+        unseen: For a level that the fit did not see: `"raise"` an error, or predict from the other
+            columns (`"average"`).
+        threads: By default, every core. The result is the same at any count.
+        trees: How many trees to grow.
+        min_leaf: As in `fit_forest`.
+        max_features: As in `fit_forest`.
+        max_depth: The most cuts on the way to a leaf.
+        seed: Fixes the draws of clusters and of variables.
+
+    Examples:
+        >>> from survey_rs.sklearn import ForestRegressor
+        >>> schools = sv.datasets.load("apistrat")
+        >>> X, y = schools["meals", "ell"], schools["api00"]
+        >>> estimator = ForestRegressor(trees=20).fit(X, y, sample_weight=schools["pw"])
+        >>> estimator.model_.importance["variable"][0]
+        'meals'
+    """
 
     trees: int = 500
     min_leaf: int | None = None
@@ -148,21 +215,87 @@ class _Penalized(_Estimator):
 
 
 class PenalizedRegressor(_Regressor, _Penalized):
-    """Gaussian `fit_penalized` as an estimator. Nulls get indicators, so every row is predicted."""
+    """Gaussian `fit_penalized` as an estimator. Nulls get indicators, so every row is predicted.
+
+    Args:
+        categorical: Columns of numbers that are codes.
+        unseen: For a level that the fit did not see: `"raise"` an error, or predict from the other
+            columns (`"average"`).
+        threads: By default, every core. The result is the same at any count.
+        penalty: `"scad"`, `"lasso"`, `"mcp"` or `"bridge"`.
+        lambdas: The values to fit; by default, 100 from the empty model down.
+        tune: `"design_bic"`, `"bic"` or `"cv"`, as in `fit_penalized`.
+        keep: Columns that are always in the model, with no penalty.
+        seed: Fixes the folds.
+
+    Examples:
+        >>> from survey_rs.sklearn import PenalizedRegressor
+        >>> schools = sv.datasets.load("apistrat")
+        >>> X, y = schools["meals", "ell"], schools["api00"]
+        >>> estimator = PenalizedRegressor().fit(X, y, sample_weight=schools["pw"])
+        >>> estimator.model_.selected
+        ['meals']
+    """
 
     _family = "gaussian"
 
 
 class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
-    """Logistic `fit_penalized` as an estimator of two classes. Nulls get indicators."""
+    """Logistic `fit_penalized` as an estimator of two classes. Nulls get indicators.
+
+    Args:
+        categorical: Columns of numbers that are codes.
+        unseen: For a level that the fit did not see: `"raise"` an error, or predict from the other
+            columns (`"average"`).
+        threads: By default, every core. The result is the same at any count.
+        penalty: `"scad"`, `"lasso"`, `"mcp"` or `"bridge"`.
+        lambdas: The values to fit; by default, 100 from the empty model down.
+        tune: `"design_bic"`, `"bic"` or `"cv"`, as in `fit_penalized`.
+        keep: Columns that are always in the model, with no penalty.
+        seed: Fixes the folds.
+
+    Examples:
+        >>> from survey_rs.sklearn import PenalizedClassifier
+        >>> schools = sv.datasets.load("apistrat")
+        >>> X, y = schools["meals", "ell"], schools["awards"]
+        >>> estimator = PenalizedClassifier().fit(X, y, sample_weight=schools["pw"])
+        >>> estimator.classes_.tolist()
+        ['No', 'Yes']
+    """
 
     _family = "binomial"
 
     def predict_proba(self, X: Any) -> Floats:
+        """Each row's chance of each of `classes_`.
+
+        Args:
+            X: Rows with the columns that `fit` had.
+
+        Examples:
+            >>> from survey_rs.sklearn import PenalizedClassifier
+            >>> schools = sv.datasets.load("apistrat")
+            >>> X, y = schools["meals", "ell"], schools["awards"]
+            >>> estimator = PenalizedClassifier().fit(X, y, sample_weight=schools["pw"])
+            >>> estimator.predict_proba(X[:1]).round(2)
+            array([[0.36, 0.64]])
+        """
         chances = self._predict(X)
         return np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> np.ndarray:
+        """Each row's likelier class.
+
+        Args:
+            X: Rows with the columns that `fit` had.
+
+        Examples:
+            >>> from survey_rs.sklearn import PenalizedClassifier
+            >>> schools = sv.datasets.load("apistrat")
+            >>> X, y = schools["meals", "ell"], schools["awards"]
+            >>> estimator = PenalizedClassifier().fit(X, y, sample_weight=schools["pw"])
+            >>> estimator.predict(X[:1]).tolist()
+            ['Yes']
+        """
         likelier = self.predict_proba(X).argmax(1)
         return self.classes_[likelier]
 

@@ -47,8 +47,15 @@ class FittedModel(Summarized):
         """The prediction for each row, on the scale of the outcome.
 
         Args:
+            frame: The rows to predict, with the model's predictors. A `Design` gives its own.
             unseen: For a level that the fit did not see: `"raise"` an error, or predict from the
                 other columns (`"average"`).
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "api00", ["meals", "ell"])
+            >>> model.predict(pl.DataFrame({"meals": [10, 90], "ell": 20})).round().to_list()
+            [783.0, 534.0]
         """
         return to_series("prediction", self._predict_frame(self._collect(frame), unseen))
 
@@ -56,6 +63,16 @@ class FittedModel(Summarized):
         """`predict` as a Polars expression. It works batch by batch on the streaming engine.
 
         It sees the rows that reach it in the query as written, and no others.
+
+        Args:
+            unseen: As in `predict`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "api00", ["meals", "ell"])
+            >>> census = sv.datasets.load("apipop").lazy()
+            >>> census.select(model.expr().mean().round()).collect().item()
+            663.0
         """
         check_choice("unseen", unseen, ("raise", "average"))
 
@@ -78,12 +95,23 @@ class FittedModel(Summarized):
         """Writes the model as JSON, for `sv.load`.
 
         Args:
+            path: The file to write or replace.
             microdata: Whether to keep the respondents' rows.
             small_groups: Whether to allow figures that rest on one or two respondents.
 
         Raises:
             SurveyError: If a leaf, a level or a contrast of a file without rows would rest on
                 fewer than three respondents, and so give their values away.
+
+        Examples:
+            >>> import tempfile
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "api00", ["meals", "ell"])
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     model.save(f"{folder}/model.json")
+            ...     loaded = sv.load(f"{folder}/model.json")
+            >>> loaded.coefficients.equals(model.coefficients)
+            True
         """
         model = self if microdata else self._without_rows(small_groups)
         if model.training is None and not small_groups and (disclosure := model._disclosure):

@@ -25,6 +25,9 @@ def load(name: str) -> pl.DataFrame:
     | `"apiclus1"` | 183 | `weights="pw", clusters="dnum", fpc="fpc"` |
     | `"apiclus2"` | 126 | `clusters=["dnum", "snum"], fpc=["fpc1", "fpc2"]` |
 
+    Args:
+        name: From the table above.
+
     Examples:
         >>> sv.datasets.load("apipop").shape
         (6194, 37)

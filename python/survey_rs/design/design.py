@@ -1,5 +1,8 @@
 """The survey design: a frame, and how its rows were drawn."""
 
+# So that `help` shows the names of these types, and not the long unions behind them.
+from __future__ import annotations
+
 import copy
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
@@ -38,7 +41,18 @@ MAX_EXPORTED_CELLS = 2_000_000_000
 
 
 class Design(Descriptive):
-    """A sample with its weights, strata and clusters. Immutable: each change gives a new design.
+    """A sample with its weights, strata and clusters, from which every standard error follows.
+
+    Declare it once, on the whole sample. It is immutable: each change gives a new design.
+
+    | To | Use |
+    | --- | --- |
+    | estimate, overall or `by` group | `mean`, `total`, `ratio`, `quantile`, `cdf` |
+    | compare groups, or combine statistics | `compare`, `estimate`, `covariance` |
+    | keep a part of the population, or add columns | `subset`, `with_columns` |
+    | match known totals | `calibrate` |
+    | take variances from replicates | `bootstrap`, `jackknife` |
+    | fit a model | `sv.fit_glm`, `sv.fit_penalized`, `sv.fit_tree`, `sv.fit_forest` |
 
     Args:
         data: The whole sample. For a part of the population use `subset`, not a filtered frame.
@@ -140,7 +154,16 @@ class Design(Descriptive):
         return self._scheme
 
     def subset(self, predicate: Outcome) -> Self:
-        """The domain where `predicate` is true. Every cluster stays in the variance."""
+        """The domain where `predicate` is true. Every cluster stays in the variance.
+
+        Args:
+            predicate: A condition, or the name of a Boolean column. Null counts as false.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design.subset(pl.col("stype") == "H").mean("api00")["estimate"].round().item()
+            626.0
+        """
         inside = read_condition(self._frame, predicate, "subset")
         rows = np.flatnonzero(inside).astype(np.uint32)
         if not len(rows):
@@ -152,7 +175,18 @@ class Design(Descriptive):
         return design._redefining(inputs_of(predicate, self._frame, "subset"))
 
     def with_columns(self, *expressions: Any, **named: Any) -> Self:
-        """Adds or replaces columns as Polars does, with NaN as null. Design columns are fixed."""
+        """Adds or replaces columns as Polars does, with NaN as null. Design columns are fixed.
+
+        Args:
+            *expressions: Columns under their own names.
+            **named: Columns under these names.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design = design.with_columns(gain=pl.col("api00") - pl.col("api99"))
+            >>> design.mean("gain")["estimate"].round(1).item()
+            32.9
+        """
         frame, written = add_columns(self._frame, expressions, named)
         if changed := [n for n in self._columns if not frame[n].equals(self._frame[n])]:
             raise SurveyError(
@@ -184,17 +218,39 @@ class Design(Descriptive):
         return self._tabulate(rows, y, by, confidence, beside=[over])
 
     def bootstrap(self, replicates: int = 500, seed: int = 0) -> Self:
-        """This design with variances from Rao and Wu's bootstrap of its first-stage clusters."""
+        """This design with variances from Rao and Wu's bootstrap of its first-stage clusters.
+
+        Args:
+            replicates: How many sets of weights to draw.
+            seed: Fixes the draws.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> design.bootstrap(200).replicate_weights().shape
+            (183, 200)
+        """
         self._check_resampling("bootstrap")
         return self._with(self._frame, self._scheme.bootstrap(replicates, seed))
 
     def jackknife(self) -> Self:
-        """This design with variances from dropping each first-stage cluster in turn."""
+        """This design with variances from dropping each first-stage cluster in turn.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> design.jackknife().mean("api00")["se"].round(1).item()
+            26.6
+        """
         self._check_resampling("jackknife")
         return self._with(self._frame, self._scheme.jackknife())
 
     def replicate_weights(self) -> pl.DataFrame:
-        """A column of weights per replicate: `replicate_1`, `replicate_2` and so on."""
+        """A column of weights per replicate: `replicate_1`, `replicate_2` and so on.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> design.jackknife().replicate_weights().columns[:2]
+            ['replicate_1', 'replicate_2']
+        """
         count = len(self.replicate_scales())
         if count * self._frame.height > MAX_EXPORTED_CELLS:
             raise SurveyError(
@@ -205,7 +261,13 @@ class Design(Descriptive):
         return pl.DataFrame({f"replicate_{r + 1}": w.copy() for r, w in enumerate(columns)})
 
     def replicate_scales(self) -> list[float]:
-        """The c_r in the variance Σ c_r (θ_r − θ)², to publish with `replicate_weights()`."""
+        """The c_r in the variance Σ c_r (θ_r − θ)², to publish with `replicate_weights()`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> round(design.jackknife().replicate_scales()[0], 3)
+            0.933
+        """
         if self._scheme.replication is None:
             raise SurveyError("This design has no replicates. Call bootstrap() or jackknife().")
         return self._scheme.replication.scales.tolist()
@@ -216,6 +278,12 @@ class Design(Descriptive):
         Args:
             totals: Maps a numeric column to its total, and a category to `{level: count}`.
             method: `"raking"` multiplies weights by exp(x'λ), `"linear"` by 1 + x'λ.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> raked = design.calibrate({"stype": {"E": 4421, "H": 755, "M": 1018}})
+            >>> raked.total("stype")["estimate"].round().to_list()
+            [4421.0, 755.0, 1018.0]
         """
         scheme = self._scheme
         step = read_margins(self._frame, scheme.sample_weights, scheme.row_numbers, totals, method)
@@ -228,7 +296,17 @@ class Design(Descriptive):
         return self._with(self._frame, scheme)
 
     def folds(self, k: int, seed: int = 0) -> pl.Series:
-        """A fold number from 0 to k − 1 for each row. Clusters stay whole; strata are spread."""
+        """A fold number from 0 to k − 1 for each row. Clusters stay whole; strata are spread.
+
+        Args:
+            k: The number of folds.
+            seed: Fixes which clusters go together.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> design.folds(3).unique().sort().to_list()
+            [0, 1, 2]
+        """
         return pl.Series("fold", self._scheme.folds(k, seed), dtype=pl.Int64)
 
     def __repr__(self) -> str:

@@ -37,7 +37,11 @@ class Replicates:
 
     Args:
         columns: Names or a selector. They hold whole weights, not factors on the main weight.
+        method: How the replicates were made, from the table above.
+        rho: Fay's factor on the half-sample that a replicate plays down, in [0, 1).
         average: For the mean bootstrap, the number of draws that each replicate averages.
+        scale: The multiplier of the whole sum, in place of the method's own.
+        rscales: The multiplier of each replicate's term, or one for all; by default 1.
         df: Degrees of freedom; by default, one less than the rank of the replicate weights.
         center: θ is the full-sample `"estimate"`, or the `"mean"` of the replicates.
 

@@ -143,11 +143,35 @@ class ModelAssisted(Estimator, Summarized):
         return self._whole.model
 
     def mean(self, by: Columns | None = None, *, confidence: float = 0.95) -> pl.DataFrame:
-        """The population's mean prediction plus the sample's weighted mean residual."""
+        """The population's mean prediction plus the sample's weighted mean residual.
+
+        Args:
+            by: Names or expressions of both the sample and the population, which make the groups.
+            confidence: The level of the intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> census = sv.datasets.load("apipop")
+            >>> assisted = sv.model_assisted(design, census, "api00", "api99", learner="glm")
+            >>> assisted.mean(by="stype")["estimate"].round().to_list()
+            [672.0, 629.0, 659.0]
+        """
         return self._tabulate(means_of, None, by, confidence)
 
     def total(self, by: Columns | None = None, *, confidence: float = 0.95) -> pl.DataFrame:
-        """`mean` times the number of population rows."""
+        """`mean` times the number of population rows.
+
+        Args:
+            by: As in `mean`.
+            confidence: The level of the intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> census = sv.datasets.load("apipop")
+            >>> assisted = sv.model_assisted(design, census, "api00", "api99", learner="glm")
+            >>> round(assisted.total()["estimate"].item() / census.height, 1)
+            664.6
+        """
         return self._tabulate(totals_of, None, by, confidence)
 
     @property
@@ -287,8 +311,22 @@ def model_assisted(
     gets the mean of those fits. A GLM uses one fit and its ordinary residuals (GREG).
 
     Args:
+        design: The sample: a `Design`, or a frame whose rows were drawn independently.
         population: A row for every unit, sampled or not, with the columns `x`. A lazy frame is
             streamed, so it may be larger than memory.
+        y: The outcome, a name or an expression: numbers, a Boolean, or two labels.
+        x: The predictors: names, selectors or expressions.
+        learner: `"xgboost"`, `"glm"`, `"scad"`, `"tree"`, `"forest"`, a learner from `sv.learners`,
+            or a scikit-learn estimator that takes `sample_weight`.
+        weights: For a frame, its column of weights.
+        categorical: Columns of numbers that are codes.
+        event: Which of two labels or codes is modelled; by default "yes", else the last.
+        unseen: For a level of the population that the sample lacks: `"raise"` an error, or predict
+            from the other columns (`"average"`).
+        seed: Fixes the folds, and the learner's own draws.
+        threads: By default, every core. The result is the same at any count.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the repeated fits over its workers.
 
     Examples:
         >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")

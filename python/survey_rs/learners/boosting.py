@@ -57,7 +57,9 @@ class XGBoost(Learner):
         gamma: γ, the least fall in the penalized deviance, to second order, for which a leaf is
             split. That is twice the gain as XGBoost's paper defines it.
         reg_lambda: λ, the ridge penalty on the leaves' scores.
+        max_depth: The most cuts on the way to a leaf.
         rounds: The number of trees.
+        learning_rate: The share of each tree's scores that is added to the model.
         params: Further parameters for the library, such as `{"subsample": 0.8}`, which draws rows.
             Constraints name the predictors, or go by their order in `x`:
             `{"monotone_constraints": {"age": 1}, "interaction_constraints": [["age", "sex"]]}`.

@@ -45,10 +45,15 @@ def partial_dependence(
     only if the model is.
 
     Args:
-        variable: A column, which moves every predictor that is computed from it; or an expression
-            of `x`, or its alias, if it shares its columns with no other predictor.
+        model: From any `fit_*` function.
+        data: The rows to average over: a `Design` or a frame.
+        variable: The predictor to vary.
+        weights: For a frame, its column of weights.
         at: The values, or how many weighted quantiles of a numeric variable to use. A category
             uses each of its levels.
+        unseen: For a level that the fit did not see: `"raise"` an error, or predict from the other
+            columns (`"average"`).
+        threads: By default, every core. The result is the same at any count.
 
     Examples:
         >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")

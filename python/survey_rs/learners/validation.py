@@ -43,6 +43,22 @@ def cross_validate(
     with probabilities kept 1/(2n) from 0 and 1, and `auc`. The standard errors are design-based
     and take the fitted models as given. A learner that tunes itself does so within each fold.
 
+    Args:
+        data: A `Design`, or a frame whose rows were drawn independently.
+        y: The outcome, a name or an expression: numbers, a Boolean, or two labels.
+        x: The predictors: names, selectors or expressions.
+        learner: `"xgboost"`, `"glm"`, `"scad"`, `"tree"`, `"forest"`, a learner from `sv.learners`,
+            or a scikit-learn estimator that takes `sample_weight`.
+        folds: How many folds to hold out in turn.
+        weights: For a frame, its column of weights.
+        categorical: Columns of numbers that are codes.
+        event: Which of two labels or codes is modelled; by default "yes", else the last.
+        confidence: The level of the intervals.
+        seed: Fixes the folds, and the learner's own draws.
+        threads: By default, every core. The result is the same at any count.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the repeated fits over its workers.
+
     Examples:
         >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
         >>> scores = sv.cross_validate(design, "api00", ["meals", "ell"], learner="glm")

@@ -93,7 +93,19 @@ class ImputationResult(VolunteerResult):
         return pl.concat(tables, how="vertical_relaxed")
 
     def matches(self, y: str | None = None) -> pl.DataFrame:
-        """A row per recipient and donor of one outcome: their row numbers, `share` and `value`."""
+        """A row per recipient and donor of one outcome: their row numbers, `share` and `value`.
+
+        Args:
+            y: The outcome, if several were imputed.
+
+        Examples:
+            >>> census = sv.datasets.load("apipop")
+            >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> matched = sv.mass_impute(volunteers, design, "api00", "meals", learner="glm")
+            >>> matched.matches().columns
+            ['reference_row', 'sample_row', 'share', 'value']
+        """
         first, *others = (self._imputations[name] for name in self._outcomes(y))
         if others:
             raise SurveyError(f"Name one outcome in y: {listing(self._imputations)}.")

@@ -63,7 +63,13 @@ def mass_impute(
         match_on: The outcome whose donors serve all, which keeps each donor's answers together.
         variance: `"bootstrap"` refits the model, with its tuned settings, on `replicates`
             resamples of the volunteers, or on their design's published replicates.
+        replicates: How many resamples `variance="bootstrap"` draws.
+        categorical: Columns of numbers that are codes.
         unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.
+        threads: By default, every core. The result is the same at any count.
+        seed: Fixes the folds, the resamples, and the learner's own draws.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the repeated fits over its workers.
 
     Examples:
         >>> census = sv.datasets.load("apipop")
@@ -128,14 +134,24 @@ def doubly_robust(
     """Mass imputation plus the pseudo-weighted mean of the volunteers' residuals.
 
     The mean is Σ wᵢ ŷᵢ / Σ wᵢ + Σ dⱼ eⱼ / Σ dⱼ. It is consistent if either the model of y or the
-    propensity behind d is right. Residuals are cross-fitted, except those of a GLM. The other
-    arguments are those of `mass_impute`.
+    propensity behind d is right. Residuals are cross-fitted, except those of a GLM.
 
     Args:
+        sample: The volunteers: a frame, or a `Design` if they have weights or clusters.
+        reference: The probability sample, as in `mass_impute`.
+        y: One outcome or several: numbers, Booleans or categories.
+        x: The predictors, which both samples must have.
+        learner: The model of y, as in `mass_impute`.
         propensity: The model of who volunteers, as `learner` in `pseudo_weights`; by default
             `"splines"`.
         population_size: The number of units in the population, if the reference's weights do not
             sum to it. Totals need it.
+        categorical: Columns of numbers that are codes.
+        unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.
+        threads: By default, every core. The result is the same at any count.
+        seed: Fixes the folds, and the learner's own draws.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the repeated fits over its workers.
 
     Examples:
         >>> census = sv.datasets.load("apipop")

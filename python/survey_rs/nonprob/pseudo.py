@@ -59,6 +59,20 @@ class PseudoWeights(VolunteerResult):
         """The sample as a design, whose bootstrap replicates refit the propensity on both samples.
 
         Every `fit_*` takes it. `replicate_weights()` and `replicate_scales()` export it.
+
+        Args:
+            replicates: How many sets of weights to fit.
+            seed: Fixes the resampling.
+            progress: Whether to show a bar; by default, only for a long interactive job.
+            executor: Spreads the repeated fits over its workers.
+
+        Examples:
+            >>> census = sv.datasets.load("apipop")
+            >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> weighted = sv.pseudo_weights(volunteers, design, ["meals", "stype"])
+            >>> weighted.design(replicates=20).replicate_weights().width
+            20
         """
         count = check_count("replicates", replicates, 2, MAX_PUBLISHED)
         samples = self._final.samples
@@ -160,12 +174,19 @@ def pseudo_weights(
     Args:
         sample: The volunteers: a frame, or a `Design` if they have weights or clusters.
         reference: The probability sample.
+        x: The predictors, which both samples must have.
         learner: `"glm"`, `"splines"` (logistic, with curves and interactions), or any other
             learner, which is then cross-fitted.
         calibrate: Make the weighted totals of x equal the reference's.
         trim: The quantile at which the weights are capped. Their total is kept.
         population_size: The number of units in the population, if the reference's weights do not
             sum to it. Where neither gives it, the weights are those of a very large population.
+        categorical: Columns of numbers that are codes.
+        unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.
+        threads: By default, every core. The result is the same at any count.
+        seed: Fixes the folds, and the learner's own draws.
+        progress: Whether to show a bar; by default, only for a long interactive job.
+        executor: Spreads the repeated fits over its workers.
 
     Examples:
         >>> census = sv.datasets.load("apipop")

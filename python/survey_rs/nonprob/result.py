@@ -64,7 +64,15 @@ class VolunteerResult(Descriptive, Summarized):
         return effective_size(self._weighting.weights)
 
     def plot(self) -> "Figure":
-        """The balance and the overlap, and for a model of y its fit and what it changes."""
+        """The balance and the overlap, and for a model of y its fit and what it changes.
+
+        Examples:
+            >>> census = sv.datasets.load("apipop")
+            >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> weighted = sv.pseudo_weights(volunteers, design, ["meals", "stype"])
+            >>> figure = weighted.plot()
+        """
         from survey_rs.plots.matching import Overlap, plot_diagnostics
 
         with using_threads(self._threads):

@@ -154,6 +154,9 @@ class Glm(Regression):
         F = β'V⁻¹β / q for q coefficients is referred to F(q, the design's degrees of freedom).
         It leaves out levels in one cluster, and indicators of nulls that untested variables share.
 
+        Args:
+            variables: Names or a selector, among the model's predictors.
+
         Returns:
             A row per test: `variables`, `f`, `df_numerator`, `df_denominator` and `p_value`.
 
@@ -173,7 +176,12 @@ class Glm(Regression):
         return wald_tests(self.estimates, known.covariance, known.df, known.census, tests)
 
     def plot(self) -> "Figure":
-        """The coefficients, or the odds or rate ratios, with their intervals."""
+        """The coefficients, or the odds or rate ratios, with their intervals.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> figure = sv.fit_glm(design, "awards", ["stype", "ell"]).plot()
+        """
         from survey_rs.plots.regression import plot_coefficients
 
         plain = self._family.is_linear
@@ -316,11 +324,15 @@ def fit_glm(
         data: A `Design`, or a frame with an optional `weights` column.
         y: The outcome: a column or an expression.
         x: The predictors. A category is measured from its first level.
+        weights: For a frame, its column of weights.
         categorical: Coded columns to treat as categories.
+        event: Which of two labels or codes is modelled; by default "yes", else the last.
+        threads: By default, every core. The result is the same at any count.
         family: `"gaussian"`, `"binomial"` or `"poisson"`. By default, binomial for a Boolean, 0/1
             or two-label outcome, else gaussian.
         offset: A column added to the linear predictor, such as the log of an exposure.
         missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
+        confidence: The level of the intervals.
         progress: Whether replicate refits show a bar; by default, only a long interactive job.
         executor: Spreads the replicate refits over its workers.
 

@@ -54,6 +54,7 @@ class PathModel(Regression):
 
     @property
     def lambda_(self) -> float:
+        """The strength of the penalty at which this model stands."""
         return float(self.solutions.lambdas[self.chosen])
 
     @property

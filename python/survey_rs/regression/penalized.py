@@ -44,6 +44,15 @@ class Penalized(PathModel):
         """The model at this λ. One that is not on the path is fitted, which takes the rows.
 
         Without the rows, a λ of the path may be given to the four digits that are printed.
+
+        Args:
+            lambda_: The strength of the penalty; 0 for none.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
+            >>> model.at(0).selected
+            ['meals', 'mobility', 'snum']
         """
         value = check_number("lambda_", lambda_, 0, 1e150, ends="[]")
         lambdas, tuning = self.solutions.lambdas, replace(self.tuning, method="fixed")
@@ -79,6 +88,18 @@ class Penalized(PathModel):
         """The unpenalized fit of the selected variables, on the same rows.
 
         Its standard errors take the selection as given. `stability` allows for the selection.
+
+        Args:
+            confidence: The level of the intervals.
+            progress: Whether to show a bar; by default, only for a long interactive job.
+            executor: Spreads the repeated fits over its workers.
+            threads: By default, every core. The result is the same at any count.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
+            >>> model.refit().coefficients["term"].to_list()
+            ['(Intercept)', 'meals']
         """
         rows = self._rows("refit")
         rows = replace(rows, predictors=rows.predictors.select(self._used))
@@ -100,6 +121,14 @@ class Penalized(PathModel):
 
         A design with published bootstrap weights uses those, up to `replicates` of them.
 
+        Args:
+            replicates: How many sets of weights to select on.
+            seed: Fixes the bootstrap.
+            confidence: The level of the intervals.
+            progress: Whether to show a bar; by default, only for a long interactive job.
+            executor: Spreads the repeated fits over its workers.
+            threads: By default, every core. The result is the same at any count.
+
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
@@ -109,7 +138,13 @@ class Penalized(PathModel):
         return assess(self, replicates, seed, confidence, progress, executor, threads)
 
     def plot(self) -> "Figure":
-        """The solution path above the criterion, with the chosen λ marked."""
+        """The solution path above the criterion, with the chosen λ marked.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
+            >>> figure = model.plot()
+        """
         from survey_rs.plots.regression import Paths, plot_path
 
         layout = self.layout

@@ -68,19 +68,24 @@ def fit_penalized(
         data: A `Design`, or a frame with an optional `weights` column.
         y: The outcome: a column or an expression.
         x: The candidates.
+        weights: For a frame, its column of weights.
         categorical: Coded columns to treat as categories.
+        event: Which of two labels or codes is modelled; by default "yes", else the last.
+        threads: By default, every core. The result is the same at any count.
         family: As in `fit_glm`.
         penalty: `"scad"`, `"lasso"`, `"mcp"` or `"bridge"`.
         a: Where SCAD (3.7) or MCP (3) levels off, in multiples of λ.
         power: The bridge's exponent, in (0, 2]; 0.5 by default. Above 1 it selects nothing, and
             is tuned by cross-validation.
         lambdas: The values to fit. By default `n_lambdas` of them, from the empty model down.
+        n_lambdas: How many values to fit, unless `lambdas` gives them.
         tune: `"design_bic"`, which prices each coefficient by its design effect; the ordinary
             `"bic"`; or `"cv"`, the weighted deviance on `folds` folds of whole clusters.
         keep: Variables of `x` that are always in the model, with no penalty.
         offset: A column added to the linear predictor, such as the log of an exposure.
         missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
         tol: The largest violation of stationarity at any point, as a share of λ_max.
+        folds: How many folds cross-validation holds out in turn.
         seed: For the folds.
         progress: Whether to show a bar; by default, only for a long interactive job.
         executor: Spreads the folds over its workers.

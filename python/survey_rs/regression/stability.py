@@ -57,7 +57,13 @@ class Stability(Summarized):
         return self._coefficients.clone()
 
     def plot(self) -> "Figure":
-        """The selection rates, with the variables of the full sample's model set apart."""
+        """The selection rates, with the variables of the full sample's model set apart.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
+            >>> figure = model.stability(replicates=20).plot()
+        """
         from survey_rs.plots.regression import plot_rates
 
         return plot_rates(self.rates, self._selected, self.replicates, self._title)

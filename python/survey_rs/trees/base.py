@@ -44,6 +44,17 @@ class TreeModel(FittedModel):
 
         It is the weighted distribution function of the respondents in the row's leaf (in a forest,
         averaged over the trees). `clip` does not apply.
+
+        Args:
+            frame: The rows to predict, with the model's predictors. A `Design` gives its own.
+            at: A value of y, or a list of them.
+            unseen: As in `predict`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> tree = sv.fit_tree(design, "api00", "meals", max_depth=1)
+            >>> tree.predict_cdf(pl.DataFrame({"meals": [10, 90]}), 700)["700"].round(2).to_list()
+            [0.29, 0.93]
         """
         at = list(at) if isinstance(at, Iterator) else at
         cutoffs = read_cutoffs(at, self.outcome.name, self.outcome.dtype)
@@ -52,7 +63,19 @@ class TreeModel(FittedModel):
     def predict_quantile(
         self, frame: FrameLike, q: float | Sequence[float], unseen: Unseen = "raise"
     ) -> pl.DataFrame:
-        """inf{t : P(y ≤ t | x) ≥ q} for each row, in a column for each `q`."""
+        """inf{t : P(y ≤ t | x) ≥ q} for each row, in a column for each `q`.
+
+        Args:
+            frame: The rows to predict, with the model's predictors. A `Design` gives its own.
+            q: A share of the population, or a list of them.
+            unseen: As in `predict`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> tree = sv.fit_tree(design, "api00", "meals", max_depth=1)
+            >>> tree.predict_quantile(pl.DataFrame({"meals": [10, 90]}), 0.5)["0.5"].to_list()
+            [745.0, 565.0]
+        """
         shares = read_points("q", q)
         return self._distribution(frame, "predict_quantile", shares, shares.to_numpy(), unseen)
 

@@ -97,15 +97,25 @@ def fit_forest(
 
     Each tree draws n_h − 1 of a stratum's n_h clusters, with replacement and equal probability,
     and is grown with exact weighted cuts until `min_leaf` stops it. The forest predicts the mean
-    of its trees. Arguments not listed here are those of `fit_tree`.
+    of its trees.
 
     Args:
+        data: A `Design`, or a frame whose rows were drawn independently.
+        y: The outcome, a name or an expression: numbers, a Boolean, or two labels.
+        x: The predictors: names, selectors or expressions.
+        weights: For a frame, its column of weights.
+        categorical: Columns of numbers that are codes.
+        event: Which of two labels or codes is modelled; by default "yes", else the last.
+        threads: By default, every core. The result is the same at any count.
         trees: How many trees to grow.
         seed: Fixes the draws of clusters and of variables.
         min_leaf: The fewest distinct respondents in a leaf; by default 5, or n / 10,000 if larger.
             For a binary outcome it is at least √n / 2.
         max_features: How many variables each node draws, or as a float their share; by default a
             third, and at least two.
+        max_depth: The most cuts on the way to a leaf.
+        ordinal: Categories that may be cut only in the order of their levels.
+        progress: Whether to show a bar; by default, only for a long interactive job.
 
     Examples:
         >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")

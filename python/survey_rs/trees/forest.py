@@ -69,7 +69,12 @@ class Forest(TreeModel):
             raise ValueError("the forest's importances or errors are out of range")
 
     def plot(self) -> "Figure":
-        """The most important variables, as bars."""
+        """The most important variables, as bars.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> figure = sv.fit_forest(design, "api00", ["meals", "ell"], trees=20).plot()
+        """
         return plot_importance(self.importance, self._target)
 
     @property

@@ -85,11 +85,29 @@ class Tree(Partition, TreeModel):
         return None if self.pruning_errors is None else self.pruning_errors.clone()
 
     def apply(self, frame: FrameLike, unseen: Unseen = "raise") -> pl.Series:
-        """The number of each row's leaf."""
+        """The number of each row's leaf.
+
+        Args:
+            frame: Rows with the model's predictors.
+            unseen: As in `predict`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> tree = sv.fit_tree(design, "api00", "meals", max_depth=1)
+            >>> tree.apply(pl.DataFrame({"meals": [10, 90]})).to_list()
+            [0, 1]
+        """
         return pl.Series("leaf", self._apply(self._read(frame, unseen)), pl.Int64)
 
     def diagnostics(self) -> Diagnostics:
-        """The partition norms, the share in dense boxes, and the leaves that heavy rows sway."""
+        """The partition norms, the share in dense boxes, and the leaves that heavy rows sway.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> tree = sv.fit_tree(design, "api00", "meals", max_depth=1)
+            >>> tree.diagnostics().dense_share
+            1.0
+        """
         return self._diagnostics.copy()
 
     def prune(
@@ -110,6 +128,10 @@ class Tree(Partition, TreeModel):
                 cost-complexity subtrees: the smallest whose held-out error is within one design
                 standard error of the least.
             folds: How many folds to hold out in turn. No cluster is split between folds.
+            seed: Fixes the folds.
+            threads: By default, every core. The result is the same at any count.
+            progress: Whether to show a bar; by default, only for a long interactive job.
+            executor: Spreads the repeated fits over its workers.
 
         Examples:
             >>> tree = sv.fit_tree(sv.datasets.load("apipop"), "api00", ["meals", "stype"])
@@ -133,7 +155,13 @@ class Tree(Partition, TreeModel):
     def plot(self, max_leaves: int = 40) -> "Figure":
         """The tree from left to right, with each leaf's size, estimate and interval beside it.
 
-        Of a tree with more than `max_leaves`, the top is drawn.
+        Args:
+            max_leaves: Of a tree with more leaves, the top is drawn.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> tree = sv.fit_tree(design, "api00", "meals", max_depth=1)
+            >>> figure = tree.plot()
         """
         most = check_count("max_leaves", max_leaves, 1, MAX_PLOTTED_LEAVES)
         return plot_tree(outline(self, self._errors, most), self._target)
