@@ -25,6 +25,7 @@ class RunOptions:
     seed: int = 0
     progress: bool | None = None
     executor: Executor | None = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -32,9 +33,8 @@ class RunOptions:
     def repeat(
         self, task: Callable[[Shared, Any], Output], shared: Shared, items: Any, label: str
     ) -> list[Output]:
-        return repeat(
-            task, shared, items, label=label, progress=self.progress, executor=self.executor
-        )
+        where: dict[str, Any] = {"executor": self.executor, "threads": self.threads}
+        return repeat(task, shared, items, label=label, progress=self.progress, **where)
 
     def local(self) -> Self:
         """The options to keep with a result, which must pickle and may outlive the executor."""

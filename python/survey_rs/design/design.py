@@ -156,6 +156,9 @@ class Design(Descriptive):
     def subset(self, predicate: Outcome) -> Self:
         """The domain where `predicate` is true. Every cluster stays in the variance.
 
+        It keeps a reference to the whole sample's rows, which decide whether an outcome is binary.
+        To pass on the domain's rows alone, use `data`, and not a pickle of the design.
+
         Args:
             predicate: A condition, or the name of a Boolean column. Null counts as false.
 

@@ -14,9 +14,8 @@ DEFAULT_FOLDS = 5
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """Each row's fold and out-of-fold prediction, and the fit that left out each fold."""
+    """Each row's out-of-fold prediction, and the fit that left out each fold."""
 
-    folds: Indices
     predictions: Floats
     fits: tuple[Fitted, ...]
     #: The fit to all rows, if it was asked for.
@@ -47,7 +46,7 @@ def cross_fit(
     for fold, (_, values) in enumerate(results[:count]):
         predictions[folds == fold] = values
     fits = tuple(fit for fit, _ in results)
-    return CrossFit(folds, predictions, fits[:count], fits[count] if whole else None)
+    return CrossFit(predictions, fits[:count], fits[count] if whole else None)
 
 
 def default_folds(training: Training, seed: int) -> Indices:

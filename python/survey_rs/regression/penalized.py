@@ -12,6 +12,7 @@ import polars as pl
 from survey_rs._errors import SurveyError, check_number, counted, warn
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
+from survey_rs._models.learner import RunOptions
 from survey_rs._storage import Record, attributes, records
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.disclosure import with_rare_values
@@ -135,7 +136,7 @@ class Penalized(PathModel):
             >>> model.stability(replicates=50).rates.row(0)
             ('meals', 1.0)
         """
-        return assess(self, replicates, seed, confidence, progress, executor, threads)
+        return assess(self, replicates, confidence, RunOptions(seed, progress, executor, threads))
 
     def plot(self) -> "Figure":
         """The solution path above the criterion, with the chosen λ marked.

@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, check_choice, check_count, counted
+from survey_rs._errors import SurveyError, check_choice, check_count, check_number, counted
 from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
@@ -19,7 +19,7 @@ from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
 from survey_rs.regression.families import FamilyName
 from survey_rs.regression.glm import solve_glm
 from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
-from survey_rs.regression.options import PathOptions, Penalty, Tune
+from survey_rs.regression.options import MAX_LAMBDAS, PENALTIES, PathOptions, Penalty, Tune
 from survey_rs.regression.path_model import Tuning
 from survey_rs.regression.paths import FittedPath, fit_path
 from survey_rs.regression.penalized import Penalized
@@ -28,6 +28,8 @@ from survey_rs.terms.layout import positions_of
 from survey_rs.terms.response import Event
 
 MAX_FOLDS = 10_000
+#: A few given values are wanted for their own sake, and cost little to solve this much closer.
+FEW_LAMBDAS, FEW_LAMBDAS_TOLERANCE = 20, 1e-3
 
 
 def fit_penalized(
@@ -156,13 +158,9 @@ class PenalizedOptions(RegressionOptions):
         """Unless `strict`, as in a fold, the variables keep their codes and there is no caveat."""
         check_choice("tune", self.tune, get_args(Tune))
         folds = check_count("folds", self.folds, 2, MAX_FOLDS)
-        kept = _kept_positions(training, self.keep)
-        shapes = {"a": self.a, "power": self.power}
-        options = PathOptions.read(
-            self.penalty, shapes, kept, self.lambdas, self.n_lambdas, self.tol
-        )
+        options = self._path_options(training)
         inputs = GlmInputs.read(training, self.family, missing, strict)
-        if strict and kept:
+        if strict and options.keep:
             # Nothing shrinks these, so they must be estimable on their own.
             solve_glm(inputs.select(options.keep).training, family=inputs.family, missing=missing)
         fitted_path = fit_path(inputs, options, run.progress)
@@ -183,11 +181,27 @@ class PenalizedOptions(RegressionOptions):
             return replace(model, notes=(*model.notes, *caveats))
         return model
 
+    def _path_options(self, training: Training) -> PathOptions:
+        check_choice("penalty", self.penalty, get_args(Penalty))
+        _, option, shape, _ = PENALTIES[self.penalty]
+        for name, value in {"a": self.a, "power": self.power}.items():
+            if value is not None and name != option:
+                raise SurveyError(f"penalty={self.penalty!r} has no {name}=. Leave it out.")
+            shape = shape if value is None else check_number(name, value)
+        kept = tuple(sorted(positions_of(training.predictors.variables, self.keep, "keep")))
+        grid = None if self.lambdas is None else _read_lambdas(self.lambdas)
+        options = PathOptions(self.penalty, shape, kept, grid, self.n_lambdas, self.tol)
+        closer = FEW_LAMBDAS_TOLERANCE if grid and len(grid) <= FEW_LAMBDAS else 1
+        return replace(options, n_lambdas=int(self.n_lambdas), tol=float(self.tol) * closer)
 
-def _kept_positions(training: Training, keep: Columns) -> list[int]:
-    if isinstance(keep, tuple | list) and not keep:
-        return []
-    return positions_of(training.predictors.variables, keep, "keep")
+
+def _read_lambdas(lambdas: float | Iterable[float]) -> tuple[float, ...]:
+    lambdas = lambdas.tolist() if isinstance(lambdas, np.ndarray) else lambdas
+    values = list(lambdas) if isinstance(lambdas, Iterable) else [lambdas]
+    if not 1 <= len(values) <= MAX_LAMBDAS:
+        raise SurveyError(f"lambdas takes 1 to {MAX_LAMBDAS:,} values; got {len(values):,}.")
+    checked = {check_number("each of lambdas", value, 0, 1e150, ends="[]") for value in values}
+    return tuple(sorted(checked, reverse=True))
 
 
 def _criteria(

@@ -1,6 +1,5 @@
 """How a selection varies over bootstrap replicates of the design."""
 
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -8,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, check_count, check_number, check_seed, counted, warn
+from survey_rs._errors import SurveyError, check_count, check_number, counted, warn
 from survey_rs._frames import Floats, Indices
-from survey_rs._jobs import repeat, thread_count
+from survey_rs._jobs import thread_count
 from survey_rs._models import Summarized, Summary
+from survey_rs._models.learner import RunOptions
 from survey_rs._variance import MAX_REPLICATES, Scheme, resampled
 from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.criteria import Criterion
@@ -77,28 +77,13 @@ class Stability(Summarized):
         return Summary(self._title, [facts, self._rates.with_columns(selected=chosen)])
 
 
-def assess(
-    model: PathModel,
-    replicates: int,
-    seed: int,
-    confidence: float,
-    progress: bool | None,
-    executor: Executor | None,
-    threads: int | None,
-) -> Stability:
+def assess(model: PathModel, replicates: int, confidence: float, run: RunOptions) -> Stability:
     tail = (1 - check_number("confidence", confidence, 0, 1)) / 2
     inputs = model._glm_inputs("stability")
     count = check_count("replicates", replicates, 2, MAX_REPLICATES)
-    scheme = resampled(inputs.training.scheme.superpopulation(), count, check_seed(seed))
-    batches = repeat(
-        _select,
-        (inputs, *_procedure(model, inputs), scheme, model.layout),
-        batches_of(scheme, BATCHES),
-        label="replicates",
-        progress=progress,
-        executor=executor,
-        threads=threads,
-    )
+    scheme = resampled(inputs.training.scheme.superpopulation(), count, int(run.seed))
+    shared = (inputs, *_procedure(model, inputs), scheme, model.layout)
+    batches = run.repeat(_select, shared, batches_of(scheme, BATCHES), "replicates")
     fits = [fit for batch in batches for fit in batch]
     _report_failures(len(fits), sum(cut for _, cut in fits), scheme.replicate_count)
     layout = model.layout

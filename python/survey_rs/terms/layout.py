@@ -164,6 +164,8 @@ def check_width(variables: tuple[Variable, ...], counts: np.ndarray) -> None:
 
 def positions_of(variables: tuple[Variable, ...], columns: Columns, role: str) -> list[int]:
     """Where the variables that an argument names or selects stand among a model's."""
+    if isinstance(columns, tuple | list) and not columns:
+        return []
     positions = {variable.name: at for at, variable in enumerate(variables)}
     computed = {v.name: v.expression for v in variables if v.expression is not None}
     items: list[Any] = [

@@ -1,7 +1,6 @@
 """Weighted cost-complexity pruning, with the size given or chosen by design folds."""
 
 import heapq
-from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +8,8 @@ import polars as pl
 
 from survey_rs._frames import Bools, Floats, Indices
 from survey_rs._inference import GroupedRows
-from survey_rs._jobs import repeat
 from survey_rs._models import Training
+from survey_rs._models.learner import RunOptions
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
@@ -124,11 +123,7 @@ def _grow_fold(shared: tuple[Training, Settings, Indices], fold: int) -> _Fold:
 
 
 def cross_validated_splits(
-    tree: Partition,
-    training: Training,
-    folds: Indices,
-    progress: bool | None,
-    executor: Executor | None,
+    tree: Partition, training: Training, count: int, run: RunOptions
 ) -> tuple[Bools, pl.DataFrame]:
     """The splits of the smallest subtree within a standard error of the best, and all errors."""
     costs = critical_costs(tree)
@@ -136,8 +131,8 @@ def cross_validated_splits(
     steps = steps[np.append(steps[1:] < steps[:-1] * (1 - TIE), True) | (steps == 0)]
     # Each subtree is optimal over a range of costs, and is judged at the geometric middle of it.
     middles = np.append(np.inf, np.sqrt(steps[:-1]) * np.sqrt(steps[1:]))
-    shared, numbers = (training, tree.settings, folds), range(int(folds.max()) + 1)
-    fits = repeat(_grow_fold, shared, numbers, label="Folds", progress=progress, executor=executor)
+    shared = (training, tree.settings, training.scheme.folds(count, run.seed))
+    fits = run.repeat(_grow_fold, shared, range(count), "Folds")
     y, weights = tree.settings.clipped(training.y), training.weights / training.weights.sum()
     errors = np.sum([fit.errors(y, weights, middles) for fit in fits], axis=0).clip(0)
     best, losses = int(errors.argmin()), np.zeros(training.height)

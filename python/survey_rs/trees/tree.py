@@ -13,7 +13,7 @@ from survey_rs._errors import SurveyError, check_choice, check_count, check_numb
 from survey_rs._frames import Bools, Floats, FrameLike, Predictors, Unseen
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, Training
-from survey_rs._models.learner import Fitted
+from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes, records
 from survey_rs.plots.trees import plot_tree
@@ -148,9 +148,8 @@ class Tree(Partition, TreeModel):
                     "Cross-validation judges the subtrees of a full tree, and this one is already "
                     "pruned. Call prune() on the tree from fit_tree, or give leaves=."
                 )
-            assignment = training.scheme.folds(folds, seed)
-            chosen = cross_validated_splits(self, training, assignment, progress, executor)
-            return self._keeping(*chosen)
+            run = RunOptions(seed, progress, executor)
+            return self._keeping(*cross_validated_splits(self, training, folds, run))
 
     def plot(self, max_leaves: int = 40) -> "Figure":
         """The tree from left to right, with each leaf's size, estimate and interval beside it.
