@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 import survey_rs as sv
-from design.designs import CLUSTERED, DESIGNS, NESTED, STRATIFIED
+from design.designs import CLUSTERED, DESIGNS, NESTED, STRATIFIED, classic
 from nonprob.pairs import FRAME, REFERENCE, SAMPLE, X
 
 FILE = Path(__file__).parent / "data" / "pinned.json"
@@ -93,9 +93,11 @@ _ESTIMATED = ("stratified", "two_stage", "lonely_adjust", "nested_jackknife", "s
 _MODELLED = ("stratified", "nested_jackknife", "fay", "raked")
 
 ANALYSES = {
-    **{f"estimates {name}": partial(estimates, DESIGNS[name]) for name in _ESTIMATED},
-    "estimates bootstrap": partial(estimates, CLUSTERED.bootstrap(20, seed=3)),
-    **{f"models {name}": partial(models, DESIGNS[name]) for name in _MODELLED},
+    **{f"estimates {name}": partial(estimates, classic(DESIGNS[name])) for name in _ESTIMATED},
+    "estimates bootstrap": partial(estimates, classic(CLUSTERED).bootstrap(20, seed=3)),
+    **{f"models {name}": partial(models, classic(DESIGNS[name])) for name in _MODELLED},
+    "adjusted estimates": partial(estimates, DESIGNS["two_stage"]),
+    "adjusted models": partial(models, DESIGNS["raked"]),
     "stability nested": partial(stability, NESTED),
     "stability fay": partial(stability, DESIGNS["fay"]),
     **{f"assisted {name}": partial(assisted, name) for name in ("glm", "tree")},

@@ -46,7 +46,29 @@ def linearized_variances(
 def linearized_covariance(
     scheme: Scheme, scores: Sequence[Floats], groups: Indices, count: int, threads: int
 ) -> Floats: ...
-def first_stage_corrections(structure: _variance.Structure) -> tuple[Floats, float]: ...
+def stage_corrections(structure: _variance.Structure) -> list[tuple[Floats, float]]: ...
+def single_cluster_terms(
+    scheme: Scheme, groups: Indices, count: int, threads: int
+) -> list[tuple[float, float]]: ...
+def domain_leverage(
+    scheme: Scheme,
+    information: Floats | None,
+    variance: Floats,
+    groups: Indices,
+    count: int,
+    threads: int,
+) -> tuple[Floats, Floats | None]: ...
+def calibration_leverage(
+    scheme: Scheme, matrix: ModelMatrix, weights: Floats, totals: Floats, threads: int
+) -> tuple[Floats, float]: ...
+def replicate_ranks(
+    columns: Sequence[Floats],
+    main: Floats,
+    rows: Indices,
+    groups: Indices,
+    count: int,
+    threads: int,
+) -> list[tuple[int, float]]: ...
 def cross_products(columns: Sequence[Floats], threads: int) -> Floats: ...
 def grouped_totals(
     weights: Sequence[Floats],
@@ -115,6 +137,9 @@ def glm_sandwich(
     glm: GlmInputs, scheme: Scheme | None, threads: int
 ) -> tuple[Floats, Floats | None, Floats, list[int], float]: ...
 def congruence(outer: Floats, inner: Floats, threads: int) -> Floats: ...
+def glm_leverage(
+    glm: GlmInputs, scheme: Scheme, contrasts: Floats, threads: int
+) -> tuple[Floats, Floats]: ...
 def glm_scores(glm: GlmInputs, threads: int) -> list[Floats]: ...
 def glm_score_totals(
     glm: GlmInputs, weights: Sequence[Floats], threads: int

@@ -18,13 +18,3 @@ def solve(products: Floats, right: Floats) -> tuple[Floats, list[int]]:
     """The b with X'X·b = `right`, and the columns that earlier ones determine, where b is zero."""
     solution, dependent = _core.solve_products(products, right[:, None])
     return solution[:, 0], dependent
-
-
-def rank(columns: Sequence[Floats]) -> int:
-    # Full rank, the usual case, shows in a small part of the rows.
-    step = max(1, len(columns[0]) // (8 * len(columns)))
-    for part in ([column[::step] for column in columns], columns):
-        _, dependent = solve(cross_products(part), np.zeros(len(columns)))
-        if not dependent or step == 1:
-            break
-    return len(columns) - len(dependent)

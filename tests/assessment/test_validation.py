@@ -26,13 +26,13 @@ def test_numeric_metrics_equal_those_of_scikit_learn():
     result = sv.cross_validate(DESIGN, "api00", X, learner="glm", folds=4, seed=3)
     np.testing.assert_allclose(result["estimate"], [f(y, fitted, sample_weight=W) for f in scores])
     loss = DESIGN.with_columns(loss=(y - fitted) ** 2).mean("loss")
-    assert result["se", "lower", "df"].row(0) == pytest.approx(loss["se", "lower", "df"].row(0))
+    assert result["se", "upper", "df"].row(0) == pytest.approx(loss["se", "upper", "df"].row(0))
 
 
 def test_binary_metrics_equal_those_of_scikit_learn_with_ties():
     training = prepare(DESIGN, "awards", X)
     chances = (DESIGN.data["growth"].rank() / 160 + 0.1).round(1).to_numpy()
-    found = _metrics(training, chances)
+    found = _metrics(training, chances, np.zeros(len(W), np.uint32))
     auc = metrics.roc_auc_score(training.y, chances, sample_weight=W)
     deviance = 2 * metrics.log_loss(training.y, chances, sample_weight=W)
     assert (found["auc"][0], found["deviance"][0]) == pytest.approx((auc, deviance))
@@ -42,10 +42,16 @@ def test_binary_metrics_equal_those_of_scikit_learn_with_ties():
 def test_linearized_values_are_each_metrics_derivative_in_a_weight(row):
     training = prepare(DESIGN, "awards", X)
     chances = (DESIGN.data["growth"].rank() / 160 + 0.1).round(1).to_numpy()
-    nudged = _metrics(training.reweighted(W + 1e-4 * (np.arange(len(W)) == row)), chances)
-    for name, (value, linearized) in _metrics(training, chances).items():
+    folds = training.scheme.folds(3, 0)
+    nudged = _metrics(training.reweighted(W + 1e-4 * (np.arange(len(W)) == row)), chances, folds)
+    for name, (value, linearized) in _metrics(training, chances, folds).items():
         slope = (nudged[name][0] - value) / 1e-4
         assert slope == pytest.approx(linearized[row] / W.sum(), rel=1e-4), name
+
+
+def test_the_auc_ignores_what_differs_only_between_folds():
+    training, folds = prepare(DESIGN, "awards", X), DESIGN.folds(3, seed=1).to_numpy()
+    assert _metrics(training, 0.2 + folds / 10, folds)["auc"][0] == pytest.approx(0.5)
 
 
 def test_a_learner_cannot_score_by_memorizing_clusters():

@@ -1,5 +1,8 @@
 """One design of every kind, on the bundled data. tests/r/design.R builds the same ones."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -68,3 +71,10 @@ DESIGNS = {
     "raked_jackknife": STRATIFIED.calibrate(MARGINS).jackknife(),
     "linear_fay": published(1 + 0.7 * SIGNS, "fay", rho=0.3).calibrate(MARGINS, "linear"),
 }
+
+
+def classic(design):
+    """The same design with the intervals of other packages."""
+    twin = copy(design)
+    twin._scheme = replace(design.scheme, intervals="classic")
+    return twin

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from design.designs import DESIGNS
+from design.designs import DESIGNS, classic
 
 EXPECTED = pl.read_csv(Path(__file__).parents[1] / "data" / "design.csv", infer_schema_length=None)
 ESTIMATES = {
@@ -28,11 +28,13 @@ ESTIMATES = {
 @pytest.mark.parametrize("design", DESIGNS)
 def test_estimates_and_standard_errors(design, what):
     expected = EXPECTED.filter(design=design, what=what)
-    result = ESTIMATES[what](DESIGNS[design])
+    result = ESTIMATES[what](classic(DESIGNS[design]))
     assert result.height == expected.height
     columns = ["estimate", "se", "lower", "upper"]
     for name in columns if what in ("quantile", "share_interval") else columns[:2]:
         np.testing.assert_allclose(result[name], expected[name], rtol=1e-8, err_msg=name)
+    adjusted = ESTIMATES[what](DESIGNS[design])
+    assert adjusted.select("estimate", "se").equals(result.select("estimate", "se"))
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -7,7 +7,7 @@ import polars as pl
 import polars.selectors as cs
 import pytest
 import survey_rs as sv
-from design.designs import CLUSTERED, NESTED, SCHOOLS, STRATIFIED, lonely
+from design.designs import CLUSTERED, NESTED, SCHOOLS, STRATIFIED, classic, lonely
 from polars.testing import assert_frame_equal
 from scipy import stats
 
@@ -26,7 +26,7 @@ def test_groups_and_nulls_keep_the_clusters_that_they_miss(seed):
     frame = random_sample(seed)
     design = sv.Design(frame, weights="w", strata="stratum", clusters="cluster")
     stratum, cluster, group, w, y = frame.to_numpy().T
-    for row in design.mean("y", by="group", confidence=0.9).iter_rows(named=True):
+    for row in classic(design).mean("y", by="group", confidence=0.9).iter_rows(named=True):
         inside = (group == row["group"]) & ~np.isnan(y) & (w > 0)
         mean = np.average(y[inside], weights=w[inside])
         scores = np.where(inside, w * (y - mean), 0) / w[inside].sum()
@@ -69,9 +69,9 @@ def test_a_domain_inside_one_cluster_has_an_estimate_and_no_interval():
     assert result.select("estimate", "se", "lower").null_count().row(0) == (0, 30, 30)
 
 
-def test_a_domain_with_one_cluster_per_stratum_has_a_standard_error_and_no_interval():
+def test_a_domain_with_one_cluster_per_stratum_has_a_standard_error_and_no_classic_interval():
     with pytest.warns(sv.SurveyWarning, match="no interval"):
-        result = NESTED.subset(pl.col("psu") == 1).mean("api00").row(0, named=True)
+        result = classic(NESTED).subset(pl.col("psu") == 1).mean("api00").row(0, named=True)
     assert (result["df"], result["lower"]) == (0, None)
     assert result["se"] > 0
 

@@ -12,7 +12,6 @@ from design.designs import (
     SCHOOLS,
     SIGNS,
     STRATIFIED,
-    TWO_STAGE,
     lonely,
     published,
 )
@@ -59,12 +58,6 @@ def test_exported_weights_give_the_same_estimates():
     replicates = sv.Replicates(cs.starts_with("rep"), "jkn", rscales=design.replicate_scales())
     reread = sv.Design(frame, weights="pw", replicates=replicates)
     assert reread.mean("api00")["se"][0] == pytest.approx(design.mean("api00")["se"][0])
-
-
-def test_resampling_says_that_it_leaves_out_later_stages():
-    for method in (TWO_STAGE.bootstrap, TWO_STAGE.jackknife):
-        with pytest.warns(sv.SurveyWarning, match="first-stage clusters only"):
-            method()
 
 
 def test_replicates_that_miss_a_small_domain_do_not_spoil_it():

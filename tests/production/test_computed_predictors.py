@@ -88,7 +88,11 @@ def test_models_compute_again_from_raw_columns(name, tmp_path):
 def test_options_take_an_expression_or_its_alias():
     for band in (BAND, "band", count // 2):
         assert "band" in sv.fit_penalized(FRAME, "y", X, keep=band).selected
-        assert sv.fit_glm(FRAME, "y", X, categorical=band).test(band)["df_numerator"][0] == 2
+        assert sv.fit_glm(FRAME, "y", X, categorical=band).test(band)["variables"][0] == "band"
+        assert (
+            sv.fit_glm(FRAME, "y", X, categorical=band).coefficients.filter(variable="band").height
+            == 2
+        )
         tree = sv.fit_tree(FRAME, "y", X, categorical=band, ordinal=band)
         plain = sv.fit_tree(added(FRAME), "y", NAMES, categorical="band", ordinal="band")
         assert tree.nodes.equals(plain.nodes)

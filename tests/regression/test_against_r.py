@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import survey_rs as sv
-from design.designs import DESIGNS, SCHOOLS
+from design.designs import DESIGNS, SCHOOLS, classic
 from numpy.testing import assert_allclose
 
 GLM, WALD, LASSO = (
@@ -16,7 +16,7 @@ LOG_ENROLL = {"exposure": pl.col("enroll").log()}
 
 
 def fit(design, model):
-    design = DESIGNS[design].with_columns(**LOG_ENROLL)
+    design = design.with_columns(**LOG_ENROLL)
     if model == "domain":
         return sv.fit_glm(design.subset(pl.col("meals") > 20), "api00", ["ell", "meals", "acs.k3"])
     if model == "binomial":
@@ -30,9 +30,13 @@ def fit(design, model):
     ("design", "model"), GLM["design", "model"].unique(maintain_order=True).rows()
 )
 def test_glm_matches_svyglm_and_regtermtest(design, model):
-    fitted, rtol = fit(design, model), 1e-8 if model in ("gaussian", "domain") else 1e-6
+    fitted = fit(classic(DESIGNS[design]), model)
+    rtol = 1e-8 if model in ("gaussian", "domain") else 1e-6
     table, expected = fitted.coefficients, GLM.filter(design=design, model=model)
     assert_allclose(table["estimate", "se"], expected["estimate", "se"], rtol=rtol)
+    assert (
+        fit(DESIGNS[design], model).coefficients["estimate", "se"].equals(table["estimate", "se"])
+    )
     if model != "domain":
         expected = WALD.filter(design=design, model=model)
         test = fitted.test(["ell", "meals"] if model == "binomial" else "stype")

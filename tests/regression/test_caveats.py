@@ -58,15 +58,17 @@ def test_rare_rows_are_found_in_a_long_frame(rows, recwarn):
 
 
 @pytest.mark.parametrize("label", ["a", "z", None])
-def test_a_wald_test_is_that_of_the_other_levels(label, tmp_path):
+@pytest.mark.parametrize(("rule", "tolerance"), [("classic", 1e-6), ("adjusted", 0.01)])
+def test_a_test_is_that_of_the_other_levels(label, rule, tolerance, tmp_path):
     frame = noise().with_columns(v=pl.when(ROW < 10).then(pl.lit(label)).otherwise("kind"))
+    design = sv.Design(frame, clusters="cluster", intervals=rule)
     with pytest.warns(sv.SurveyWarning, match="one cluster"):
-        model = sv.fit_glm(clustered(frame), "y", ["v"], missing="indicator")
-    rest = sv.fit_glm(clustered(frame).subset(pl.col("cluster") > 0), "y", ["v"]).test()
+        model = sv.fit_glm(design, "y", ["v"], missing="indicator")
+    rest = sv.fit_glm(design.subset(pl.col("cluster") > 0), "y", ["v"]).test()
     model.save(tmp_path / "model.json")
     for found in (model.test(), sv.load(tmp_path / "model.json").test()):
-        assert found["df_numerator"].item() == 2
-        assert found["f"].item() == pytest.approx(rest["f"].item())
+        for name in ("f", "df_numerator"):
+            assert found[name].item() == pytest.approx(rest[name].item(), rel=tolerance)
 
 
 def test_a_certain_cluster_has_the_variance_of_its_second_stage():
@@ -84,10 +86,13 @@ def test_shared_nulls_do_not_make_a_test_depend_on_the_order_of_x():
     first, second = (
         sv.fit_glm(frame, "y", x, missing="indicator") for x in (["x0", "kind"], ["kind", "x0"])
     )
-    assert first.test()["df_numerator"].to_list() == [1, 2]
     assert first.test()["f"].to_list() == pytest.approx(second.test()["f"].to_list()[::-1])
     assert first.test("x0")["p_value"].item() == pytest.approx(first.coefficients["p_value"][1])
-    assert first.test(["x0", "kind"])["df_numerator"].item() == 4
+    wald = sv.fit_glm(
+        sv.Design(frame, intervals="classic"), "y", ["x0", "kind"], missing="indicator"
+    )
+    assert wald.test()["df_numerator"].to_list() == [1, 2]
+    assert wald.test(["x0", "kind"])["df_numerator"].item() == 4
 
 
 def test_nulls_that_differ_in_one_row_have_no_standard_error():

@@ -5,7 +5,7 @@ import polars as pl
 import polars.selectors as cs
 import pytest
 import survey_rs as sv
-from design.designs import CLUSTERED, DESIGNS, SCHOOLS, STRATIFIED
+from design.designs import CLUSTERED, DESIGNS, SCHOOLS, STRATIFIED, classic
 from numpy.testing import assert_allclose, assert_array_equal
 from regression.samples import MEANS, VARIANCES, dense, estimates, sample
 from survey_rs._models import prepare
@@ -71,11 +71,13 @@ def test_a_reference_level_of_tiny_weight_is_still_estimated():
 
 def test_more_coefficients_than_degrees_of_freedom():
     design = CLUSTERED.with_columns(group=(pl.int_range(pl.len()) % 11).cast(pl.String) + "th")
-    model = sv.fit_glm(design, "api00", ["group", "ell", "meals", "api99", "stype", "full"])
+    x = ["group", "ell", "meals", "api99", "stype", "full"]
+    model = sv.fit_glm(design, "api00", x)
     assert model.coefficients.height > model.degrees_of_freedom == 14
     assert model.coefficients.drop("level").null_count().sum_horizontal()[0] == 0
-    with pytest.warns(sv.SurveyWarning, match="singular, with 14 design degrees"):
-        assert model.test(cs.all())["p_value"][0] is None
+    with pytest.warns(sv.SurveyWarning, match="singular, with 14 degrees"):
+        assert sv.fit_glm(classic(design), "api00", x).test(cs.all())["p_value"][0] is None
+    assert model.test(cs.all())["p_value"][0] < 1e-6
     assert_allclose(model.test("ell")["p_value"], model.coefficients.filter(term="ell")["p_value"])
 
 

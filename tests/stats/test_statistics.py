@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
-from design.designs import CLUSTERED, DESIGNS, NESTED, STRATIFIED
+from design.designs import CLUSTERED, DESIGNS, NESTED, STRATIFIED, classic
 from polars.testing import assert_frame_equal
 from scipy import stats as distributions
 from survey_rs import stats
@@ -72,7 +72,7 @@ def test_inequality_has_its_formula_and_its_derivative(statistic, formula, seed)
     assert design.estimate(it=statistic)["estimate", "se"].row(0) == pytest.approx(expected)
 
     plain = stats.custom(lambda frame, w: formula(frame["y"].to_numpy(), w.to_numpy()))
-    own, brute = design.bootstrap(30).estimate(own=statistic, brute=plain)[FIGURES].rows()
+    own, brute = classic(design).bootstrap(30).estimate(own=statistic, brute=plain)[FIGURES].rows()
     assert own == pytest.approx(brute)
 
 
@@ -122,7 +122,7 @@ def test_a_comparison_is_the_same_by_every_route(kind):
 
 
 def test_a_ratio_is_judged_on_the_log_scale():
-    row = CLUSTERED.compare("enroll", "awards", scale="ratio").row(0, named=True)
+    row = classic(CLUSTERED).compare("enroll", "awards", scale="ratio").row(0, named=True)
     t = distributions.t(row["df"])
     margin = t.ppf(0.975) * row["se"] / row["estimate"]
     assert np.log([row["lower"], row["upper"]]) == pytest.approx(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
-from design.designs import CLUSTERED, DESIGNS, STRATIFIED, lonely
+from design.designs import CLUSTERED, DESIGNS, STRATIFIED, classic, lonely
 from numpy.testing import assert_allclose
 from trees.samples import X, awkward
 
@@ -18,7 +18,7 @@ TREE = sv.fit_tree(FRAME, "y", X, weights="w")
 
 @pytest.mark.parametrize(("design", "y"), sorted(set(EXPECTED.select("design", "y").rows())))
 def test_leaves_are_the_domain_means_of_r(design, y):
-    leaves = sv.fit_tree(DESIGNS[design], y, ["meals", "stype"]).prune(3).leaves
+    leaves = sv.fit_tree(classic(DESIGNS[design]), y, ["meals", "stype"]).prune(3).leaves
     figures = ["leaf", "rule", "n", "weight", "estimate", "se", "lower", "upper"]
     assert leaves.columns == ([*figures, "event"] if y == "awards" else figures)
     for expected in EXPECTED.filter(design=design, y=y).drop("design", "y"):

@@ -1,7 +1,7 @@
 """A vector of estimates that knows its covariance, and the algebra on it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from survey_rs._frames import Floats
 from survey_rs._inference import intervals
 from survey_rs._inference.deviations import Operation
 from survey_rs._inference.parts import Part
+from survey_rs._inference.shares import CountBounds, ShareBounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Estimate:
     bounds: intervals.Bounds = intervals.symmetric
     #: The same quantity by other methods, such as with no adjustment. They add no variance.
     variants: Mapping[str, Floats] = field(default_factory=dict)
+    #: A variance that intervals and tests add for the cases that a rare share may have missed.
+    allowance: Floats | None = None
 
     # NumPy must not treat an estimate as one more element to broadcast.
     __array_ufunc__ = None
@@ -38,21 +41,43 @@ class Estimate:
         bounds: intervals.Bounds = intervals.symmetric,
         variants: Mapping[str, Floats] | None = None,
     ) -> Self:
-        return cls(values, parts, _satterthwaite(list(parts.values())), bounds, variants or {})
+        df = _satterthwaite([(p.mean_squares + p.excess, p.df) for p in parts.values()])
+        return cls(values, parts, df, bounds, variants or {})
+
+    def with_bounds(self, bounds: ShareBounds | CountBounds) -> Self:
+        """The same estimate, known to be a share or a count."""
+        return replace(self, bounds=bounds, allowance=bounds.allowance(self.values))
+
+    @property
+    def nominal_df(self) -> Floats:
+        """The degrees of freedom that the classic rule would give."""
+        nominal = [p.df if p.nominal_df is None else p.nominal_df for p in self.parts.values()]
+        return _satterthwaite(
+            [*zip((p.mean_squares for p in self.parts.values()), nominal, strict=True)]
+        )
 
     @property
     def se(self) -> Floats:
         variances = np.sum([part.mean_squares for part in self.parts.values()], axis=0)
         return np.where(np.isnan(self.values), np.nan, np.sqrt(variances))
 
+    @property
+    def adjusted_se(self) -> Floats:
+        """The standard error that intervals and tests take."""
+        variances = self.se**2 + np.sum([part.excess for part in self.parts.values()], axis=0)
+        # A share's own bounds have their own way with unseen cases.
+        if self.allowance is not None and not isinstance(self.bounds, ShareBounds | CountBounds):
+            variances += self.allowance
+        return np.sqrt(variances)
+
     def interval(self, confidence: float) -> tuple[Floats, Floats]:
-        return self.bounds(self.values, self.se, self.df, confidence)
+        return self.bounds(self.values, self.adjusted_se, self.df, confidence)
 
     def p_values(self) -> Floats:
         """Two-sided, for a true value of 0, or of 1 where the interval is that of the logarithm."""
         from scipy.special import stdtr
 
-        values, se = self.values, self.se
+        values, se = self.values, self.adjusted_se
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.bounds is intervals.logarithmic:
                 values, se = np.log(values), se / values
@@ -63,7 +88,8 @@ class Estimate:
         """These entries, which may repeat. Two takes from one estimate can be combined."""
         parts = {name: part.take(entries) for name, part in self.parts.items()}
         variants = {name: values[entries] for name, values in self.variants.items()}
-        return self.of(self.values[entries], parts, variants=variants)
+        allowance = None if self.allowance is None else self.allowance[entries]
+        return replace(self.of(self.values[entries], parts, variants=variants), allowance=allowance)
 
     def __add__(self, other: "Operand") -> "Estimate":
         return apply(np.add, lambda a, b: (1, 1), self, other)
@@ -126,11 +152,17 @@ def apply(
         for name in dict.fromkeys(name for e in estimates.values() for name in e.variants):
             own = {at: e.variants[name] for at, e in estimates.items() if name in e.variants}
             variants[name] = defined(*(own.get(at, v) for at, v in enumerate(values)))
-    return Estimate.of(result, parts, variants=variants)
+        allowances = [
+            operation.slopes[at] ** 2 * e.allowance
+            for at, e in estimates.items()
+            if e.allowance is not None
+        ]
+    allowance = np.sum(allowances, axis=0) if allowances else None
+    return replace(Estimate.of(result, parts, variants=variants), allowance=allowance)
 
 
-def covariance(estimates: Sequence[Estimate]) -> Floats:
-    """That of all the entries of these estimates, in turn."""
+def covariance(estimates: Sequence[Estimate], *, adjusted: bool = False) -> Floats:
+    """That of all the entries of these estimates in turn; if `adjusted`, as tests take it."""
     ends = np.cumsum([len(estimate.values) for estimate in estimates])
     places = np.split(np.arange(ends[-1]), ends[:-1])
     total = np.zeros((ends[-1], ends[-1]))
@@ -138,19 +170,20 @@ def covariance(estimates: Sequence[Estimate]) -> Floats:
         having = [at for at, estimate in enumerate(estimates) if name in estimate.parts]
         entries = np.concatenate([places[at] for at in having])
         total[np.ix_(entries, entries)] += Part.covariance(
-            [estimates[at].parts[name] for at in having]
+            [estimates[at].parts[name] for at in having], adjusted=adjusted
         )
+    for estimate, entries in zip(estimates, places, strict=True):
+        if adjusted and estimate.allowance is not None:
+            total[entries, entries] += estimate.allowance
     return total
 
 
-def _satterthwaite(parts: Sequence[Part]) -> Floats:
+def _satterthwaite(terms: Sequence[tuple[Floats, Floats]]) -> Floats:
     """The degrees of freedom of a sum of independent variances; the first's if all are zero."""
-    if len(parts) == 1:
-        return parts[0].df
-    total = np.sum([part.mean_squares for part in parts], axis=0)
+    first = terms[0][1]
+    if len(terms) == 1:
+        return first
+    total = np.sum([variances for variances, _ in terms], axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        terms = [
-            np.where(part.mean_squares == 0, 0, (part.mean_squares / total) ** 2 / part.df)
-            for part in parts
-        ]
-        return np.where(total == 0, parts[0].df, np.nan_to_num(1 / np.sum(terms, axis=0)))
+        inverses = [np.where(v == 0, 0, (v / total) ** 2 / df) for v, df in terms]
+        return np.where(total == 0, first, np.nan_to_num(1 / np.sum(inverses, axis=0)))

@@ -1,19 +1,20 @@
 """Totals and ratios of one sample, for all its groups at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
 
-from survey_rs._frames import Bools, Floats
-from survey_rs._inference import intervals
+from survey_rs._frames import Floats
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
 from survey_rs._inference.estimate import Estimate
 from survey_rs._inference.parts import Part
 from survey_rs._inference.profiles import Profile
+from survey_rs._inference.shares import CountBounds, ShareBounds
 from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance.leverage import Adjustment, usable_df
 
 #: A finite number for each row. It is made on demand, since a category needs one per level.
 Values: TypeAlias = Callable[[], Floats]
@@ -27,6 +28,8 @@ class GroupedRows:
     groups: Grouping
     #: What its part of an estimate's error is called.
     name: str = "sample"
+    #: In place of that of a plain total or ratio.
+    adjustment: Adjustment | None = None
 
     @classmethod
     def of(cls, scheme: Scheme, groups: Grouping | None = None, name: str = "sample") -> Self:
@@ -43,9 +46,26 @@ class GroupedRows:
     def profile(self) -> Profile | None:
         return Profile.of(self.scheme, self.groups)
 
+    @cached_property
+    def share_bounds(self) -> ShareBounds:
+        scheme, rows = self.scheme, self.sizes[0]
+        weights = scheme.weights / scheme.weights.max()
+        if not scheme.is_adjusted:
+            weights = np.sign(weights)
+        stage = scheme.structure.first_random_stage
+        # A later stage's variance remains however much of the first is taken.
+        has_one_stage = len(scheme.structure.stages) == 1
+        corrections = 1 - stage.fractions if has_one_stage else stage.fractions < 1
+        by_row = corrections.take(stage.row_strata.take(scheme.row_numbers))
+        plain = replace(scheme, sample_weights=weights, rows=None)
+        sums, squares = plain.totals([np.ones(len(weights)), by_row * weights], self.groups).T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return ShareBounds(scheme.intervals, rows, sums**2 / squares)
+
     @property
-    def share_bounds(self) -> intervals.Bounds:
-        return partial(intervals.logit, rows=self.sizes[0])
+    def count_bounds(self) -> CountBounds:
+        sizes = self.scheme.totals([np.ones(len(self.groups.codes))], self.groups)[:, 0]
+        return CountBounds(self.share_bounds, sizes)
 
     def mean(self, values: Floats) -> Estimate:
         return next(self.means([lambda: values]))
@@ -60,14 +80,21 @@ class GroupedRows:
 
     def ratios(self, arrays: Sequence[Values], over: Floats | None) -> Iterator[Estimate]:
         """Σ w v / Σ w `over`, for each array v."""
-        cells = max(len(self.groups.codes), self.scheme.replicate_count * self.groups.count)
-        estimate = self._replicated if self.scheme.replication else self._linearized
-        for batch in batches(len(arrays), cells):
-            yield from estimate([arrays[number] for number in batch], over)
+        scheme, groups = self.scheme, self.groups
+        adjustment = self.adjustment
+        if adjustment is None and scheme.is_adjusted and not scheme.hides_clusters:
+            adjustment = Adjustment.of(scheme, groups, over)
+        for batch in batches(
+            len(arrays), max(len(groups.codes), scheme.replicate_count * groups.count)
+        ):
+            yield from self._ratios([arrays[number] for number in batch], over, adjustment)
 
-    def _linearized(self, arrays: list[Values], over: Floats | None) -> Iterator[Estimate]:
+    def _ratios(
+        self, arrays: list[Values], over: Floats | None, adjustment: Adjustment | None
+    ) -> Iterator[Estimate]:
         scheme, groups, made = self.scheme, self.groups, [array() for array in arrays]
-        totals = scheme.totals(made if over is None else [*made, over], groups)
+        columns = made if over is None else [*made, over]
+        totals = scheme.totals(columns, groups)
         values = totals if over is None else _quotients(totals)
 
         def linearized(v: Floats, ratios: Floats) -> Floats:
@@ -78,39 +105,50 @@ class GroupedRows:
             )
             return (v - groups.per_row(np.nan_to_num(ratios)) * over) * groups.per_row(inverse)
 
-        variances = scheme.variances([*map(linearized, made, values.T)], groups)
-        for array, ratios, variance in zip(arrays, values.T, variances.T, strict=True):
-            z = Linearized(scheme, groups, lambda _, a=array, r=ratios: linearized(a(), r))  # type: ignore[misc]
-            yield self.estimate(ratios, variance, z)
+        def on_demand(array: Values, ratios: Floats) -> Linearized:
+            return Linearized(scheme, groups, lambda _: linearized(array(), ratios))
 
-    def _replicated(self, arrays: list[Values], over: Floats | None) -> Iterator[Estimate]:
-        scheme, groups = self.scheme, self.groups
-        made = [array() for array in arrays] + ([] if over is None else [over])
-        totals, replicate_totals = (
-            scheme.totals(made, groups),
-            scheme.replicate_totals(made, groups),
-        )
-        values, replicates = totals, replicate_totals
-        if over is not None:
-            values, replicates = _quotients(totals), _quotients(replicate_totals)
-        for at, ratios in enumerate(values.T):
-            deviations = Replicated(scheme.replicates, ratios, replicates[..., at])
-            variances = deviations.variances()
-            if over is not None and (still := variances <= (1e-12 * ratios) ** 2).any():
+        z = cache(lambda: [*map(linearized, made, values.T)])
+        deviations: list[Deviations]
+        if scheme.replication is None:
+            deviations = [*map(on_demand, arrays, values.T)]
+            variances = scheme.variances(z(), groups)
+        else:
+            replicate_totals = scheme.replicate_totals(columns, groups, of_ratios=over is not None)
+            replicates = replicate_totals if over is None else _quotients(replicate_totals)
+            pairs = zip(values.T, np.moveaxis(replicates, 2, 0), strict=True)
+            deviations = [Replicated(scheme.replicates, *pair) for pair in pairs]
+            variances = scheme.replicates.variances(replicates, values)
+            if over is not None and (still := variances <= (1e-12 * values) ** 2).any():
                 # Where a group's weight moves and its rows differ, yet the ratio never changes,
                 # the group lies within one of the clusters that the replicates stand for.
                 steady = np.isclose(replicate_totals[..., -1], totals[:, -1], rtol=1e-9, atol=0)
-                gaps = np.abs(made[at] - groups.per_row(np.nan_to_num(ratios)) * over)
-                differ: Bools = scheme.totals([gaps], groups)[:, 0] > 1e-9 * np.abs(totals[:, at])
-                variances[still & differ & ~steady.all(0)] = np.nan
-            yield self.estimate(ratios, variances, deviations)
+                distances = scheme.totals([np.abs(column) for column in z()], groups)
+                differ = distances > 1e-9 * np.abs(values)
+                variances[still & differ & ~np.all(steady, axis=0, keepdims=True).T] = np.nan
+        adjusted = adjustment.variances(scheme, z, groups, variances) if adjustment else variances
+        for at, each in enumerate(deviations):
+            part = self.part(values[:, at], variances[:, at], each, adjustment)
+            part = replace(part, adjusted=adjusted[:, at])
+            yield Estimate.of(np.where(self.sizes[0] > 0, values[:, at], np.nan), {self.name: part})
 
-    def estimate(self, values: Floats, variances: Floats, deviations: Deviations) -> Estimate:
-        """A group with no rows has no value, and one within a single cluster has no variance."""
-        rows, clusters, df = self.sizes
-        values = np.where(rows > 0, values, np.nan)
-        variances = np.where((clusters > 1) & ~np.isnan(values), variances, np.nan)
-        return Estimate.of(values, {self.name: Part(variances, df, deviations, self.profile)})
+    def part(
+        self,
+        values: Floats,
+        variances: Floats,
+        deviations: Deviations,
+        adjustment: Adjustment | None = None,
+    ) -> Part:
+        """A group within a single cluster has no variance."""
+        rows, clusters, nominal = self.sizes
+        known = (rows > 0) & self.scheme.is_measurable(self.groups, clusters)
+        df = (
+            np.where(known, usable_df(self.scheme, adjustment.df, nominal), 0)
+            if adjustment
+            else nominal
+        )
+        variances = np.where(known & ~np.isnan(values), variances, np.nan)
+        return Part(variances, df, deviations, self.profile, nominal_df=nominal)
 
 
 def _quotients(totals: Floats) -> Floats:

@@ -22,10 +22,26 @@ class Part:
     profile: Profile | None = None
     #: An estimate of the bias, whose square counts with the variance.
     bias: Floats | None = None
+    #: The variances once leverage is allowed for, and the degrees of freedom before it is.
+    adjusted: Floats | None = None
+    nominal_df: Floats | None = None
 
     @property
     def mean_squares(self) -> Floats:
         return self.variances if self.bias is None else self.variances + self.bias**2
+
+    @property
+    def inflation(self) -> Floats:
+        """The factor on `variances` that intervals and tests take."""
+        ones = np.ones(len(self.variances))
+        if self.adjusted is None:
+            return ones
+        return np.divide(self.adjusted, self.variances, out=ones, where=self.variances > 0)
+
+    @property
+    def excess(self) -> Floats:
+        """What intervals and tests add to `mean_squares`."""
+        return self.variances * (self.inflation - 1)
 
     @classmethod
     def through(cls, operation: Operation, inputs: dict[int, Self]) -> Self:
@@ -43,15 +59,24 @@ class Part:
         )
         biases = [slope * part.bias for part, slope in pairs if part.bias is not None]
         bias = np.sum(biases, axis=0) if biases else None
-        return cls(np.where(unknown, np.nan, deviations.variances()), df, deviations, profile, bias)
+        variances = np.where(unknown, np.nan, deviations.variances())
+        # The function takes the mean of its arguments' inflations, as each adds to its variance.
+        plain = np.sum([slope**2 * part.variances for part, slope in pairs], axis=0)
+        excess = np.sum([slope**2 * part.excess for part, slope in pairs], axis=0)
+        adjusted = variances * (1 + np.where(plain > 0, excess / plain, 0))
+        return cls(variances, df, deviations, profile, bias, adjusted)
 
     @classmethod
-    def covariance(cls, parts: Sequence[Self]) -> Floats:
+    def covariance(cls, parts: Sequence[Self], *, adjusted: bool) -> Floats:
         """That of all the entries of these parts, in turn."""
         sources: list[Any] = [part.deviations for part in parts]
         bias = np.concatenate([0 * p.variances + (0 if p.bias is None else p.bias) for p in parts])
         # An unknown variance makes its bias NaN, and so its whole row and column.
-        return sources[0].covariance(sources) + np.outer(bias, bias)
+        matrix = sources[0].covariance(sources)
+        if adjusted:
+            roots = np.sqrt(np.concatenate([part.inflation for part in parts]))
+            matrix = matrix * np.outer(roots, roots)
+        return matrix + np.outer(bias, bias)
 
     def take(self, entries: np.ndarray) -> Self:
         return type(self)(
@@ -59,5 +84,5 @@ class Part:
             self.df[entries],
             self.deviations and self.deviations.take(entries),
             self.profile and self.profile.take(entries),
-            None if self.bias is None else self.bias[entries],
+            *(None if by is None else by[entries] for by in (self.bias, self.adjusted)),
         )

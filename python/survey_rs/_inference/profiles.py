@@ -21,7 +21,7 @@ class Profile:
     """Per entry, a sparse unit vector. The product of two is their variances' correlation."""
 
     make: Callable[[], Any]
-    #: No combination has more degrees of freedom than this scheme.
+    #: No combination has more degrees of freedom than both this scheme and its terms.
     scheme: Scheme
 
     @classmethod
@@ -46,6 +46,8 @@ def combined_df(
     first = profiles[0]
     if len(variances) == 1:
         return dfs[0], first
+    if first is not None and not first.scheme.is_adjusted and None not in profiles:
+        return _classic_df([profile for profile in profiles if profile])
     total = np.sum(variances, axis=0)
     shares = [np.where(total > 0, v / total, 1 / len(variances)) for v in variances]
     # Each term's standard deviation, relative to the sum, is its share times √(2 / df).
@@ -63,9 +65,19 @@ def combined_df(
         pairs = zip(known, lengths, strict=True)
         vectors = reduce(add, (p.vectors.multiply(length[:, None]).tocsr() for p, length in pairs))
         scheme = known[0].scheme
-        df = np.minimum(1 / vectors.power(2).sum(1), scheme.degrees_of_freedom)
+        df = np.minimum(
+            1 / vectors.power(2).sum(1), np.maximum(scheme.degrees_of_freedom, np.max(dfs, axis=0))
+        )
         profile = Profile(lambda: _unit(vectors), scheme)
     return np.where(lacking, 0, df.round(9)), profile
+
+
+def _classic_df(profiles: Sequence[Profile]) -> tuple[Floats, Profile]:
+    """Clusters minus strata, of those that any of the terms reaches."""
+    scheme, reached = profiles[0].scheme, reduce(add, (profile.vectors for profile in profiles))
+    count = len(scheme.structure.first.strata)
+    df = (reached[:, :count] > 0).sum(1) - (reached[:, count:] > 0).sum(1)
+    return np.minimum(df, scheme.degrees_of_freedom), Profile(lambda: reached, scheme)
 
 
 def _by_cluster(scheme: Scheme, groups: Grouping) -> Any:
@@ -75,11 +87,13 @@ def _by_cluster(scheme: Scheme, groups: Grouping) -> Any:
     """
     from scipy.sparse import csr_array, hstack
 
-    stage, rows = scheme.structure.first_random_stage, np.flatnonzero(groups.codes != NO_GROUP)
+    structure, rows = scheme.structure, np.flatnonzero(groups.codes != NO_GROUP)
+    stage = structure.first_random_stage if scheme.is_adjusted else structure.first
     units, codes = stage.row_units.take(scheme.row_numbers.take(rows)), groups.codes.take(rows)
     squares = np.square(scheme.weights.take(rows) / scheme.weights.max())
     strata = stage.strata.take(units)
-    sampled = stage.sampled.take(strata).clip(2)
+    # The classic rule asks only which entries are not zero.
+    sampled = stage.sampled.take(strata).clip(2 if scheme.is_adjusted else 3)
     by_unit = (squares * np.sqrt(1 - 2 / sampled), (codes, units))
     by_stratum = (squares / sampled, (codes, strata))
     blocks = [

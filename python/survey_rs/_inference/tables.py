@@ -94,7 +94,7 @@ def _figures(result: Labelled, confidence: float, tested: bool) -> dict[str, np.
     figures |= result.counts
     if tested:
         # Two groups in which nobody differs have no variance, which is no proof that they differ.
-        figures["p_value"] = np.where(figures["se"] > 0, estimate.p_values(), np.nan)
+        figures["p_value"] = np.where(estimate.adjusted_se > 0, estimate.p_values(), np.nan)
     return figures
 
 

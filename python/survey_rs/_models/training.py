@@ -84,7 +84,8 @@ class Training:
         if (kept & (weights != self.weights)).any():
             whole = np.zeros(len(self.scheme.sample_weights))
             whole[self.scheme.row_numbers] = weights
-            training = replace(self, scheme=Scheme(whole, self.scheme.structure, self.scheme.rows))
+            scheme = replace(self.scheme, sample_weights=whole, replication=None, steps=())
+            training = replace(self, scheme=scheme)
         return training if kept.all() else training.take(np.flatnonzero(kept).astype(np.uint32))
 
 

@@ -47,6 +47,9 @@ def _design(old: Record) -> Record:
     steps = [_calibration(step) for step in old["calibrations"]]
     sample = _take(old, "stratum_labels", "single_cluster", "rows", weights="sample_weights")
     variance = _variance(old["replication"])
+    if variance["type"] in ("bootstrap", "jackknife"):
+        # These resampled the first stage alone.
+        stages = stages[:1]
     return sample | {"stages": stages, "steps": steps, "variance": variance} | _CLASSIC
 
 
@@ -116,6 +119,7 @@ def _glm(old: Record) -> Record:
     if inference := old["inference"]:
         lone = _take(inference["lone"], in_one_cluster="own", reference_in_one_cluster="reference")
         inference = _take(inference, "covariance", "df", "replicates", "census") | lone | _CLASSIC
+        inference["adjustments"] = None
     fit = _take(old, "estimates", "aliasing", "confidence")
     return _regression(old) | fit | {"inference": inference}
 

@@ -17,7 +17,7 @@ Record: TypeAlias = dict[str, Any]
 FLOATS, MATRIX = Array(("float64",)), Array(("float64",), 2)
 BOOLS, CODES, INDICES = Array(("bool",)), Array(("uint16",)), Array(("uint32",))
 #: The rule for intervals and tests. "classic" takes clusters minus strata degrees of freedom.
-INTERVALS = {"classic"}
+INTERVALS = {"adjusted", "classic", "nchs"}
 
 VARIABLE = {
     "name": str,
@@ -174,6 +174,14 @@ REGRESSION = MODEL | {
     # The variables of a contrast that rests on one or two respondents; null if that is not known.
     "isolating": Nullable([str]),
 }
+ADJUSTMENTS = {
+    # Per column: the factor on its variance and its degrees of freedom, alone and in a joint test.
+    "inflations": FLOATS,
+    "df": FLOATS,
+    "joint_inflations": FLOATS,
+    "joint_df": FLOATS,
+    "working": MATRIX,
+}
 INFERENCE = {
     "covariance": MATRIX,
     "df": float,
@@ -183,6 +191,7 @@ INFERENCE = {
     # Per column: whether its rows, or those of its reference level, lie in one cluster.
     "in_one_cluster": BOOLS,
     "reference_in_one_cluster": BOOLS,
+    "adjustments": Nullable(ADJUSTMENTS),
 }
 GLM = REGRESSION | {
     "estimates": FLOATS,

@@ -9,7 +9,7 @@ from survey_rs._variance.replication import (
     Replication,
 )
 from survey_rs._variance.resampling import resampled
-from survey_rs._variance.scheme import BATCH_CELLS, Scheme
+from survey_rs._variance.scheme import BATCH_CELLS, Intervals, Scheme
 from survey_rs._variance.structure import Stage, Structure
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "NO_GROUP",
     "Bootstrap",
     "Grouping",
+    "Intervals",
     "Jackknife",
     "Published",
     "Replication",

@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar, Literal, Self
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,10 +11,26 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, check_seed
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
-from survey_rs._linalg import rank
+from survey_rs._variance.groups import Grouping
 from survey_rs._variance.structure import Stage, Structure
 
 MAX_REPLICATES = 100_000
+#: The rank of published weights is first sought in this many rows per replicate, in each domain.
+RANK_ROWS = 2
+#: An effective rank is known to about 3% from this many rows.
+EFFECTIVE_RANK_ROWS = 2_000
+
+
+class DomainCounts(NamedTuple):
+    """Groups of a sample's `rows`, with their clusters and degrees of freedom by its structure."""
+
+    rows: Indices
+    groups: Grouping
+    clusters: np.ndarray
+    df: Floats
+    #: The whole sample's weights before any step.
+    main: Floats
+    is_adjusted: bool
 
 
 class Replication(ABC):
@@ -31,9 +46,8 @@ class Replication(ABC):
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
         """The `chosen` replicates of the weights `start`, which are for the sample's `rows`."""
 
-    def degrees_of_freedom(self, df: Floats, clusters: np.ndarray) -> Floats:
-        """Those of domains that have `df` and `clusters` by the sample's structure."""
-        return df
+    def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
+        return domains.df
 
     def deviations(self, replicates: Floats, estimate: Floats) -> Floats:
         """√c_r (θ_r − θ), whose squares and products sum to the covariance.
@@ -56,70 +70,82 @@ class Replication(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Bootstrap(Replication):
-    """Rao and Wu's bootstrap of the units of `stage`: per stratum, `shrinkage` is √(1 − f_h)."""
+    """Rao and Wu's bootstrap at each of `stages`, as Beaumont and Émond extend it to several.
+
+    Per stage and stratum, `shrinkages` has the standard deviation of a unit's factor.
+    """
 
     method = "bootstrap"
-    stage: Stage
-    shrinkage: Floats
+    stages: tuple[Stage, ...]
+    shrinkages: tuple[Floats, ...]
     scales: Floats
     seed: int
 
     @classmethod
     def of(cls, structure: Structure, replicates: int, seed: int) -> Self:
         count = check_count("replicates", replicates, 2, MAX_REPLICATES)
-        corrections, inflation = _resampled_corrections(structure)
-        scales = np.full(count, inflation / count)
-        return cls(structure.first, np.sqrt(corrections), scales, check_seed(seed))
+        stages, corrections, inflation = _resampled_stages(structure)
+        # The stages' factors multiply, so each makes room for the mean square of those above it.
+        shrinkages, mean_squares = [], np.ones(len(corrections[0]))
+        for stage, correction in zip(stages, corrections, strict=True):
+            shrinkages.append(np.sqrt(correction / mean_squares))
+            mean_squares = (mean_squares + correction).take(stage.strata)
+        return cls(stages, tuple(shrinkages), np.full(count, inflation / count), check_seed(seed))
 
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
-        stage = self.stage
-        drawn = _core.bootstrap_factors(
-            stage.strata, self.shrinkage, self.seed, list(chosen), thread_count()
-        )
-        if stage.unit_factors is not None:
-            drawn = [1 + np.sqrt(stage.unit_factors) * (factors - 1) for factors in drawn]
-        units = at_rows(stage.row_units, rows)
-        return [start * factors.take(units) for factors in drawn]
+        sets = [start] * len(chosen)
+        for depth, (stage, shrinkage) in enumerate(zip(self.stages, self.shrinkages, strict=True)):
+            # A later stage's stream must not be the first stage's under a nearby seed.
+            seed = (self.seed + depth * 0x9E3779B97F4A7C15) % 2**64
+            drawn = _core.bootstrap_factors(
+                stage.strata, shrinkage, seed, list(chosen), thread_count()
+            )
+            if stage.unit_factors is not None:
+                drawn = [1 + np.sqrt(stage.unit_factors) * (factors - 1) for factors in drawn]
+            units = at_rows(stage.row_units, rows)
+            sets = [w * factors.take(units) for w, factors in zip(sets, drawn, strict=True)]
+        return sets
 
-    def degrees_of_freedom(self, df: Floats, clusters: np.ndarray) -> Floats:
-        return np.minimum(df, len(self.scales) - 1.0)
+    def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
+        return np.minimum(domains.df, len(self.scales) - 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Jackknife(Replication):
-    """Each replicate drops one unit of `stage`, and scales up the rest of its stratum."""
+    """Each replicate drops one unit of one of `stages`, and scales up the rest of its stratum."""
 
     method = "jackknife"
-    stage: Stage
-    dropped: Indices
+    stages: tuple[Stage, ...]
+    #: Per replicate: the stage and the unit.
+    dropped: np.ndarray
     scales: Floats
 
     @classmethod
     def of(cls, structure: Structure) -> Self:
-        stage = structure.first
-        corrections, inflation = _resampled_corrections(structure)
-        dropped = np.flatnonzero(corrections.take(stage.strata)).astype(np.uint32)
-        if len(dropped) > MAX_REPLICATES:
+        stages, corrections, inflation = _resampled_stages(structure)
+        dropped, scales = [], []
+        for depth, (stage, correction) in enumerate(zip(stages, corrections, strict=True)):
+            by_stratum = correction * np.maximum(stage.sampled - 1.0, 1) / stage.sampled.clip(1)
+            units = np.flatnonzero(by_stratum.take(stage.strata))
+            factors = 1 if stage.unit_factors is None else stage.unit_factors.take(units)
+            scales.append(inflation * by_stratum.take(stage.strata.take(units)) * factors)
+            dropped.append(np.column_stack([np.full(len(units), depth), units]))
+        if (count := sum(map(len, dropped))) > MAX_REPLICATES:
             raise SurveyError(
-                f"The jackknife needs a replicate for each of {len(dropped):,} clusters; the limit "
-                f"is {MAX_REPLICATES:,}. Use bootstrap()."
+                f"The jackknife needs a replicate for each of {count:,} clusters; the limit is "
+                f"{MAX_REPLICATES:,}. Use bootstrap()."
             )
-        sampled = stage.sampled.take(stage.strata)
-        scales = inflation * corrections.take(stage.strata) * np.maximum(sampled - 1.0, 1) / sampled
-        if stage.unit_factors is not None:
-            scales *= stage.unit_factors
-        return cls(stage, dropped, scales.take(dropped))
+        return cls(stages, np.concatenate(dropped), np.concatenate(scales))
 
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
-        units = at_rows(self.stage.row_units, rows)
-        return [start * self._without(int(self.dropped[r])).take(units) for r in chosen]
-
-    def _without(self, unit: int) -> Floats:
-        stratum = self.stage.strata[unit]
-        size = int(self.stage.sampled[stratum])
-        factors = np.where(self.stage.strata == stratum, size / max(size - 1, 1), 1.0)
-        factors[unit] = 0
-        return factors
+        units, sets = [at_rows(stage.row_units, rows) for stage in self.stages], []
+        for depth, unit in self.dropped[list(chosen)]:
+            stage = self.stages[depth]
+            size = int(stage.sampled[stage.strata[unit]])
+            factors = np.where(stage.strata == stage.strata[unit], size / max(size - 1, 1), 1.0)
+            factors[unit] = 0
+            sets.append(start * factors.take(units[depth]))
+        return sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,17 +158,49 @@ class Published(Replication):
     scales: Floats
     center: Literal["estimate", "mean"] = "estimate"
     df: float | None = None
+    #: Filled on first use, and shared by all the domains of the sample.
+    _whole_rank: list[float] = field(default_factory=list, init=False)
 
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
         return [at_rows(self.columns[replicate], rows) for replicate in chosen]
 
-    def degrees_of_freedom(self, df: Floats, clusters: np.ndarray) -> Floats:
-        return np.minimum(self._whole_df, np.maximum(clusters - 1.0, 0))
+    def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
+        """One less than the rank of the weights in each domain, as in R, or `df` at full rank."""
+        main = domains.main
+        if not self._whole_rank:
+            everyone = Grouping.single(len(main)).where(main > 0)
+            whole = domains._replace(rows=np.arange(len(main), dtype=np.uint32), groups=everyone)
+            self._whole_rank.append(
+                self._ranks(whole._replace(is_adjusted=False), len(self.columns))[0][0]
+            )
+        (full,) = self._whole_rank
+        ranks, effective = self._ranks(domains, full)
+        given = full - 1.0 if self.df is None else self.df
+        df = np.minimum(
+            np.where(ranks >= full, given, np.minimum(given, ranks - 1)), domains.clusters - 1
+        )
+        if domains.is_adjusted:
+            # Below half, the effective rank is more than noise: rounding has hidden the true one.
+            df = np.where(effective < df / 2, np.maximum(effective, 1), df)
+        return df.clip(0)
 
-    @cached_property
-    def _whole_df(self) -> float:
-        """As given, else one less than the rank of the weights, as in R."""
-        return rank(self.columns) - 1.0 if self.df is None else self.df
+    def _ranks(self, domains: DomainCounts, full: float) -> tuple[Floats, Floats]:
+        """The rank and the effective rank. Full ones, the usual case, show in a few of the rows."""
+        codes, count = domains.groups.codes, domains.groups.count
+        step = max(1, len(codes) // (RANK_ROWS * len(self.columns) * count))
+        found, is_open = np.zeros((count, 2)), np.ones(count, bool)
+        while is_open.any():
+            groups = Grouping(codes[::step].copy(), count)
+            groups = groups.where(groups.per_row(is_open) > 0)
+            rows = domains.rows[::step].copy()
+            ranks = _core.replicate_ranks(
+                self.columns, domains.main, rows, groups.codes, count, thread_count()
+            )
+            found[is_open] = np.array(ranks)[is_open]
+            is_doubtful = (found[:, 1] < full / 2) & (groups.sizes() < EFFECTIVE_RANK_ROWS)
+            is_open &= (step > 1) & ((found[:, 0] < full) | (is_doubtful & domains.is_adjusted))
+            step = max(1, step // 8)
+        return found[:, 0], found[:, 1]
 
     def _centre(self, replicates: Floats, estimate: Floats) -> Floats:
         if self.center == "estimate":
@@ -154,7 +212,15 @@ def at_rows(values: np.ndarray, rows: Indices | None) -> np.ndarray:
     return values if rows is None else values.take(rows)
 
 
-def _resampled_corrections(structure: Structure) -> tuple[Floats, float]:
-    """1 − f_h under the rule for a stratum with one cluster, and its factor on the variance."""
+def _resampled_stages(structure: Structure) -> tuple[tuple[Stage, ...], list[Floats], float]:
+    """The stages up to the last that adds variance, and their c_h under the rule for one cluster.
+
+    That rule's factor on the first stage's variance is given apart, and taken out of the others.
+    """
     with structure.naming_strata():
-        return _core.first_stage_corrections(structure)
+        found = _core.stage_corrections(structure)
+    while len(found) > 1 and not found[-1][0].any():
+        found.pop()
+    first = found[0][1]
+    corrections = [correction * (inflation / first) for correction, inflation in found]
+    return structure.stages[: len(found)], corrections, first

@@ -55,7 +55,7 @@ def _stretched(published: Published, main: Floats, count: int) -> Published:
 class _Mixture(Replication):
     """Sums of all a scheme's deviations with random signs, which have their covariance."""
 
-    method = "bootstrap"
+    is_published, method = True, "bootstrap"
     source: Scheme
     scales: Floats
     seed: int

@@ -3,23 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Literal, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, warn
-from survey_rs._frames import Floats, Indices
+from survey_rs._frames import Bools, Floats, Indices
 from survey_rs._jobs import thread_count
 from survey_rs._linalg import cross_products
 from survey_rs._variance.folds import assign_folds
 from survey_rs._variance.groups import Grouping
-from survey_rs._variance.replication import Bootstrap, Jackknife, Replication, at_rows
+from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
 from survey_rs._variance.structure import Structure
+from survey_rs.terms.matrix import ModelMatrix
 
 #: How many weights or scores are held at once (64 MB).
 BATCH_CELLS = 1 << 23
 MAX_REPLICATE_GROUPS = 50_000_000
+
+Intervals: TypeAlias = Literal["adjusted", "classic", "nchs"]
 
 
 class Step(Protocol):
@@ -34,6 +37,9 @@ class Step(Protocol):
 
     def pull_back(self, scores: Floats, weights_after: Floats, /) -> Floats:
         """Scores on the weights before it, whose total varies as that of these scores does."""
+
+    def regressors(self) -> tuple[Indices, ModelMatrix, Floats]:
+        """The rows that it adjusts, their columns that `pull_back` regresses on, and the totals."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,7 @@ class Scheme:
     #: The source of replicates, or None for linearization.
     replication: Replication | None = None
     steps: tuple[Step, ...] = ()
+    intervals: Intervals = "adjusted"
 
     @cached_property
     def weights(self) -> Floats:
@@ -81,6 +88,10 @@ class Scheme:
         return self.replication is not None and self.replication.is_published
 
     @property
+    def is_adjusted(self) -> bool:
+        return self.intervals == "adjusted"
+
+    @property
     def hides_clusters(self) -> bool:
         """Whether published replicates stand for clusters that no column names."""
         return self.is_published and not self.is_clustered
@@ -104,6 +115,12 @@ class Scheme:
         replication = self.replication if self.is_published else None
         return replace(self, structure=self.structure.superpopulation(), replication=replication)
 
+    def first_random_stage(self) -> Self:
+        """The bare scheme of the clusters that chance picked, from which leverage is judged."""
+        rule = "adjust" if self.structure.single_cluster == "adjust" else "certainty"
+        structure = Structure((self.structure.first_random_stage,), rule)
+        return replace(self, structure=structure, replication=None, steps=())
+
     def folds(self, k: int, seed: int) -> Indices:
         """Each row's fold. Clusters stay whole, and each stratum spreads over the folds."""
         self.warn_if_clusters_hidden("Folds are made")
@@ -125,13 +142,23 @@ class Scheme:
         return float(self.sizes(used)[2][0])
 
     def sizes(self, groups: Grouping) -> tuple[np.ndarray, np.ndarray, Floats]:
-        """Per group: its rows, its clusters, and its degrees of freedom."""
+        """Per group: its rows, its clusters, and clusters minus strata or the replicates' rank."""
         counts = _core.domain_sizes(self, groups.codes, groups.count, thread_count())
         rows, clusters, strata = np.array(counts, np.int64).reshape(-1, 3).T
         df = (clusters - strata).astype(np.float64)
         if self.replication:
-            df = self.replication.degrees_of_freedom(df, clusters)
+            domains = (self.row_numbers, groups, clusters, df, self.base_weights, self.is_adjusted)
+            df = self.replication.degrees_of_freedom(DomainCounts(*domains))
         return rows, clusters, df
+
+    def is_measurable(self, groups: Grouping, clusters: np.ndarray) -> Bools:
+        """Whether each group, which lies in these `clusters`, has more than one random unit."""
+        if (clusters > 1).all() or not (self.structure.first.fractions == 1).any():
+            return clusters > 1
+        opened = self.first_random_stage()
+        stage = opened.structure.first
+        is_random = stage.fractions.take(stage.strata.take(opened.clusters)) < 1
+        return (opened.sizes(groups)[1] > 1) | (groups.where(is_random).sizes() == 0)
 
     # Weighted totals
 
@@ -139,17 +166,24 @@ class Scheme:
         """Σ w·v, with a row per group and a column per array of values."""
         return _totals([self.weights], values, groups)[0]
 
-    def variances(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
-        """The design variance of each entry of `totals`."""
+    def variances(
+        self,
+        values: Sequence[Floats],
+        groups: Grouping | None = None,
+        factors: Floats | None = None,
+    ) -> Floats:
+        """The design variance of each entry of `totals`. `factors` act on pulled-back scores."""
         if self.replication:
             replicates = self.replicate_totals(values, groups)
-            return self.replication.variances(replicates, self.totals(values, groups))
+            return self.replicates.variances(replicates, self.totals(values, groups))
         groups = groups or Grouping.single(len(self.weights))
         if not self.steps:
             return self._linearized([self.weights * column for column in values], groups)
         # A step spreads a group's scores over the whole sample, so each group takes its own pass.
         whole, everyone = replace(self, rows=None), Grouping.single(len(self.sample_weights))
         scores = (self._pulled_back(values, groups, group) for group in range(groups.count))
+        if factors is not None:
+            scores = ([factors * column for column in columns] for columns in scores)
         return np.concatenate([whole._linearized(columns, everyone) for columns in scores])
 
     def covariance(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
@@ -157,7 +191,7 @@ class Scheme:
         if self.replication:
             replicates = self.replicate_totals(values, groups).reshape(self.replicate_count, -1)
             estimate = self.totals(values, groups).ravel()
-            return cross_products(self.replication.deviations(replicates, estimate).T)
+            return cross_products(self.replicates.deviations(replicates, estimate).T)
         scheme, groups = self, groups or Grouping.single(len(self.weights))
         if self.steps:
             scores = [s for g in range(groups.count) for s in self._pulled_back(values, groups, g)]
@@ -188,11 +222,15 @@ class Scheme:
 
     # Replicates
 
-    @property
+    @cached_property
     def replicates(self) -> Replication:
-        """`replication`, where there must be one."""
+        """`replication`, where there must be one, with the scales that suit this domain."""
         assert self.replication is not None
-        return self.replication
+        if not self._has_single_clusters("average"):
+            return self.replication
+        whole = replace(self, rows=None)._inflations(None)
+        scales = self.replication.scales * (self._inflations(None) / whole)
+        return replace(self.replication, scales=scales)  # type: ignore[type-var]
 
     @property
     def replicate_count(self) -> int:
@@ -216,12 +254,59 @@ class Scheme:
             sets = [step.apply(weights, f" in replicate {r + 1}") for r, weights in pairs]
         return [at_rows(weights, self.rows) for weights in sets]
 
-    def replicate_totals(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
-        """`totals` under each replicate's weights, with the replicates on a new first axis."""
-        check_replicated_size(self.replicate_count, groups.count if groups else 1)
+    def replicate_totals(
+        self, values: Sequence[Floats], groups: Grouping | None = None, *, of_ratios: bool = False
+    ) -> Floats:
+        """`totals` under each replicate's weights, with the replicates on a new first axis.
+
+        Each group follows the rule for a stratum with one cluster as linearization would. A shift
+        that all its totals share is left out if they are the terms `of_ratios`.
+        """
+        groups = groups or Grouping.single(len(self.weights))
+        check_replicated_size(self.replicate_count, groups.count)
+        centred = self._has_single_clusters("adjust") and not of_ratios
+        columns = [*values, self._single_cluster_shares(groups)] if centred else values
         # A census has a jackknife of no replicates.
         batches = self.replicate_batches() or [range(0)]
-        return np.concatenate([_totals(self.replicate_weights(b), values, groups) for b in batches])
+        found = np.concatenate(
+            [_totals(self.replicate_weights(b), columns, groups) for b in batches]
+        )
+        if centred:
+            # A lone cluster is measured from the mean of all clusters, not from zero.
+            totals, sampled = self.totals(columns, groups), self._single_cluster_terms(groups)[1]
+            shifts = (found[..., -1] - totals[:, -1]) / sampled.clip(1)
+            return found[..., :-1] - shifts[..., None] * totals[:, :-1]
+        if self._has_single_clusters("average"):
+            totals = self.totals(values, groups)
+            stretches = np.sqrt(self._inflations(groups) / self._inflations(None))[:, None]
+            return np.where(stretches == 1, found, totals + stretches * (found - totals))
+        return found
+
+    def _has_single_clusters(self, rule: str) -> bool:
+        """Whether our own replicates must follow this rule domain by domain.
+
+        A step spreads every domain over the whole sample, which then has the one rule.
+        """
+        applies = self.structure.single_cluster == rule and not (self.is_published or self.steps)
+        return applies and bool(self.structure.first.is_single.any())
+
+    def _single_cluster_terms(self, groups: Grouping | None) -> Floats:
+        """Per group: the rule's factor on its variance, and the clusters of its strata."""
+        groups = groups or Grouping.single(len(self.weights))
+        return np.array(
+            _core.single_cluster_terms(self, groups.codes, groups.count, thread_count())
+        ).T
+
+    def _inflations(self, groups: Grouping | None) -> Floats:
+        return self._single_cluster_terms(groups)[0]
+
+    def _single_cluster_shares(self, groups: Grouping) -> Floats:
+        """Values whose weighted total is 1 in each group's part of each lone cluster."""
+        first = self.structure.first
+        is_single = first.is_single.take(first.strata.take(self.clusters)) & (self.weights > 0)
+        _, parts = np.unique(self.clusters * 2.0**32 + groups.codes, return_inverse=True)
+        sizes = np.bincount(parts, self.weights).take(parts)
+        return np.divide(1, sizes, out=np.zeros(len(sizes)), where=is_single)
 
 
 def check_replicated_size(replicates: int, groups: int) -> None:
@@ -233,7 +318,9 @@ def check_replicated_size(replicates: int, groups: int) -> None:
 
 
 def _totals(weights: list[Floats], values: Sequence[Floats], groups: Grouping | None) -> Floats:
-    codes, count = (groups.codes, groups.count) if groups else (None, 1)
+    # With every row in one group, the core has a faster way.
+    is_grouped = groups is not None and (groups.count > 1 or groups.codes.any())
+    codes, count = (groups.codes, groups.count) if groups and is_grouped else (None, 1)
     columns = [np.ascontiguousarray(column, np.float64) for column in values]
     totals = _core.grouped_totals(weights, columns, codes, count, thread_count())
     return totals.reshape(len(weights), count, len(columns))

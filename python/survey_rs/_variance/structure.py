@@ -44,6 +44,11 @@ class Stage:
         return self.earlier_fractions * (1 - self.fractions)
 
     @property
+    def is_single(self) -> Bools:
+        """Per stratum, whether it has one unit, which was not certain."""
+        return (self.sampled == 1) & (self.corrections > 0)
+
+    @property
     def row_units(self) -> Indices:
         return np.arange(len(self.strata), dtype=np.uint32) if self.units is None else self.units
 
@@ -103,7 +108,7 @@ class Structure:
 
     def _single_cluster_error(self, depth: int, stratum: int) -> SurveyError:
         stage, labels = self.stages[depth], self.stratum_labels
-        count = np.count_nonzero((stage.sampled == 1) & (stage.corrections > 0))
+        count = np.count_nonzero(stage.is_single)
         if depth or stratum >= max(len(labels), 1):
             row = int(np.argmax(stage.row_strata == stratum))
             place = f"The cluster that holds row {row} has one sampled unit at the next stage"

@@ -5,12 +5,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, check_choice, counted, listing, warn
+from survey_rs._errors import SurveyError, check_choice, counted, listing
 from survey_rs._frames import (
     Columns,
     Floats,
@@ -27,7 +27,7 @@ from survey_rs._frames import (
 )
 from survey_rs._frames.columns import expand, outcomes_of, read_condition
 from survey_rs._inference import Domains, Labelled
-from survey_rs._variance import Scheme, Stage
+from survey_rs._variance import Intervals, Scheme, Stage
 from survey_rs.design.observed import DesignColumns
 from survey_rs.design.published import Replicates, read_replicates
 from survey_rs.design.stages import read_structure
@@ -66,6 +66,9 @@ class Design(Descriptive):
         single_cluster: For a stratum with one cluster: `"raise"` an error, add no variance
             (`"certainty"`), centre it on the mean of all clusters (`"adjust"`), or give it the
             `"average"` variance of the other strata.
+        intervals: `"adjusted"` intervals and tests allow for few or uneven clusters, and `df` shows
+            the effective number. `"classic"` ones take clusters minus strata, as R, Stata and
+            SUDAAN do. `"nchs"` is classic, with that agency's standards for shares.
 
     Examples:
         >>> schools = sv.datasets.load("apistrat")
@@ -88,8 +91,10 @@ class Design(Descriptive):
         fpc: Columns | None = None,
         replicates: Replicates | None = None,
         single_cluster: Literal["raise", "certainty", "adjust", "average"] = "raise",
+        intervals: Intervals = "adjusted",
     ) -> None:
         check_choice("single_cluster", single_cluster, ("raise", "certainty", "adjust", "average"))
+        check_choice("intervals", intervals, get_args(Intervals))
         # Polars frames can be changed in place; a clone shares the data but not such changes.
         frame = collect(data).clone()
         if frame.height == 0:
@@ -113,7 +118,7 @@ class Design(Descriptive):
         self._conditions: tuple[Outcome, ...] = ()
         #: In a subset: the whole sample's weights, and its columns that mean the same here.
         self._whole: tuple[pl.DataFrame, Floats] | None = None
-        self._scheme = Scheme(values, structure, replication=published)
+        self._scheme = Scheme(values, structure, replication=published, intervals=intervals)
 
     @classmethod
     def _assemble(cls, frame: pl.DataFrame, scheme: Scheme, columns: Iterable[str] = ()) -> Self:
@@ -370,11 +375,6 @@ class Design(Descriptive):
             raise SurveyError(
                 f"This design has published replicate weights, which already give its variances. "
                 f"A {method} of its rows would miss the clustering that they stand for."
-            )
-        if any(stage.corrections.any() for stage in self._scheme.structure.stages[1:]):
-            warn(
-                f"The {method} resamples first-stage clusters only, so it leaves out the variance "
-                "that the later stages add through their fpc. Linearization includes it."
             )
 
 

@@ -90,7 +90,10 @@ class DesignColumns(Distributed):
 
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
         if total:
-            return map(self._zero_where_unmet, self.rows.totals(self._arrays))
+            totals = map(self._zero_where_unmet, self.rows.totals(self._arrays))
+            if not self.columns or not self._is_share:
+                return totals
+            return map(partial(Estimate.with_bounds, bounds=self.rows.count_bounds), totals)
         means = self.rows.means(self._arrays)
         return map(self.as_share, means) if self._is_share else means
 
@@ -103,7 +106,7 @@ class DesignColumns(Distributed):
         return self.rows.means([partial(function, self.rows.groups) for function in functions])
 
     def as_share(self, estimate: Estimate) -> Estimate:
-        return replace(estimate, bounds=self.rows.share_bounds)
+        return estimate.with_bounds(self.rows.share_bounds)
 
     @cached_property
     def distribution(self) -> _core.Distributions:
@@ -123,7 +126,7 @@ class DesignColumns(Distributed):
             ordered = weights.take(order)
             return functional(_core.Distributions(y, ordered, codes, groups.count, thread_count()))
 
-        return self._replicated(evaluate)
+        return self._replicated(evaluate, estimate)
 
     def custom(self, function: Callable[[pl.DataFrame, pl.Series], float]) -> Estimate:
         if self.rows.scheme.replication is None:
@@ -150,9 +153,10 @@ class DesignColumns(Distributed):
             pairs = zip(frames, members, strict=True)
             return np.array([in_group(frame, weights.take(rows)) for frame, rows in pairs])
 
-        return self._replicated(evaluate)
+        # Nothing is known of the function, so it gets the degrees of freedom of a mean.
+        return self._replicated(evaluate, self.rows.mean(np.zeros(self.frame.height)))
 
-    def _replicated(self, evaluate: Callable[[Floats], Floats]) -> Estimate:
+    def _replicated(self, evaluate: Callable[[Floats], Floats], linearized: Estimate) -> Estimate:
         scheme, count = self.rows.scheme, self.rows.groups.count
         sets = (w for batch in scheme.replicate_batches() for w in scheme.replicate_weights(batch))
         values, replicates = (
@@ -160,7 +164,12 @@ class DesignColumns(Distributed):
             np.reshape([*map(evaluate, sets)], (-1, count)),
         )
         deviations = Replicated(scheme.replicates, values, replicates)
-        return self.rows.estimate(values, deviations.variances(), deviations)
+        ((name, part),) = linearized.parts.items()
+        variances = np.where(np.isnan(part.variances + values), np.nan, deviations.variances())
+        part = replace(
+            part, variances=variances, deviations=deviations, adjusted=variances * part.inflation
+        )
+        return Estimate.of(values, {name: part})
 
     def _zero_where_unmet(self, total: Estimate) -> Estimate:
         """In a group where no row meets the condition, the total is zero and not unknown."""

@@ -20,7 +20,7 @@ def design_record(scheme: Scheme) -> Record:
         "weights": scheme.sample_weights,
         "steps": [step_record(cast(Calibration, step)) for step in scheme.steps],
         "variance": _variance_record(scheme),
-        "intervals": "classic",
+        "intervals": scheme.intervals,
     }
 
 
@@ -32,7 +32,8 @@ def read_design(record: Record) -> Scheme:
     stages = tuple(_read_stage(stage, height) for stage in record["stages"])
     require(len(labels) in (0, len(stages[0].fractions)), "the labels do not match the strata")
     steps = tuple(read_step(step, height) for step in record["steps"])
-    scheme = Scheme(weights, Structure(stages, record["single_cluster"], labels), rows, steps=steps)
+    structure = Structure(stages, record["single_cluster"], labels)
+    scheme = Scheme(weights, structure, rows, steps=steps, intervals=record["intervals"])
     return _with_variance(scheme, record["variance"])
 
 

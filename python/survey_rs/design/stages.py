@@ -1,6 +1,7 @@
 """Strata, nested clusters and sampling fractions, read from a frame's columns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -26,7 +27,7 @@ def read_structure(
     fpc: Sequence[str],
     single_cluster: str,
 ) -> Structure:
-    """Without its own `fpc`, a later stage adds no variance, as in R."""
+    """The stages, up to the first with no `fpc`, which counts as drawn with replacement."""
     if len(fpc) > len(clusters) + 1:
         raise SurveyError(
             f"fpc has {len(fpc)} columns, but clusters has {len(clusters)}. Give one per stage."
@@ -38,7 +39,9 @@ def read_structure(
         labels = tuple(describe_key(key) for key in keys.iter_rows(named=True))
         count = len(labels)
     stages, above = [], np.ones(count)
-    for depth in range(max(1, len(fpc))):
+    # A self-representing cluster varies by its next stage in questions about the process.
+    known = max(len(fpc), single_cluster == "certainty")
+    for depth in range(max(1, len(fpc), min(known + 1, len(clusters)))):
         units, unit_strata = None, parents
         if depth < len(clusters):
             series = column(frame, clusters[depth])
@@ -51,7 +54,21 @@ def read_structure(
         stages.append(Stage(units, unit_strata, fractions, above))
         if units is not None:
             parents, count, above = units, len(unit_strata), (above * fractions).take(unit_strata)
+    if len(stages) > max(len(fpc), 1) and single_cluster == "raise":
+        stages[-2:] = _without_single_units(*stages[-2:])
     return Structure(tuple(stages), single_cluster, labels)
+
+
+def _without_single_units(stage: Stage, last: Stage) -> list[Stage]:
+    """A cluster with one unit drawn from an unknown number shows no variance within itself.
+
+    Its stratum then counts as drawn with replacement, which includes that variance, and errs high.
+    """
+    has_single = np.bincount(stage.strata, last.is_single, len(stage.fractions)) > 0
+    dropped = has_single & (stage.fractions < 1)
+    earlier = np.where(dropped.take(stage.strata), 0, last.earlier_fractions)
+    fractions = np.where(dropped, 0, stage.fractions)
+    return [replace(stage, fractions=fractions), replace(last, earlier_fractions=earlier)]
 
 
 def read_labels(frame: pl.DataFrame, names: Sequence[str]) -> tuple[Indices, pl.DataFrame]:

@@ -24,11 +24,11 @@ from survey_rs._frames import (
 )
 from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition
 from survey_rs._inference import Domains, Estimate, GroupedRows
-from survey_rs._inference.intervals import logit
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
 from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._variance import NO_GROUP, Grouping
+from survey_rs._variance.leverage import Adjustment
 from survey_rs.design import Design
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.shorthands import LearnerLike, resolve
@@ -200,6 +200,10 @@ class ModelAssisted(Estimator, Summarized):
 
     @cached_property
     def _implied_weights(self) -> Floats:
+        return self._calibration.apply(self._calibration.start)
+
+    @cached_property
+    def _calibration(self) -> Calibration:
         model, training = self.model, self._population.training
         w = training.weights * (self._overall[0][0] / training.weights.sum())
         rows = map(
@@ -226,7 +230,7 @@ class ModelAssisted(Estimator, Summarized):
                 'sv.learners.Glm(family="gaussian").'
             )
         step = Calibration("linear", w, cells, matrix, tuple(names), known.astype(float))
-        return step.independent()[0].apply(w)
+        return step.independent()[0]
 
     def _domains(self, by: Columns | None) -> Domains:
         sample = self._design._domains(by)
@@ -257,10 +261,14 @@ class ModelAssisted(Estimator, Summarized):
         if _is_linear(self.model) and is_whole:
             # The g-weighted residuals, which also allow for the error in the coefficients.
             scaled = self._implied_weights / training.weights * self._residuals / sizes[0]
-            (correction,) = rows.totals([lambda: scaled])
+            adjustment = None
+            if training.scheme.is_adjusted:
+                step, weights = self._calibration, self._implied_weights
+                adjustment = Adjustment.of_calibration(training.scheme, step, weights)
+            (correction,) = replace(rows, adjustment=adjustment).totals([lambda: scaled])
         mean = replace(correction + (values - correction.values), values=values)
         if training.is_binary:
-            mean = replace(mean, values=values.clip(0, 1), bounds=logit)
+            mean = replace(mean, values=values.clip(0, 1)).with_bounds(rows.share_bounds)
         return AssistedOutcome(training, rows, sizes, mean)
 
     def _sample_groups(self, population: Domains, where: Outcome | None) -> Grouping:

@@ -1,14 +1,15 @@
 """How well a learner predicts the population, judged on clusters that it did not see."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, check_number
-from survey_rs._frames import Columns, Floats, FrameLike, Outcome, to_series
-from survey_rs._inference import Estimate, Part, inferences
+from survey_rs._errors import SurveyError, check_number, warn
+from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome, to_series
+from survey_rs._inference import Estimate, GroupedRows, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
 from survey_rs._models.learner import RunOptions
@@ -40,8 +41,10 @@ def cross_validate(
     """Weighted out-of-fold metrics, on folds that never split a cluster.
 
     Every outcome gets `mse`, `mae` and `r2` = 1 − mse / Var(y). A binary one also gets `deviance`,
-    with probabilities kept 1/(2n) from 0 and 1, and `auc`. The standard errors are design-based
-    and take the fitted models as given. A learner that tunes itself does so within each fold.
+    with probabilities kept 1/(2n) from 0 and 1, and `auc`, which compares rows within a fold. The
+    standard errors are design-based and take the fitted models as given; the intervals of `r2` and
+    `auc` also allow for what the models learned by chance. A learner that tunes itself does so
+    within each fold.
 
     Args:
         data: A `Design`, or a frame whose rows were drawn independently.
@@ -74,25 +77,58 @@ def cross_validate(
         fitted = cross_fit(
             resolve(learner), training, assignment, RunOptions(seed, progress, executor)
         )
-        metrics = _metrics(training, fitted.predictions)
-        scheme = training.scheme.superpopulation()
-        # Squared errors are scaled down before they are squared again, which could overflow.
-        sizes = np.array([np.abs(z).max() or 1.0 for _, z in metrics.values()])
-        scaled = [z / size for (_, z), size in zip(metrics.values(), sizes, strict=True)]
-        variances = scheme.variances(scaled)[0] / training.weights.sum() ** 2
-    values, df = np.array([value for value, _ in metrics.values()]), scheme.degrees_of_freedom
-    estimate = Estimate.of(values / sizes, {"sample": Part(variances, np.full(len(sizes), df))})
-    columns = {name: sizes * found for name, found in inferences(estimate, confidence).items()}
+        metrics = _metrics(training, fitted.predictions, assignment)
+        rows = GroupedRows.of(training.scheme.superpopulation())
+        chance = _share_of_chance(rows, training.y, fitted.predictions, assignment)
+        figures = [
+            _figures(rows, *metric, 1 + chance if name in ("r2", "auc") else 1, confidence)
+            for name, metric in metrics.items()
+        ]
+    columns = {name: np.concatenate([each[name] for each in figures]) for name in figures[0]}
     least = np.array([-np.inf if name == "r2" else 0 for name in metrics])
     most = np.array([1 if name in ("r2", "auc") else np.inf for name in metrics])
     columns |= {name: columns[name].clip(least, most) for name in ("lower", "upper")}
     table = pl.DataFrame(
         [pl.Series("metric", list(metrics)), *map(to_series, columns, columns.values())]
     )
-    return table.with_columns(df=df, n=pl.lit(training.height, pl.Int64))
+    return table.with_columns(n=pl.lit(training.height, pl.Int64))
 
 
-def _metrics(training: Training, predictions: Floats) -> dict[str, Metric]:
+def _figures(
+    rows: GroupedRows, value: float, z: Floats, inflation: float, confidence: float
+) -> dict[str, Floats]:
+    # Squared errors are scaled down before they are squared again, which could overflow.
+    size = np.abs(z).max() or 1.0
+    (part,) = rows.mean(z / size).parts.values()
+    part = replace(part, adjusted=part.variances * part.inflation * inflation)
+    estimate = Estimate.of(np.array([value / size]), {"sample": part})
+    figures = {name: size * found for name, found in inferences(estimate, confidence).items()}
+    return figures | {"df": estimate.df}
+
+
+def _share_of_chance(rows: GroupedRows, y: Floats, predictions: Floats, folds: Indices) -> float:
+    """How much of the predictions' variance may be noise: one less the slope of y on them.
+
+    Two folds that agree by chance each flatter the other's model, so that share counts twice in the
+    variance of a metric that compares the model with none.
+    """
+    if not rows.scheme.is_adjusted:
+        return 0.0
+    weights, unit = rows.scheme.weights, np.abs(y - y[0]).max()
+    y, fitted = ((v - _fold_means(v, weights, folds)) / unit for v in (y, predictions))
+    (slope,) = rows.ratios([lambda: y * fitted], fitted**2)
+    (least,), _ = slope.interval(0.95)
+    return float(np.clip(1 - np.nan_to_num(least), 0, 1))
+
+
+def _fold_means(values: Floats, weights: Floats, folds: Indices) -> Floats:
+    """For each row, the weighted mean of its fold."""
+    return np.bincount(folds, weights * values).take(folds) / np.bincount(folds, weights).take(
+        folds
+    )
+
+
+def _metrics(training: Training, predictions: Floats, folds: Indices) -> dict[str, Metric]:
     y, shares = training.y, training.weights / training.weights.sum()
 
     def mean(values: Floats) -> Metric:
@@ -110,16 +146,35 @@ def _metrics(training: Training, predictions: Floats) -> dict[str, Metric]:
         likelihood = np.where(y == 1, predictions, 1 - predictions)
         margin = 0.5 / len(y)
         metrics["deviance"] = mean(-2 * np.log(np.clip(likelihood, margin, 1 - margin)))
-        metrics["auc"] = _auc(y == 1, predictions, shares)
+        metrics["auc"] = _auc(y == 1, predictions, shares, folds)
     return metrics
 
 
-def _auc(event: np.ndarray, predictions: Floats, shares: Floats) -> Metric:
-    """P(an event outranks a non-event), ties counting half; DeLong's linearization."""
-    classes = _core.Distributions(predictions, shares, event.astype(np.uint32), 2, thread_count())
-    points = np.tile(predictions, (2, 1))
-    among_others, among_events = (classes.at(points) + classes.below(points)) / 2
-    prevalence = shares[event].sum()
-    auc = float((shares * among_others)[event].sum() / prevalence)
-    placements = np.where(event, among_others, 1 - among_events)
-    return auc, (placements - auc) / np.where(event, prevalence, shares[~event].sum())
+def _auc(event: np.ndarray, predictions: Floats, shares: Floats, folds: Indices) -> Metric:
+    """P(an event outranks a non-event of its fold), ties counting half; DeLong's linearization.
+
+    Across folds it would rank their intercepts, each of which leans away from its own outcomes.
+    """
+    placements, opposite = np.zeros((2, len(event)))
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        is_event, weights, scores = event[rows], shares[rows], predictions[rows]
+        if is_event.all() or not is_event.any():
+            continue
+        classes = _core.Distributions(
+            scores, weights, is_event.astype(np.uint32), 2, thread_count()
+        )
+        points = np.tile(scores, (2, 1))
+        among_others, among_events = (classes.at(points) + classes.below(points)) / 2
+        placements[rows] = np.where(is_event, among_others, 1 - among_events)
+        prevalence = weights[is_event].sum() / weights.sum()
+        opposite[rows] = np.where(is_event, 1 - prevalence, prevalence)
+    # A fold counts by its pairs over its weight, as a stratum does in van Elteren's test.
+    pairs = (shares * opposite)[event].sum()
+    if not pairs:
+        warn("No fold has both outcomes, so the AUC is null. Use fewer folds.")
+        return np.nan, placements
+    auc = float((shares * opposite * placements)[event].sum() / pairs)
+    z = opposite * (placements - auc)
+    # A fold's weight divides its pairs, so it takes back part of what its rows add.
+    return auc, (z - _fold_means(z, shares, folds) / 2) / pairs

@@ -10,9 +10,10 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats, Variable
-from survey_rs._inference import Estimate, Part, intervals
+from survey_rs._inference import Estimate, Part
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
 from survey_rs._inference.profiles import Profile
+from survey_rs._inference.shares import CountBounds, ShareBounds
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance import Grouping, Scheme
 from survey_rs.nonprob.outcomes import Answers
@@ -81,8 +82,11 @@ class VolunteerColumns(Distributed):
             return iter([self._of_level(None, total)])
         outcome = self.outcomes[0]
         estimates = (self._of_level(level, total) for level in range(outcome.width))
-        if total or not outcome.response.is_share:
+        if not outcome.response.is_share:
             return estimates
+        if total:
+            bounds = CountBounds(self._share_bounds, self._of_level(None, total).values)
+            return (estimate.with_bounds(bounds) for estimate in estimates)
         shares = [self.as_share(estimate) for estimate in estimates]
         whole = np.sum([share.values for share in shares], axis=0) if len(shares) > 1 else 1
         return (replace(share, values=share.values / whole) for share in shares)
@@ -95,14 +99,14 @@ class VolunteerColumns(Distributed):
         return (self._of_values(values_in(function)) for function in functions)
 
     def as_share(self, estimate: Estimate) -> Estimate:
-        def bounds(values: Floats, se: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
-            lower, upper = intervals.logit(values, se, df, level)
-            # Volunteers among whom an answer never occurs give no variance, but do not rule it out.
-            unseen = intervals.zero_count_bound(self.sample_sizes[0], df, level)
-            return np.minimum(lower, 1 - unseen), np.maximum(upper, unseen)
-
         # A correction can carry a rare share just past its bounds.
-        return replace(estimate, values=estimate.values.clip(0, 1), bounds=bounds)
+        return replace(estimate, values=estimate.values.clip(0, 1)).with_bounds(self._share_bounds)
+
+    @property
+    def _share_bounds(self) -> ShareBounds:
+        """Volunteers among whom an answer never occurs give no variance, but do not rule it out."""
+        rows = self.sample_sizes[0]
+        return ShareBounds("adjusted", rows, rows.astype(np.float64))
 
     @property
     def count(self) -> int:
@@ -237,7 +241,7 @@ class _ScoreTotals:
         scheme, found = self.scheme, np.hstack(self.runs)
         deviations: Deviations
         if scheme.replication:
-            deviations = Replicated(scheme.replication, values, values + found)
+            deviations = Replicated(scheme.replicates, values, values + found)
             variances = deviations.variances()
         else:
             everyone = Grouping.single(len(scheme.weights))

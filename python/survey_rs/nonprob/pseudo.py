@@ -94,6 +94,7 @@ class PseudoWeights(VolunteerResult):
             self._for_every_row(self._final.weights),
             Structure.of_clusters(sample.data.height, clusters),
             replication=Published("bootstrap", columns, np.full(count, 1 / count), df=float(df)),
+            intervals=sample.scheme.intervals,
         )
         return Design._assemble(sample.data, scheme, sample.design_columns)
 

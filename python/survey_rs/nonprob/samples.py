@@ -103,7 +103,8 @@ class Sources:
     @cached_property
     def process(self) -> Scheme:
         """Their design. Other people might have volunteered, so none is there with certainty."""
-        return self.sample.scheme.take(self.eligible).superpopulation()
+        process = self.sample.scheme.take(self.eligible).superpopulation()
+        return replace(process, intervals="adjusted")
 
     def pair(self, known: Bools | None = None, ordinal: Collection[str] = ()) -> "Samples":
         """The `known` volunteers in scope and of positive weight, beside the whole reference."""

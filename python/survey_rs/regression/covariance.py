@@ -50,11 +50,21 @@ class Sandwich:
         return _core.congruence(self.bread, self.meat, thread_count())
 
 
-def _calibrated(fitted: GlmInputs, scheme: Scheme) -> Floats:
+def coefficient_scores(fitted: GlmInputs, aliasing: Aliasing) -> list[Floats]:
+    """Per coefficient, the values whose weighted total errs as it does."""
+    bread, _, to_coefficients, *_ = _core.glm_sandwich(fitted, None, thread_count())
+    return list(aliasing.resolve(to_coefficients.T).T @ bread @ np.array(_scores(fitted)))
+
+
+def _scores(fitted: GlmInputs) -> list[Floats]:
     scores = _core.glm_scores(fitted, thread_count())
     for column in scores:
         column /= fitted.weights
-    return scheme.covariance(scores)
+    return scores
+
+
+def _calibrated(fitted: GlmInputs, scheme: Scheme) -> Floats:
+    return scheme.covariance(_scores(fitted))
 
 
 def _replicated(fitted: GlmInputs, scheme: Scheme) -> Floats:

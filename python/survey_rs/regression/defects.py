@@ -56,6 +56,11 @@ class Aliasing:
             directions[row] = unit
         return cls(directions, pinned)
 
+    def estimable(self, layout: Layout) -> Bools:
+        estimable = np.append(True, layout.sds[1:] > 0)
+        estimable[self.pinned] = False
+        return estimable
+
     def shared(self, layout: Layout, tested: Bools) -> Bools:
         """The indicators of nulls that columns outside the `tested` ones help to determine."""
         shared = np.zeros(layout.width, bool)

@@ -1,7 +1,7 @@
 """The survey-weighted generalized linear model."""
 
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -18,7 +18,7 @@ from survey_rs._frames import (
     Outcome,
     to_series,
 )
-from survey_rs._inference import Estimate, Part, inferences
+from survey_rs._inference import Estimate, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Summary, Training, prepare
 from survey_rs._models.learner import Fitted
@@ -29,11 +29,13 @@ from survey_rs.design import Design
 from survey_rs.regression.covariance import design_covariance
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.families import FamilyName
+from survey_rs.regression.hypothesis import Hypothesis
+from survey_rs.regression.inference import Inference
 from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
+from survey_rs.regression.leverage import CoefficientAdjustments
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.paths import MAX_ESTIMATE
 from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
-from survey_rs.regression.wald import Hypothesis, wald_tests
 from survey_rs.terms.layout import check_width, positions_of
 from survey_rs.terms.response import Event, naming_event
 
@@ -42,30 +44,6 @@ if TYPE_CHECKING:
 
 #: Beyond this, exp overflows to infinity or underflows towards zero.
 MAX_LOG_RATIO = 708
-
-
-@dataclass(frozen=True, eq=False)
-class Inference:
-    """The coefficients' design covariance (NaN if there is none), and its degrees of freedom."""
-
-    covariance: Floats
-    df: float
-    #: The number of replicates behind it; 0 for linearization.
-    replicates: int
-    single_cluster: SingleClusterTerms
-    census: bool
-    #: The rule for intervals and tests.
-    intervals: str = "classic"
-
-    def record(self) -> Record:
-        same = attributes(self, ("covariance", "df", "replicates", "census", "intervals"))
-        return same | asdict(self.single_cluster)
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        same = dict(record)
-        terms = SingleClusterTerms(same.pop("in_one_cluster"), same.pop("reference_in_one_cluster"))
-        return cls(**same, single_cluster=terms)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,25 +65,22 @@ class Glm(Regression):
         pinned, directions = self.aliasing.pinned, self.aliasing.directions
         if directions.shape != (len(pinned), width) or not set(pinned) <= set(range(width)):
             raise ValueError("an aliased column is out of range")
-        if known and (known.covariance.shape != (width, width) or not known.df >= 0):
-            raise ValueError("the covariance does not match the columns")
-        if known and {flags.shape for flags in vars(known.single_cluster).values()} != {(width,)}:
-            raise ValueError("the terms in one cluster do not match the columns")
+        if known:
+            known.check(width)
         check_number("confidence", self.confidence, 0, 1)
 
     @property
     def coefficients(self) -> pl.DataFrame:
-        """`term`, `variable`, `level`, `estimate`, `se`, `lower`, `upper` and `p_value`.
+        """`term`, `variable`, `level`, `estimate`, `se`, `lower`, `upper`, `p_value` and `df`.
 
-        Intervals and p-values use Student's t on the design's degrees of freedom. They are null,
-        with `se`, for a term that rests on one cluster.
+        Intervals and p-values use Student's t on `df`, by the design's rule for `intervals`. They
+        are null, with `se`, for a term that rests on one cluster.
         """
         known = self._inference
-        measured = self._estimable & ~known.single_cluster.columns
-        variances = np.where(measured, known.covariance.diagonal().clip(0), np.nan)
-        part = Part(variances, np.full(len(variances), known.df))
+        part = known.part(self._estimable & ~known.single_cluster.columns)
         estimate = Estimate.of(np.where(self._estimable, self.estimates, np.nan), {"sample": part})
-        columns = inferences(estimate, self.confidence) | {"p_value": estimate.p_values()}
+        columns = inferences(estimate, self.confidence)
+        columns |= {"p_value": estimate.p_values(), "df": estimate.df}
         table = self.layout.labels.hstack([to_series(*column) for column in columns.items()])
         return naming_event(table, self.outcome)
 
@@ -122,7 +97,7 @@ class Glm(Regression):
 
     @property
     def degrees_of_freedom(self) -> float:
-        """Those of the design in the rows used. Coefficients do not use them up."""
+        """Clusters minus strata in the rows used. `coefficients` has the effective numbers."""
         df = self._inference.df
         return int(df) if df.is_integer() else df
 
@@ -149,9 +124,10 @@ class Glm(Regression):
         return logs.with_columns(pl.when(~extreme).then(figures.exp()))
 
     def test(self, variables: Columns | None = None) -> pl.DataFrame:
-        """The Wald test that all coefficients of `variables` are zero, or of each variable in turn.
+        """Tests that all coefficients of `variables` are zero, or those of each variable in turn.
 
-        F = β'V⁻¹β / q for q coefficients is referred to F(q, the design's degrees of freedom).
+        It is Rao and Scott's second-order test, F = β'V₀⁻¹β / tr(V₀⁻¹V), where V₀ is the covariance
+        of independent rows. With `intervals="classic"` it is Wald's, F = β'V⁻¹β / q on F(q, df).
         It leaves out levels in one cluster, and indicators of nulls that untested variables share.
 
         Args:
@@ -163,17 +139,17 @@ class Glm(Regression):
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> model = sv.fit_glm(design, "api00", ["stype", "ell"])
-            >>> model.test("stype").select("df_numerator", "df_denominator").row(0)
-            (2, 197.0)
+            >>> model.test("stype")["p_value"].item() < 0.001
+            True
         """
         sets = [[position] for position in self._used]
         if variables is not None:
             sets = [positions_of(self.variables, variables, "variables")]
         if not sets or not sets[0]:
             raise SurveyError("There is no variable to test. Name at least one of the model's.")
-        tests = {", ".join(self.layout.names(s)): self._hypothesis(s) for s in sets}
-        known = self._inference
-        return wald_tests(self.estimates, known.covariance, known.df, known.census, tests)
+        single = self._inference.single_cluster
+        tests = {", ".join(self.layout.names(s)): self._hypothesis(s, single) for s in sets}
+        return self._inference.tests(self.estimates, tests)
 
     def plot(self) -> "Figure":
         """The coefficients, or the odds or rate ratios, with their intervals.
@@ -199,22 +175,19 @@ class Glm(Regression):
 
     @property
     def _estimable(self) -> Bools:
-        estimable = np.append(True, self.layout.sds[1:] > 0)
-        estimable[self.aliasing.pinned] = False
-        return estimable
+        return self.aliasing.estimable(self.layout)
 
-    def _hypothesis(self, positions: list[int]) -> Hypothesis:
-        owners, single = self.layout.owners, self._inference.single_cluster
-        tested = np.isin(owners, positions)
-        tested &= (
-            self._estimable & ~single.in_one_cluster & ~self.aliasing.shared(self.layout, tested)
-        )
-        bases = np.full(self.layout.width, -1)
-        # In place of a reference level in one cluster, the first sound level serves.
-        for position in self.layout.touched(tested & single.reference_in_one_cluster):
-            first, *others = np.flatnonzero(tested & (owners == position))
-            tested[first], bases[others] = False, first
-        return Hypothesis(np.flatnonzero(tested), bases[tested])
+    def _hypothesis(self, positions: list[int], single: SingleClusterTerms) -> Hypothesis:
+        tested = np.isin(self.layout.owners, positions)
+        return Hypothesis.of(tested, self.layout, self.aliasing, single)
+
+    def _factors(self, single: SingleClusterTerms) -> list[Hypothesis]:
+        """The tests of the categories that have more than two levels."""
+        several = [
+            at for at in self._used if self.variables[at].is_category and self.layout.counts[at] > 1
+        ]
+        tests = (self._hypothesis([position], single) for position in several)
+        return [test for test in tests if len(test.columns)]
 
     def _single_cluster_note(self, single: SingleClusterTerms) -> str | None:
         layout = self.layout
@@ -235,23 +208,34 @@ class Glm(Regression):
     def _infer(self, progress: bool | None = None, executor: Executor | None = None) -> Inference:
         fitted = self._glm_inputs("covariance").at(self.layout, self.estimates)
         scheme = fitted.training.scheme
-        _, (clusters,), (df,) = scheme.sizes(Grouping.single(self.n))
-        covariance = np.full((self.layout.width,) * 2, np.nan)
+        everyone = Grouping.single(self.n)
+        _, clusters, (df,) = scheme.sizes(everyone)
+        covariance, adjustments = np.full((self.layout.width,) * 2, np.nan), None
         units, single = sampling_units(scheme), SingleClusterTerms.none(self.layout.width)
-        if clusters > 1:
+        if scheme.is_measurable(everyone, clusters)[0]:
             single = SingleClusterTerms.find(self.layout, fitted.training.predictors, units)
             covariance = design_covariance(
                 fitted, self.layout, self.aliasing, single.columns, progress, executor
             )
-        if df <= 0:
+            if scheme.is_adjusted:
+                adjustments = CoefficientAdjustments.of(
+                    fitted,
+                    self.layout,
+                    self.aliasing,
+                    self._factors(single),
+                    covariance.diagonal(),
+                    df,
+                )
+        if not (adjustments.df.any() if adjustments else df):
             warn(
-                f"The rows used lie in {counted(clusters, 'cluster')}, which leaves no degrees of "
-                "freedom. The intervals and p-values are null."
+                f"The rows used lie in {counted(clusters[0], 'cluster')}, which leaves no degrees "
+                "of freedom. The intervals and p-values are null."
             )
         elif note := self._single_cluster_note(single):
             warn(note)
         census = bool(units.max() == CERTAIN)
-        return Inference(covariance, float(df), scheme.replicate_count, single, census)
+        count, rule = scheme.replicate_count, scheme.intervals
+        return Inference(covariance, float(df), count, single, census, rule, adjustments)
 
     def _with_inference(self, progress: bool | None, executor: Executor | None) -> Self:
         return replace(self, inference=self._infer(progress, executor))
@@ -282,19 +266,22 @@ class Glm(Regression):
         )
 
     def _summary(self) -> Summary:
-        replicates = self._inference.replicates
-        source = counted(replicates, "replicate") if replicates else "linearization"
+        known = self._inference
+        source = counted(known.replicates, "replicate") if known.replicates else "linearization"
         facts = (
             f"{self._row_counts()}; standard errors from {source}; {self.confidence * 100:g}% "
-            f"{self._inference.intervals} intervals on {self.degrees_of_freedom:,} degrees of "
-            "freedom"
+            f"{'adjusted' if known.adjustments else 'classic'} intervals"
         )
+        hidden = ["variable", "level", "event"]
+        if not known.adjustments:
+            facts += f" on {self.degrees_of_freedom:,} degrees of freedom"
+            hidden.append("df")
         notes = self._coding_notes()
         if idle := self.layout.terms(~self._estimable):
             notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
-        if note := self._single_cluster_note(self._inference.single_cluster):
+        if note := self._single_cluster_note(known.single_cluster):
             notes.append(note)
-        table = self.coefficients.drop("variable", "level", "event", strict=False)
+        table = self.coefficients.drop(hidden, strict=False)
         return Summary(f"Survey-weighted {self._subject()}", [facts, table, *paragraph(notes)])
 
 

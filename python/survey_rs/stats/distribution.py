@@ -8,7 +8,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._errors import check_number
-from survey_rs._frames import Floats, Outcome, read_points
+from survey_rs._frames import Bools, Floats, Outcome, read_points
 from survey_rs._inference import Estimate
 from survey_rs._inference.intervals import critical_value
 from survey_rs._variance import Grouping
@@ -100,23 +100,57 @@ def quantiles(
     values = [_quantile_of(functions, q) for q in shares]
     # F is 1 at the largest value, with no variance, so there the step below stands in.
     steps = [np.where(_at(functions, t) == 1, np.nextafter(t, -np.inf), t) for t in values]
-    found = zip(shares, values, steps, shares_below(observed, steps), strict=True)
-    for q, value, step, share in found:
-        t = critical_value(share.df, confidence)
-        centre, margin = np.where(step < value, q, share.values), t * share.se
-        low, high = centre - margin, centre + margin
-        # On tied values F's step can be wider than the interval, which then never looks below it.
-        stuck = low > functions.below(value[:, None])[:, 0]
-        low = np.where(stuck, np.clip(q - margin, 0, low), low)
-        # The sample says nothing past its extremes, so an end outside [0, 1] is unknown.
-        ends = tuple(
-            _quantile_of(functions, np.where((p < 0) | (p > 1), np.nan, p)) for p in (low, high)
-        )
-        se = (ends[1] - ends[0]) / (2 * t)
-        inverse_density = se / np.where(share.se == 0, 1, share.se)
-        estimate = value - (share - share.values) * inverse_density
+    for q, value, step, share in zip(
+        shares, values, steps, shares_below(observed, steps), strict=True
+    ):
+        centre = np.where(step < value, q, share.values)
+        margin = critical_value(share.df, confidence) * share.adjusted_se
+        is_bounded = _extremes_suffice(q, share, confidence) & (share.df < share.nominal_df)
+        ends = _woodruff(functions, q, centre, margin, is_bounded)
+        # The standard error is that of the classic interval, so that it is the same under any rule.
+        nominal = share.nominal_df
+        t = critical_value(np.where(nominal > 0, nominal, share.df), confidence)
+        lower, upper = _woodruff(functions, q, centre, t * share.se)
+        inverse_density = (upper - lower) / (2 * t) / np.where(share.se == 0, 1, share.se)
+        estimate = value - (replace(share, allowance=None) - share.values) * inverse_density
         estimate = _with_variants(observed, estimate, partial(_quantile_of, q=q))
         yield replace(estimate, values=value, df=share.df, bounds=lambda *_, ends=ends: ends)
+
+
+def _woodruff(
+    functions: _core.Distributions,
+    q: float,
+    centre: Floats,
+    margin: Floats,
+    is_bounded: Bools | None = None,
+) -> tuple[Floats, Floats]:
+    """The values at which F reaches `centre` ± `margin`.
+
+    On tied values F's step can be wider than the margin. An interval about the top of that step
+    would never look below it, nor ever leave out the next value, so it is then taken about q.
+    """
+    below = functions.below(_quantile_of(functions, q)[:, None])[:, 0]
+    is_tied = centre - margin > below
+    low = np.where(is_tied, np.maximum(q - margin, 0), centre - margin)
+    high = np.where(is_tied, q, centre) + margin
+    if is_bounded is not None:
+        low = np.where(is_bounded[0], low.clip(0), low)
+        high = np.where(is_bounded[1], high.clip(max=1), high)
+    # The sample says nothing past its extremes, so an end outside [0, 1] is unknown.
+    lower, upper = (
+        _quantile_of(functions, np.where((p < 0) | (p > 1), np.nan, p)) for p in (low, high)
+    )
+    return lower, upper
+
+
+def _extremes_suffice(q: float, share: Estimate, confidence: float) -> Bools:
+    """Whether the least value, and the greatest, bound the quantile.
+
+    Few degrees of freedom can carry an end past [0, 1] in a sample that surely straddles it.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        effective_rows = q * (1 - q) / share.adjusted_se**2
+    return np.array([1 - q, q])[:, None] ** effective_rows <= (1 - confidence) / 2
 
 
 def _quantile(request: Request, observed: Distributed, q: float) -> Estimate:

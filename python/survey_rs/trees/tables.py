@@ -26,9 +26,9 @@ class LeafErrors:
     lower: Floats
     upper: Floats
     #: Why the design gives no variance at all. Such a tree still predicts, prints and saves.
-    problem: str | None = None
+    problem: str | None
     #: The rule that gave `lower` and `upper`.
-    intervals: str = "classic"
+    intervals: str
 
     @classmethod
     def measure(cls, tree: Partition, training: Training) -> Self:
@@ -38,10 +38,10 @@ class LeafErrors:
             means = replace(rows.mean(tree.settings.clipped(training.y)), values=estimates)
         except SurveyError as error:
             unknown = np.full(len(estimates), np.nan)
-            return cls(unknown, unknown, unknown, str(error))
+            return cls(unknown, unknown, unknown, str(error), training.scheme.intervals)
         if training.is_binary:
             means = replace(means, bounds=rows.share_bounds)
-        return cls(means.se, *means.interval(CONFIDENCE))
+        return cls(means.se, *means.interval(CONFIDENCE), None, training.scheme.intervals)
 
     def check(self, count: int) -> None:
         if any(array.shape != (count,) for array in (self.se, self.lower, self.upper)):

@@ -9,7 +9,7 @@ import numpy as np
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Floats, Indices
 from survey_rs._linalg import solve
-from survey_rs.terms.matrix import ModelMatrix
+from survey_rs.terms.matrix import ModelMatrix, take_rows
 from survey_rs.weighting.equations import Equations
 
 Method: TypeAlias = Literal["raking", "linear"]
@@ -57,6 +57,12 @@ class Calibration:
         z = np.divide(scores, weights_after, out=np.zeros_like(scores), where=weights_after != 0)
         slopes = self._inverse_information @ self.matrix.transposed(self._by_cell(self.start * z))
         return scores - weights_after * np.append(self.matrix.times(slopes), 0.0).take(self.cells)
+
+    def regressors(self) -> tuple[Indices, ModelMatrix, Floats]:
+        """The rows that it adjusts, their x, and the totals."""
+        rows = np.flatnonzero(self.cells < self.matrix.height).astype(np.uint32)
+        blocks = take_rows(self.matrix.blocks, self.cells.take(rows))
+        return rows, replace(self.matrix, blocks=blocks, height=len(rows)), self.totals
 
     @cached_property
     def _inverse_information(self) -> Floats:

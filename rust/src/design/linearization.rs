@@ -80,6 +80,14 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
+    /// For the strata that hold one of `rows`: the rule's factor on the variance, and their units.
+    pub fn single_cluster_terms(&self, rows: &[u32]) -> (f64, f64) {
+        let (first, reached) = (&self.stages[0], Reached::new(&self.stages[0], rows));
+        let strata = reached.original_strata.iter().map(|&stratum| stratum as usize);
+        let inflation = self.single_cluster.inflation(first, 0, strata.clone());
+        (inflation.unwrap_or(f64::NAN), strata.map(|h| f64::from(first.sampled[h])).sum())
+    }
+
     /// How many first-stage clusters and strata hold one of `rows`.
     pub fn clusters_and_strata(&self, rows: &[u32]) -> (usize, usize) {
         let first = &self.stages[0];
@@ -144,9 +152,9 @@ impl Linearization {
 
 /// The units and strata that a domain reaches, renumbered from zero.
 #[derive(Debug, Clone)]
-struct Reached {
-    units: Option<Vec<u32>>,
-    strata: Vec<u32>,
+pub(super) struct Reached {
+    pub units: Option<Vec<u32>>,
+    pub strata: Vec<u32>,
     original_strata: Vec<u32>,
     unit_factors: Option<Vec<f64>>,
 }
@@ -187,23 +195,30 @@ fn renumber(ids: &[u32], picked: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Stratum {
+pub(super) struct Stratum {
     sampled: f64,
     /// Sampled units with no row in the domain.
     absent: f64,
     /// The square root of the multiplier on this stratum's sum of squares.
-    root_scale: f64,
+    pub root_scale: f64,
     centred_overall: bool,
 }
 
+impl Stratum {
+    /// The share of the stratum's sum that is taken from each of its units.
+    pub fn centring(&self) -> f64 {
+        if self.centred_overall { 0.0 } else { self.sampled.recip() }
+    }
+}
+
 #[derive(Debug, Clone)]
-struct DomainStage {
-    reached: Reached,
-    strata: Vec<Stratum>,
+pub(super) struct DomainStage {
+    pub reached: Reached,
+    pub strata: Vec<Stratum>,
 }
 
 impl DomainStage {
-    fn new(stage: &Stage, depth: usize, rule: SingleCluster, rows: &[u32]) -> Result<Self> {
+    pub fn new(stage: &Stage, depth: usize, rule: SingleCluster, rows: &[u32]) -> Result<Self> {
         let reached = Reached::new(stage, rows);
         let originals = || reached.original_strata.iter().map(|&stratum| stratum as usize);
         let inflation = rule.inflation(stage, depth, originals())?;

@@ -7,16 +7,20 @@ use rayon::prelude::*;
 
 use super::glm::Model;
 use super::loss::Evaluation;
-use crate::design::{Linearization, Sample, Stage};
+use crate::design::{Leverage, Linearization, RowWeights, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
-use crate::linalg::gram::{BLOCK_ROWS, blocks};
+use crate::linalg::gram::{BLOCK_ROWS, blocks, congruence};
 use crate::linalg::{Cholesky, VANISHED};
 use crate::matrix::{Coordinates, Direction, Span};
 use crate::{Job, Result};
 
 /// Households by hundreds of columns would take gigabytes, so past this they are not stored.
 const MAX_STORED_TOTALS: usize = 1 << 22;
+
+/// With no cluster above this leverage there are some 500 degrees of freedom or more, and Student's
+/// t is within a quarter of a percent of its limit.
+const NEGLIGIBLE: f64 = 0.002;
 
 /// The information and the scores of a model whose offset is its fitted linear predictor.
 pub struct Sandwich<'a> {
@@ -35,10 +39,54 @@ impl<'a> Sandwich<'a> {
 
     /// A⁻¹, which is zero for aliased coordinates.
     pub fn bread(&self, job: &Job) -> Result<Mat<f64>> {
+        self.factor(job)?.solve_all(Mat::identity(self.span.size, self.span.size), job)
+    }
+
+    fn factor(&self, job: &Job) -> Result<Cholesky> {
         let information = self.span.gram(&self.at.curvature, job)?;
         let floor = VANISHED * information[(0, 0)];
-        let identity = Mat::identity(self.span.size, self.span.size);
-        Cholesky::new(information, |_| floor, job)?.solve_all(identity, job)
+        Cholesky::new(information, |_| floor, job)
+    }
+
+    /// Per column of `contrasts`: its variance by the first stage of `sample`, the same once it is
+    /// adjusted for leverage, and its effective degrees of freedom. Where no cluster matters
+    /// enough to change an interval, those are NaN. Also gives the working model's A⁻¹BA⁻¹.
+    pub fn adjustments(
+        &self,
+        (leverage, weights): (&Leverage, &[f64]),
+        contrasts: &Mat<f64>,
+        job: &Job,
+    ) -> Result<(Vec<[f64; 3]>, Mat<f64>)> {
+        let (information, factor) = (&self.at.curvature, self.factor(job)?);
+        let variance: Vec<_> = information.iter().zip(weights).map(|(a, w)| a * w).collect();
+        let bread = factor.solve_all(Mat::identity(self.span.size, self.span.size), job)?;
+        let working = congruence(&bread, &self.span.gram(&variance, job)?, job)?;
+
+        let heaviest = leverage.totals(information.iter().copied()).into_iter().fold(0.0, f64::max);
+        let solved = factor.solve_all(contrasts.clone(), job)?;
+        let matters = |&j: &usize| {
+            let largest: f64 = self.span.movements(solved.col_as_slice(j)).iter().sum();
+            heaviest * largest * largest
+                > NEGLIGIBLE * (contrasts.col(j).transpose() * solved.col(j))
+        };
+        let chosen: Vec<_> = (0..contrasts.ncols()).filter(matters).collect();
+        let variance_of = |column: &[f64]| {
+            leverage.variance(
+                &leverage.totals(column.iter().zip(&self.at.residual).map(|(x, r)| x * r)),
+            )
+        };
+        let found = leverage.of_contrasts(
+            (self.span, RowWeights { information, variance: &variance }),
+            (
+                &factor,
+                &Mat::from_fn(self.span.size, chosen.len(), |i, j| contrasts[(i, chosen[j])]),
+            ),
+            job,
+            |each| [variance_of(&each.plain), variance_of(&each.adjusted), each.df],
+        )?;
+        let mut all = vec![[f64::NAN; 3]; contrasts.ncols()];
+        chosen.into_iter().zip(found).for_each(|(j, figures)| all[j] = figures);
+        Ok((all, working))
     }
 
     /// V by linearization, for the domain made of the sample's `rows`.

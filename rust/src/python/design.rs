@@ -69,7 +69,7 @@ impl StructureArrays<'_> {
 }
 
 /// Calls `task(positions in the domain, rows of the sample)` for each group, in parallel.
-fn per_group<T: Send>(
+pub fn per_group<T: Send>(
     rows: &[u32],
     (codes, count): (&[u32], usize),
     job: &Job,
@@ -102,16 +102,34 @@ fn domain_sizes(
     })
 }
 
-/// Each stratum's c_h under the rule for a single cluster, and that rule's factor on the variance.
+/// Per stage, each stratum's c_h under the rule for a single cluster, and that rule's factor.
 #[pyfunction]
-fn first_stage_corrections<'py>(
+fn stage_corrections<'py>(
     py: Python<'py>,
     structure: StructureArrays,
-) -> PyResult<(Bound<'py, PyArray1<f64>>, f64)> {
+) -> PyResult<Vec<(Bound<'py, PyArray1<f64>>, f64)>> {
     let Sample { stages, single_cluster: rule } = structure.borrow()?;
-    let (first, strata) = (&stages[0], 0..stages[0].sampled.len());
-    let inflation = rule.inflation(first, 0, strata.clone().filter(|&h| first.sampled[h] > 0))?;
-    Ok((PyArray1::from_iter(py, strata.map(|h| rule.correction(first, 0, h))), inflation))
+    let of_stage = |(depth, stage): (usize, &Stage)| {
+        let strata = 0..stage.sampled.len();
+        let inflation =
+            rule.inflation(stage, depth, strata.clone().filter(|&h| stage.sampled[h] > 0))?;
+        Ok((PyArray1::from_iter(py, strata.map(|h| rule.correction(stage, depth, h))), inflation))
+    };
+    stages.iter().enumerate().map(of_stage).collect()
+}
+
+#[pyfunction]
+fn single_cluster_terms(
+    py: Python,
+    scheme: SchemeArrays,
+    groups: Indices,
+    count: usize,
+    threads: usize,
+) -> PyResult<Vec<(f64, f64)>> {
+    let ((sample, rows), codes) = (scheme.borrow()?, groups.as_slice()?);
+    run(py, threads, None, |job| {
+        per_group(rows, (codes, count), job, |_, rows| Ok(sample.single_cluster_terms(rows)))
+    })
 }
 
 #[pyfunction]
@@ -223,7 +241,8 @@ fn bootstrap_factors<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(domain_sizes, module)?)?;
-    module.add_function(wrap_pyfunction!(first_stage_corrections, module)?)?;
+    module.add_function(wrap_pyfunction!(stage_corrections, module)?)?;
+    module.add_function(wrap_pyfunction!(single_cluster_terms, module)?)?;
     module.add_function(wrap_pyfunction!(linearized_variances, module)?)?;
     module.add_function(wrap_pyfunction!(linearized_covariance, module)?)?;
     module.add_function(wrap_pyfunction!(cross_products, module)?)?;

@@ -30,7 +30,7 @@ pub struct MatrixArrays<'py> {
 }
 
 impl MatrixArrays<'_> {
-    fn borrow(&self) -> PyResult<ModelMatrix<'_>> {
+    pub fn borrow(&self) -> PyResult<ModelMatrix<'_>> {
         let mut blocks = Vec::from_iter(self.intercept.then(|| Block::plain(Source::One)));
         for block in &self.blocks {
             let height = match *block {

@@ -5,6 +5,7 @@ mod design;
 mod ecdf;
 mod glm;
 mod interrupts;
+mod leverage;
 mod linalg;
 mod matrix;
 mod run;
@@ -15,11 +16,15 @@ mod _core {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::glm::fit::{fit_glm, glm_sandwich, glm_score_totals, glm_scores, refit_glm};
+    use super::glm::fit::{
+        fit_glm, glm_leverage, glm_sandwich, glm_score_totals, glm_scores, refit_glm,
+    };
     #[pymodule_export]
     use super::glm::path::{Path, cross_validate, first_minimum, repeat_selection};
     #[pymodule_export]
     use super::interrupts::{interrupts_heard, listen_for_interrupts};
+    #[pymodule_export]
+    use super::leverage::{calibration_leverage, domain_leverage, replicate_ranks};
     #[pymodule_export]
     use super::linalg::{congruence, solve_products};
     #[pymodule_export]

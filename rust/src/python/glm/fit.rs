@@ -6,10 +6,12 @@ use pyo3::prelude::*;
 use rayon::prelude::*;
 
 use super::inputs::GlmInputs;
+use crate::design::Leverage;
 use crate::error::ensure;
+use crate::linalg::gram::congruence;
 use crate::matrix::Span;
 use crate::objective::{Model, Sandwich};
-use crate::python::arrays::{Floats, Matrix, matrix, slices};
+use crate::python::arrays::{Aligned2, Floats, Matrix, dense, matrix, slices};
 use crate::python::design::SchemeArrays;
 use crate::python::run::run;
 use crate::solve::{self, Fit, Status};
@@ -89,16 +91,45 @@ pub fn glm_sandwich<'py>(
     let sample = scheme.as_ref().map(SchemeArrays::borrow).transpose()?;
     let (bread, meat, map, sizes, pearson) = glm.run(py, threads, |model, span, job| {
         let sandwich = Sandwich::new(model, span, job)?;
-        let unit = |j| (0..span.size).map(|i| f64::from(i == j)).collect::<Vec<_>>();
-        let map: Vec<_> = (0..span.size).map(|j| span.to_coefficients(&unit(j))).collect();
         let sizes = span.basis.groups.iter().map(|group| group.size).collect();
         let meat =
             sample.as_ref().map(|(sample, rows)| sandwich.meat(sample, rows, job)).transpose()?;
-        Ok((sandwich.bread(job)?, meat, map, sizes, sandwich.pearson()))
+        Ok((sandwich.bread(job)?, meat, to_coefficients(span), sizes, sandwich.pearson()))
     })?;
-    let map = Mat::from_fn(map[0].len(), map.len(), |i, j| map[j][i]);
     let convert = |values: Mat<f64>| matrix(py, values.as_ref());
     Ok((convert(bread), meat.map(convert), convert(map), sizes, pearson))
+}
+
+/// A row for each of the `contrasts` of coefficients, as [`Sandwich::adjustments`] gives them, and the
+/// coefficients' covariance under the working model. The offset holds the fit.
+#[pyfunction]
+pub fn glm_leverage<'py>(
+    py: Python<'py>,
+    glm: GlmInputs,
+    scheme: SchemeArrays,
+    contrasts: Aligned2<f64>,
+    threads: usize,
+) -> PyResult<(Matrix<'py>, Matrix<'py>)> {
+    let ((sample, rows), contrasts) = (scheme.borrow()?, dense(&contrasts));
+    let (figures, working) = glm.run(py, threads, |model, span, job| {
+        ensure(rows.len() == model.weights.len(), "one row of the design per row")?;
+        ensure(contrasts.ncols() == span.basis.moments.len(), "one column per coefficient")?;
+        let map = to_coefficients(span);
+        let in_coordinates = map.transpose() * contrasts.transpose();
+        let leverage = (&Leverage::new(&sample, rows)?, &model.weights[..]);
+        let (figures, working) =
+            Sandwich::new(model, span, job)?.adjustments(leverage, &in_coordinates, job)?;
+        Ok((figures, congruence(&map, &working, job)?))
+    })?;
+    let figures = Mat::from_fn(figures.len(), 3, |row, column| figures[row][column]);
+    Ok((matrix(py, figures.as_ref()), matrix(py, working.as_ref())))
+}
+
+/// The matrix that takes coordinates to coefficients.
+fn to_coefficients(span: &Span) -> Mat<f64> {
+    let unit = |j| (0..span.size).map(|i| f64::from(i == j)).collect::<Vec<_>>();
+    let columns: Vec<_> = (0..span.size).map(|j| span.to_coefficients(&unit(j))).collect();
+    Mat::from_fn(columns[0].len(), columns.len(), |i, j| columns[j][i])
 }
 
 /// Each coordinate's weighted score in each row. The offset holds the fit.

@@ -1,0 +1,117 @@
+"""The allowance that intervals make for few or uneven clusters. The core has the formulas."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from survey_rs import _core
+from survey_rs._frames import Floats
+from survey_rs._jobs import thread_count
+from survey_rs._variance.groups import Grouping
+from survey_rs._variance.scheme import Scheme, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """Each group's effective degrees of freedom, and the factors on scores that undo leverage."""
+
+    #: NaN for a group with no sampling error.
+    df: Floats
+    #: Per row of the domain, and per row of the whole sample once pulled back through the steps.
+    factors: Floats | None = None
+    factors_before_steps: Floats | None = None
+
+    @classmethod
+    def of(cls, scheme: Scheme, groups: Grouping, over: Floats | None) -> Self:
+        """For each group's ratio to the total of `over`, or with None for its total."""
+        own = cls.of_domains(scheme, groups, over)
+        if not scheme.steps:
+            return own
+        steps = cls.of_steps(scheme, of_ratios=over is not None)
+        known = [factors for factors in (own.factors, steps.factors) if factors is not None]
+        factors = np.prod(known, axis=0) if known else None
+        return cls(steps.reduced(own.df), factors, steps.factors_before_steps)
+
+    @classmethod
+    def of_steps(cls, scheme: Scheme, *, of_ratios: bool) -> Self:
+        """What calibration adds to the leverage of the whole sample's mean or total."""
+        whole = replace(scheme, rows=None)
+        everyone = Grouping.single(len(whole.weights)).where(whole.weights > 0)
+        plain = cls.of_domains(whole, everyone, np.ones(len(whole.weights)) if of_ratios else None)
+        calibrated = cls.of_calibration(whole, scheme.steps[-1], whole.weights)
+        factors = None if plain.factors is None else 1 / plain.factors.take(scheme.row_numbers)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            df = 1 / np.fmax(1 / calibrated.df - 1 / plain.df, 0)
+        return cls(df, factors, calibrated.factors)
+
+    def reduced(self, df: Floats) -> Floats:
+        """What is left of `df` with this unsteadiness added."""
+        with np.errstate(divide="ignore"):
+            return np.where(df > 0, np.maximum(1 / (1 / df + 1 / self.df), 1), df)
+
+    @classmethod
+    def of_calibration(cls, scheme: Scheme, step: Step, weights_after: Floats) -> Self:
+        """For a total of the residuals from a `step` that adjusts the scheme's rows."""
+        rows, matrix, totals = step.regressors()
+        start = step.start.take(rows)
+        unit, sampled = start.max(), scheme.take(rows).first_random_stage()
+        changes, df = _core.calibration_leverage(
+            sampled, matrix, start / unit, totals / unit, thread_count()
+        )
+        factors, after = np.ones(len(weights_after)), weights_after.take(rows)
+        factors[rows] += np.divide(
+            changes * start, after, out=np.zeros(len(rows)), where=after != 0
+        )
+        return cls(np.array([df]), factors)
+
+    @classmethod
+    def of_domains(cls, scheme: Scheme, groups: Grouping, over: Floats | None) -> Self:
+        """`of`, but for any calibration."""
+        weights = scheme.weights / (scheme.weights.max() or 1)
+        # A ratio's working model has a variance in step with its divisor.
+        information = None if over is None else weights * np.abs(over) / (np.abs(over).max() or 1)
+        variance = weights * (weights if information is None else information)
+        sampled, threads = scheme.first_random_stage(), thread_count()
+        return cls(
+            *_core.domain_leverage(
+                sampled, information, variance, groups.codes, groups.count, threads
+            )
+        )
+
+    def variances(
+        self,
+        scheme: Scheme,
+        make_values: Callable[[], list[Floats]],
+        groups: Grouping,
+        plain: Floats,
+    ) -> Floats:
+        """The `plain` variances of the totals of some values, as intervals should take them."""
+        if self.factors is None and self.factors_before_steps is None:
+            return plain
+        values = make_values()
+        scaled = values if self.factors is None else [self.factors * z for z in values]
+        if scheme.replication is None:
+            return np.fmax(scheme.variances(scaled, groups, self.factors_before_steps), plain)
+        if scheme.steps:
+            # Replicates that are calibrated afresh already show the leverage.
+            return plain
+        both = scheme.first_random_stage().variances([*values, *scaled], groups)
+        return raised_replicate_variances(plain, *np.hsplit(both, 2))
+
+
+def raised_replicate_variances(replicated: Floats, linearized: Floats, adjusted: Floats) -> Floats:
+    """Replicates show some of the leverage. This adds the rest, but never more than all of it."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.fmax(np.fmin(adjusted, replicated * (adjusted / linearized)), replicated)
+
+
+def usable_df(scheme: Scheme, effective: Floats, nominal: Floats) -> Floats:
+    """Effective degrees of freedom within the replicates' own, or the `nominal` ones for NaN."""
+    limit = nominal if scheme.is_published else (scheme.replicate_count or np.inf) - 1
+    if scheme.replication and scheme.replication.method == "jackknife":
+        limit = np.inf
+    return np.minimum(
+        np.where(np.isnan(effective), np.maximum(nominal, 1), effective.round(9)), limit
+    )
