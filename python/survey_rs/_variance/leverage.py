@@ -10,7 +10,7 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
-from survey_rs._variance.scheme import Scheme, Step
+from survey_rs._variance.scheme import Scheme
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Adjustment:
         whole = replace(scheme, rows=None)
         everyone = Grouping.single(len(whole.weights)).where(whole.weights > 0)
         plain = cls.of_domains(whole, everyone, np.ones(len(whole.weights)) if of_ratios else None)
-        calibrated = cls.of_calibration(whole, scheme.steps[-1], whole.weights)
+        calibrated = cls(*scheme.steps[-1].leverage(whole, whole.weights))
         factors = None if plain.factors is None else 1 / plain.factors.take(scheme.row_numbers)
         with np.errstate(divide="ignore", invalid="ignore"):
             df = 1 / np.fmax(1 / calibrated.df - 1 / plain.df, 0)
@@ -50,21 +50,6 @@ class Adjustment:
         """What is left of `df` with this unsteadiness added."""
         with np.errstate(divide="ignore"):
             return np.where(df > 0, np.maximum(1 / (1 / df + 1 / self.df), 1), df)
-
-    @classmethod
-    def of_calibration(cls, scheme: Scheme, step: Step, weights_after: Floats) -> Self:
-        """For a total of the residuals from a `step` that adjusts the scheme's rows."""
-        rows, matrix, totals = step.regressors()
-        start = step.start.take(rows)
-        unit, sampled = start.max(), scheme.take(rows).first_random_stage()
-        changes, df = _core.calibration_leverage(
-            sampled, matrix, start / unit, totals / unit, thread_count()
-        )
-        factors, after = np.ones(len(weights_after)), weights_after.take(rows)
-        factors[rows] += np.divide(
-            changes * start, after, out=np.zeros(len(rows)), where=after != 0
-        )
-        return cls(np.array([df]), factors)
 
     @classmethod
     def of_domains(cls, scheme: Scheme, groups: Grouping, over: Floats | None) -> Self:

@@ -16,7 +16,6 @@ from survey_rs._variance.folds import assign_folds
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
 from survey_rs._variance.structure import Structure
-from survey_rs.terms.matrix import ModelMatrix
 
 #: How many weights or scores are held at once (64 MB).
 BATCH_CELLS = 1 << 23
@@ -38,8 +37,8 @@ class Step(Protocol):
     def pull_back(self, scores: Floats, weights_after: Floats, /) -> Floats:
         """Scores on the weights before it, whose total varies as that of these scores does."""
 
-    def regressors(self) -> tuple[Indices, ModelMatrix, Floats]:
-        """The rows that it adjusts, their columns that `pull_back` regresses on, and the totals."""
+    def leverage(self, scheme: "Scheme", weights_after: Floats, /) -> tuple[Floats, Floats]:
+        """For a total of pulled-back scores: its degrees of freedom, and each score's factor."""
 
 
 @dataclass(frozen=True, eq=False)

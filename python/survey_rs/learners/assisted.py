@@ -264,7 +264,7 @@ class ModelAssisted(Estimator, Summarized):
             adjustment = None
             if training.scheme.is_adjusted:
                 step, weights = self._calibration, self._implied_weights
-                adjustment = Adjustment.of_calibration(training.scheme, step, weights)
+                adjustment = Adjustment(*step.leverage(training.scheme, weights))
             (correction,) = replace(rows, adjustment=adjustment).totals([lambda: scaled])
         mean = replace(correction + (values - correction.values), values=values)
         if training.is_binary:

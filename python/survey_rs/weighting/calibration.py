@@ -6,9 +6,12 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
+from survey_rs import _core
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Floats, Indices
+from survey_rs._jobs import thread_count
 from survey_rs._linalg import solve
+from survey_rs._variance import Scheme
 from survey_rs.terms.matrix import ModelMatrix, take_rows
 from survey_rs.weighting.equations import Equations
 
@@ -58,11 +61,21 @@ class Calibration:
         slopes = self._inverse_information @ self.matrix.transposed(self._by_cell(self.start * z))
         return scores - weights_after * np.append(self.matrix.times(slopes), 0.0).take(self.cells)
 
-    def regressors(self) -> tuple[Indices, ModelMatrix, Floats]:
-        """The rows that it adjusts, their x, and the totals."""
+    def leverage(self, scheme: Scheme, weights_after: Floats) -> tuple[Floats, Floats]:
+        """That of the regression estimator ℓ'B, where ℓ is the totals, on the scheme's rows."""
         rows = np.flatnonzero(self.cells < self.matrix.height).astype(np.uint32)
         blocks = take_rows(self.matrix.blocks, self.cells.take(rows))
-        return rows, replace(self.matrix, blocks=blocks, height=len(rows)), self.totals
+        matrix = replace(self.matrix, blocks=blocks, height=len(rows))
+        start, after = self.start.take(rows), weights_after.take(rows)
+        unit, sampled = start.max(), scheme.take(rows).first_random_stage()
+        changes, df = _core.calibration_leverage(
+            sampled, matrix, start / unit, self.totals / unit, thread_count()
+        )
+        factors = np.ones(len(weights_after))
+        factors[rows] += np.divide(
+            changes * start, after, out=np.zeros(len(rows)), where=after != 0
+        )
+        return np.array([df]), factors
 
     @cached_property
     def _inverse_information(self) -> Floats:
