@@ -1,7 +1,7 @@
 """What every fitted model shares: its training data, prediction, display and saving."""
 
 from survey_rs._models.base import FittedModel
-from survey_rs._models.summary import Summarized, Summary
 from survey_rs._models.training import Training, as_design, prepare
+from survey_rs._summary import Summarized, Summary
 
 __all__ = ["FittedModel", "Summarized", "Summary", "Training", "as_design", "prepare"]

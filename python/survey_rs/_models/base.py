@@ -20,9 +20,9 @@ from survey_rs._frames import (
     to_series,
 )
 from survey_rs._jobs import inside_query
-from survey_rs._models.summary import Summarized
 from survey_rs._models.training import Training
 from survey_rs._storage import Record
+from survey_rs._summary import Summarized
 from survey_rs.design import Design
 
 #: The mean of fewer rows than this tells one respondent what another answered.

@@ -13,7 +13,7 @@ from survey_rs._frames import Columns, Outcome, inputs_of
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized
-from survey_rs._models.summary import format_number
+from survey_rs._summary import format_number
 from survey_rs.design import Design
 from survey_rs.nonprob.balance import balance_table
 from survey_rs.nonprob.observed import VolunteerColumns

@@ -12,8 +12,8 @@ from survey_rs._frames import Floats, FrameLike, Predictors, Unseen, read_cutoff
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
-from survey_rs._models.summary import format_number
 from survey_rs._storage import Record, attributes, records
+from survey_rs._summary import format_number
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 

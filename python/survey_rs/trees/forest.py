@@ -14,8 +14,8 @@ from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Summary, Training
 from survey_rs._models.learner import Fitted
 from survey_rs._models.options import ModelFit
-from survey_rs._models.summary import format_number
 from survey_rs._storage import Record, attributes, records
+from survey_rs._summary import format_number
 from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.settings import GrowthOptions, Settings

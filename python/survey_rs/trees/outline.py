@@ -8,7 +8,7 @@ import numpy as np
 
 from survey_rs._errors import counted
 from survey_rs._frames import Bools, Floats
-from survey_rs._models.summary import aligned
+from survey_rs._summary import aligned
 from survey_rs.plots.trees import Branch
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import Wording, boxes
