@@ -52,8 +52,8 @@ def single_cluster_terms(
 ) -> list[tuple[float, float]]: ...
 def domain_leverage(
     scheme: Scheme,
-    information: Floats | None,
-    variance: Floats,
+    weights: Floats,
+    over: Floats | None,
     groups: Indices,
     count: int,
     threads: int,

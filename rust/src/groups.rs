@@ -15,6 +15,10 @@ pub struct Groups {
 impl Groups {
     pub fn new(codes: &[u32], count: usize) -> Result<Self> {
         check_codes(codes, count)?;
+        if count == 1 && codes.iter().fold(0, |any, code| any | code) == 0 {
+            let members = (0..codes.len() as u32).collect();
+            return Ok(Self { starts: vec![0, codes.len()], members });
+        }
         let grouped = || codes.iter().enumerate().filter(|&(_, &code)| code != NO_GROUP);
         let mut starts = vec![0; count + 1];
         for (_, &code) in grouped() {

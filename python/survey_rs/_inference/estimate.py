@@ -91,6 +91,10 @@ class Estimate:
         allowance = None if self.allowance is None else self.allowance[entries]
         return replace(self.of(self.values[entries], parts, variants=variants), allowance=allowance)
 
+    def mapped_onto(self, values: Floats, slopes: Floats) -> "Estimate":
+        """An estimate with these values, whose error is `slopes` times this one's."""
+        return apply(lambda own: values + slopes * (own - self.values), lambda _: (slopes,), self)
+
     def __add__(self, other: "Operand") -> "Estimate":
         return apply(np.add, lambda a, b: (1, 1), self, other)
 

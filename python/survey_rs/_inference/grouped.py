@@ -52,13 +52,14 @@ class GroupedRows:
         weights = scheme.weights / scheme.weights.max()
         if not scheme.is_adjusted:
             weights = np.sign(weights)
-        stage = scheme.structure.first_random_stage
-        # A later stage's variance remains however much of the first is taken.
-        has_one_stage = len(scheme.structure.stages) == 1
-        corrections = 1 - stage.fractions if has_one_stage else stage.fractions < 1
-        by_row = corrections.take(stage.row_strata.take(scheme.row_numbers))
+        stage, corrected = scheme.structure.first_random_stage, weights
+        if stage.fractions.any():
+            # A later stage's variance remains however much of the first is taken.
+            has_one_stage = len(scheme.structure.stages) == 1
+            corrections = 1 - stage.fractions if has_one_stage else stage.fractions < 1
+            corrected = weights * corrections.take(stage.row_strata.take(scheme.row_numbers))
         plain = replace(scheme, sample_weights=weights, rows=None)
-        sums, squares = plain.totals([np.ones(len(weights)), by_row * weights], self.groups).T
+        sums, squares = plain.totals([np.ones(len(weights)), corrected], self.groups).T
         with np.errstate(divide="ignore", invalid="ignore"):
             return ShareBounds(scheme.intervals, rows, sums**2 / squares)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from survey_rs._frames import Floats
-from survey_rs._inference.deviations import Deviations, Operation
+from survey_rs._inference.deviations import Deviations, Linearized, Operation
 from survey_rs._inference.profiles import Profile, combined_df
 
 
@@ -59,9 +59,11 @@ class Part:
         )
         biases = [slope * part.bias for part, slope in pairs if part.bias is not None]
         bias = np.sum(biases, axis=0) if biases else None
-        variances = np.where(unknown, np.nan, deviations.variances())
-        # The function takes the mean of its arguments' inflations, as each adds to its variance.
         plain = np.sum([slope**2 * part.variances for part, slope in pairs], axis=0)
+        # A multiple of one estimate needs no new pass over the rows.
+        is_multiple = len(parts) == 1 and isinstance(deviations, Linearized)
+        variances = np.where(unknown, np.nan, plain if is_multiple else deviations.variances())
+        # The function takes the mean of its arguments' inflations, as each adds to its variance.
         excess = np.sum([slope**2 * part.excess for part, slope in pairs], axis=0)
         adjusted = variances * (1 + np.where(plain > 0, excess / plain, 0))
         return cls(variances, df, deviations, profile, bias, adjusted)

@@ -1,6 +1,7 @@
 """Rows in numbered groups."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -39,4 +40,10 @@ class Grouping:
 
     def per_row(self, values: Floats) -> Floats:
         """Each row's entry of an array by group; zero for a row that is left out."""
+        if self._is_whole:
+            return np.broadcast_to(np.asarray(values, np.float64), self.codes.shape)
         return np.append(values, 0.0).take(self.codes, mode="clip")
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return self.count == 1 and not self.codes.any()

@@ -12,6 +12,9 @@ from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.scheme import Scheme
 
+#: A change in the scores of this much, in root mean square, is one of under 0.2% in an interval.
+SLIGHT = 0.002
+
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
@@ -44,6 +47,16 @@ class Adjustment:
         factors = None if plain.factors is None else 1 / plain.factors.take(scheme.row_numbers)
         with np.errstate(divide="ignore", invalid="ignore"):
             df = 1 / np.fmax(1 / calibrated.df - 1 / plain.df, 0)
+        assert calibrated.factors is not None
+        # Factors that change no score's size by much are not worth a second pass over the sample.
+        change = np.sqrt(
+            np.average(
+                np.square(calibrated.factors - 1),
+                weights=(whole.weights / whole.weights.max()) ** 2,
+            )
+        )
+        if factors is None and change < SLIGHT:
+            return cls(df)
         return cls(df, factors, calibrated.factors)
 
     def reduced(self, df: Floats) -> Floats:
@@ -54,14 +67,11 @@ class Adjustment:
     @classmethod
     def of_domains(cls, scheme: Scheme, groups: Grouping, over: Floats | None) -> Self:
         """`of`, but for any calibration."""
-        weights = scheme.weights / (scheme.weights.max() or 1)
-        # A ratio's working model has a variance in step with its divisor.
-        information = None if over is None else weights * np.abs(over) / (np.abs(over).max() or 1)
-        variance = weights * (weights if information is None else information)
-        sampled, threads = scheme.first_random_stage(), thread_count()
+        sampled, codes = scheme.first_random_stage(), groups.codes
+        over = None if over is None else np.ascontiguousarray(over, np.float64)
         return cls(
             *_core.domain_leverage(
-                sampled, information, variance, groups.codes, groups.count, threads
+                sampled, scheme.weights, over, codes, groups.count, thread_count()
             )
         )
 

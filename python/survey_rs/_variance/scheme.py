@@ -118,7 +118,10 @@ class Scheme:
         """The bare scheme of the clusters that chance picked, from which leverage is judged."""
         rule = "adjust" if self.structure.single_cluster == "adjust" else "certainty"
         structure = Structure((self.structure.first_random_stage,), rule)
-        return replace(self, structure=structure, replication=None, steps=())
+        bare = replace(self, structure=structure, replication=None, steps=())
+        # It has the same rows, so it need not gather them again.
+        vars(bare).update(row_numbers=self.row_numbers, weights=self.weights)
+        return bare
 
     def folds(self, k: int, seed: int) -> Indices:
         """Each row's fold. Clusters stay whole, and each stratum spreads over the folds."""

@@ -54,10 +54,6 @@ class CoefficientAdjustments:
         )
         working = resolve @ working @ resolve.T if aliasing.pinned else working
         plain, adjusted, effective = figures.T
-        everyone, ones = Grouping.single(len(fitted.y)), np.ones(len(fitted.y))
-        if (is_slight := np.isnan(effective)).any():
-            # A contrast that no cluster sways is known as well as the mean is.
-            effective[is_slight] = Adjustment.of_domains(scheme, everyone, ones).df
         ratios = np.divide(adjusted, plain, out=np.ones(len(plain)), where=plain > 0).clip(1)
         own, own_df = ratios[:width], effective[:width]
         joint, joint_df, start = own.copy(), own_df.copy(), width
@@ -79,7 +75,10 @@ class CoefficientAdjustments:
         if scheme.steps:
             steps = Adjustment.of_steps(scheme, of_ratios=True)
             (raised,) = steps.variances(
-                scheme, lambda: coefficient_scores(fitted, aliasing), everyone, variances[None]
+                scheme,
+                lambda: coefficient_scores(fitted, aliasing),
+                Grouping.single(len(fitted.y)),
+                variances[None],
             )
             by_steps = np.divide(raised, variances, out=np.ones(width), where=variances > 0)
             inflations, joint = inflations * by_steps, joint * by_steps

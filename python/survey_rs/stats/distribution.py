@@ -112,7 +112,7 @@ def quantiles(
         t = critical_value(np.where(nominal > 0, nominal, share.df), confidence)
         lower, upper = _woodruff(functions, q, centre, t * share.se)
         inverse_density = (upper - lower) / (2 * t) / np.where(share.se == 0, 1, share.se)
-        estimate = value - (replace(share, allowance=None) - share.values) * inverse_density
+        estimate = replace(share, allowance=None).mapped_onto(value, -inverse_density)
         estimate = _with_variants(observed, estimate, partial(_quantile_of, q=q))
         yield replace(estimate, values=value, df=share.df, bounds=lambda *_, ends=ends: ends)
 

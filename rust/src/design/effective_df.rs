@@ -17,19 +17,32 @@ pub fn effective_df([sum, squares, cubes]: [f64; 3]) -> f64 {
     if !(varying > 0.0 && varying < 1.0 - 1e-9 && satterthwaite > 1.0) {
         return if sum > 0.0 { satterthwaite.max(1.0) } else { f64::NAN };
     }
-    let fall = |s: f64, df: f64| df / 2.0 * (2.0 * s / df).ln_1p();
+    // The fall for χ²_df / df, and its slopes in s and in df.
+    let fall = |s: f64, df: f64| {
+        let (ratio, log) = (2.0 * s / df, (2.0 * s / df).ln_1p());
+        (df * log / 2.0, 1.0 / (1.0 + ratio), (log - ratio / (1.0 + ratio)) / 2.0)
+    };
     let df = (satterthwaite * varying * varying).max(1.0);
-    let s = root(|s| s * (1.0 - varying) + fall(s * varying, df) - FALL, FALL, 1e3);
-    root(|k| fall(s, k) - FALL, satterthwaite, 1e3 * satterthwaite)
+    let s = root(FALL, |s| {
+        let (value, slope, _) = fall(s * varying, df);
+        (s * (1.0 - varying) + value - FALL, 1.0 - varying + varying * slope)
+    });
+    root(satterthwaite, |k| {
+        let (value, _, slope) = fall(s, k);
+        (value - FALL, slope)
+    })
 }
 
-/// Where a rising function crosses zero, by bisection on the log scale.
-fn root(function: impl Fn(f64) -> f64, mut low: f64, mut high: f64) -> f64 {
-    for _ in 0..55 {
-        let middle = (low * high).sqrt();
-        *(if function(middle) < 0.0 { &mut low } else { &mut high }) = middle;
+/// The zero of a rising concave function, given with its slope, by Newton's steps up from `x`.
+fn root(mut x: f64, function: impl Fn(f64) -> (f64, f64)) -> f64 {
+    for _ in 0..50 {
+        let (value, slope) = function(x);
+        if value > -1e-14 {
+            break;
+        }
+        x -= value / slope;
     }
-    low
+    x
 }
 
 #[cfg(test)]

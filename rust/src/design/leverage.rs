@@ -6,39 +6,17 @@
 //! be unbiased, and its degrees of freedom K follow from the traces of the powers of QΣ.
 
 use faer::{Mat, MatRef};
-use rayon::prelude::*;
 
 use super::effective_df::effective_df;
 use super::linearization::{DomainStage, Sample};
-use crate::groups::Groups;
+use crate::Result;
+use crate::linalg::ALIASED;
 use crate::linalg::kernels::dot;
-use crate::linalg::{ALIASED, Cholesky};
-use crate::matrix::Coordinates;
-use crate::{Job, Result};
 
 /// Below this leverage, deleting a cluster changes the variance by under a percent or so.
 const SLIGHT: f64 = 0.01;
 /// A cluster that leaves less than this share of the information to the others has all of it.
-const ALONE: f64 = 1e-9;
-/// With more clusters than this for each column, the other columns take little from a contrast.
-const CLUSTERS_PER_COLUMN: usize = 20;
-/// The exact form holds this many numbers (80 MB), and takes about ten times this many operations.
-const MAX_CELLS: usize = 10_000_000;
-const MAX_WORK: usize = 500_000_000;
-
-/// Per row, w·v and w²·v, where v is the working variance.
-#[derive(Debug, Clone, Copy)]
-pub struct RowWeights<'a> {
-    pub information: &'a [f64],
-    pub variance: &'a [f64],
-}
-
-/// Per row, what multiplies its weighted residual in θ's error: as fitted, and once adjusted.
-pub struct Adjusted {
-    pub plain: Vec<f64>,
-    pub adjusted: Vec<f64>,
-    pub df: f64,
-}
+pub(super) const ALONE: f64 = 1e-9;
 
 /// The first-stage clusters that a domain reaches.
 pub struct Leverage(DomainStage);
@@ -66,8 +44,8 @@ impl Leverage {
         effective_df(self.diagonal_traces(variances))
     }
 
-    /// For a model of one column, such as a mean, from each cluster's totals of [`RowWeights`]:
-    /// the factor on each row's score, unless it is too near 1 to matter, and K.
+    /// For a model of one column, such as a mean, from each cluster's totals of w·v·x² and w²·v·x²:
+    /// the factor on each cluster's score, unless all are too near 1 to matter, and K.
     pub fn of_one_column(&self, information: &[f64], variances: &[f64]) -> (Option<Vec<f64>>, f64) {
         let (whole, variance): (f64, f64) = (information.iter().sum(), variances.iter().sum());
         if information.iter().all(|&own| own < SLIGHT * whole) {
@@ -80,59 +58,27 @@ impl Leverage {
         let n = Mat::from_fn(c.len(), 1, |g, _| variances[g] * c[g] - variance * m[(g, 0)] / 2.0);
         let d: Vec<f64> = c.iter().zip(variances).map(|(c, variance)| c * c * variance).collect();
         let (scale, df) = self.scale_and_df(&d, m, n, variances);
-        let height = self.0.reached.units.as_ref().map_or(c.len(), Vec::len);
-        (Some((0..height).map(|row| scale * c[self.unit(row)]).collect()), df)
+        (Some(c.iter().map(|c| scale * c).collect()), df)
     }
 
-    /// `finish` of each column ℓ of `contrasts`, in the regression on `x` whose A has this `factor`.
-    ///
-    /// Where the exact form is needless or too large, each contrast is taken as a model of its own
-    /// column x'A⁻¹ℓ, with the usual n/(n − p) for the rest.
-    pub fn of_contrasts<T: Send>(
-        &self,
-        (x, weights): (&impl Coordinates, RowWeights),
-        (factor, contrasts): (&Cholesky, &Mat<f64>),
-        job: &Job,
-        finish: impl Fn(Adjusted) -> T + Sync,
-    ) -> Result<Vec<T>> {
-        let (height, width, clusters) =
-            (weights.variance.len(), x.size(), self.0.reached.strata.len());
-        let (solved, count) = (factor.solve_all(contrasts.clone(), job)?, contrasts.ncols());
-        let cells = (height + clusters * (width + 3 * count)) * width;
-        let is_exact = count > 0
-            && clusters < CLUSTERS_PER_COLUMN * width
-            && cells <= MAX_CELLS
-            && clusters * width * width * (width + count) <= MAX_WORK;
-        let exact = is_exact.then(|| Exact::new(self, (x, weights), (factor, contrasts), job));
-        let exact = exact.transpose()?;
-        let one = |contrast: usize| {
-            let plain = x.times(solved.col_as_slice(contrast), job)?;
-            let (adjusted, df) = match &exact {
-                Some(exact) => exact.adjusted(self, contrast),
-                None => self.partial(&plain, weights, width),
-            };
-            Ok(finish(Adjusted { plain, adjusted, df }))
-        };
-        (0..count).into_par_iter().map(one).collect()
+    pub fn count(&self) -> usize {
+        self.0.reached.strata.len()
     }
 
-    fn partial(&self, column: &[f64], weights: RowWeights, width: usize) -> (Vec<f64>, f64) {
-        let squares = |by: &[f64]| self.totals(column.iter().zip(by).map(|(x, by)| by * x * x));
-        let (factors, df) =
-            self.of_one_column(&squares(weights.information), &squares(weights.variance));
-        let height = column.len() as f64;
-        let spent = ((height - 1.0) / (height - width as f64).max(1.0)).sqrt();
-        let factor = |row: usize| spent * factors.as_ref().map_or(1.0, |factors| factors[row]);
-        (column.iter().enumerate().map(|(row, x)| x * factor(row)).collect(), df)
-    }
-
-    fn unit(&self, row: usize) -> usize {
+    /// The cluster of a row of the domain.
+    pub fn unit(&self, row: usize) -> usize {
         self.0.reached.units.as_ref().map_or(row, |units| units[row] as usize)
     }
 
     /// For Σ = diag(d) − mn' − nm': the factor on u that gives u'Qu the expectation that independent
     /// totals with these `variances` would, and K.
-    fn scale_and_df(&self, d: &[f64], m: Mat<f64>, n: Mat<f64>, variances: &[f64]) -> (f64, f64) {
+    pub(super) fn scale_and_df(
+        &self,
+        d: &[f64],
+        m: Mat<f64>,
+        n: Mat<f64>,
+        variances: &[f64],
+    ) -> (f64, f64) {
         let rank = m.ncols();
         let centred = |columns: &Mat<f64>| {
             let found: Vec<_> =
@@ -180,9 +126,14 @@ impl Leverage {
     fn diagonal_traces(&self, d: &[f64]) -> [f64; 3] {
         let DomainStage { reached, strata } = &self.0;
         let mut powers = vec![[0.0; 3]; strata.len()];
-        for (d, &h) in d.iter().zip(&reached.strata) {
-            let [sum, squares, cubes] = &mut powers[h as usize];
-            (*sum, *squares, *cubes) = (*sum + d, *squares + d * d, *cubes + d * d * d);
+        let add = |[sum, squares, cubes]: [f64; 3], d: &f64| {
+            [sum + d, squares + d * d, cubes + d * d * d]
+        };
+        match &mut powers[..] {
+            [only] => *only = d.iter().fold(*only, add),
+            powers => d.iter().zip(&reached.strata).for_each(|(d, &h)| {
+                powers[h as usize] = add(powers[h as usize], d);
+            }),
         }
         let mut traces = [0.0; 3];
         for (stratum, [sum, squares, cubes]) in strata.iter().zip(powers) {
@@ -198,88 +149,4 @@ impl Leverage {
 
 fn inner(a: MatRef<f64>, b: MatRef<f64>) -> f64 {
     (0..a.ncols()).map(|j| a.col(j).transpose() * b.col(j)).sum()
-}
-
-/// A regression refitted without each cluster in turn, for all contrasts at once.
-struct Exact {
-    /// X', so that a row is contiguous.
-    rows: Mat<f64>,
-    clusters: Vec<Deleted>,
-}
-
-/// For one cluster, a column per contrast.
-struct Deleted {
-    /// (A − A_g)⁺ℓ, and the two factors of Σ's part of low rank.
-    c: Mat<f64>,
-    m: Mat<f64>,
-    n: Mat<f64>,
-    /// c'B_g c, and the same for A⁻¹ℓ.
-    variances: Vec<(f64, f64)>,
-}
-
-impl Exact {
-    fn new(
-        leverage: &Leverage,
-        (x, weights): (&impl Coordinates, RowWeights),
-        (factor, contrasts): (&Cholesky, &Mat<f64>),
-        job: &Job,
-    ) -> Result<Self> {
-        let (height, width) = (weights.variance.len(), x.size());
-        let identity = Mat::<f64>::identity(width, width);
-        let columns = (0..width).into_par_iter().map(|j| x.times(identity.col_as_slice(j), job));
-        let columns: Vec<Vec<f64>> = columns.collect::<Result<_>>()?;
-        let rows = Mat::from_fn(width, height, |j, row| columns[j][row]);
-        drop(columns);
-        let units: Vec<u32> = (0..height).map(|row| leverage.unit(row) as u32).collect();
-        let members = Groups::new(&units, leverage.0.reached.strata.len())?;
-        let products = |cluster: usize| {
-            let members = members.members(cluster);
-            let scaled = |by: &dyn Fn(usize) -> f64| {
-                let row = |at: usize| members[at] as usize;
-                Mat::from_fn(width, members.len(), |j, at| rows[(j, row(at))] * by(row(at)))
-            };
-            let own = scaled(&|_| 1.0);
-            [weights.information, weights.variance]
-                .map(|by| scaled(&|row| by[row]) * own.transpose())
-        };
-        let products: Vec<[Mat<f64>; 2]> =
-            (0..members.count()).into_par_iter().map(products).collect();
-        let [information, variance] = [0, 1].map(|which| {
-            products.iter().fold(Mat::zeros(width, width), |sum, own| sum + &own[which])
-        });
-        let bread = &factor.solve_all(identity, job)?;
-        let solved = bread * contrasts;
-        let delete = |[own_information, own_variance]: &[Mat<f64>; 2]| {
-            let floor = |j: usize| ALONE * information[(j, j)];
-            let rest = Cholesky::new(&information - own_information, floor, job)?;
-            let c = rest.solve_all(contrasts.clone(), job)?;
-            let (m, weighted) = (bread * (own_information * &c), own_variance * &c);
-            let plain = own_variance * &solved;
-            let variances = (0..c.ncols())
-                .map(|j| {
-                    (
-                        c.col(j).transpose() * weighted.col(j),
-                        solved.col(j).transpose() * plain.col(j),
-                    )
-                })
-                .collect();
-            let n = weighted - faer::Scale(0.5) * (&variance * &m);
-            Ok(Deleted { c, m, n, variances })
-        };
-        Ok(Self { rows, clusters: products.par_iter().map(delete).collect::<Result<_>>()? })
-    }
-
-    fn adjusted(&self, leverage: &Leverage, contrast: usize) -> (Vec<f64>, f64) {
-        let (clusters, width) = (&self.clusters, self.rows.nrows());
-        let m = Mat::from_fn(clusters.len(), width, |g, j| clusters[g].m[(j, contrast)]);
-        let n = Mat::from_fn(clusters.len(), width, |g, j| clusters[g].n[(j, contrast)]);
-        let (d, variances): (Vec<_>, Vec<_>) =
-            clusters.iter().map(|g| g.variances[contrast]).unzip();
-        let (scale, df) = leverage.scale_and_df(&d, m, n, &variances);
-        let adjusted = |row: usize| {
-            let c = clusters[leverage.unit(row)].c.col_as_slice(contrast);
-            scale * self.rows.col_as_slice(row).iter().zip(c).map(|(x, c)| x * c).sum::<f64>()
-        };
-        ((0..self.rows.ncols()).map(adjusted).collect(), df)
-    }
 }

@@ -174,6 +174,9 @@ impl Reached {
 /// Numbers `ids[picked]`, all below `count`, by first appearance. Also gives each number's id.
 fn renumber(ids: &[u32], picked: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
     const NEW: u32 = u32::MAX;
+    if count == 1 && !picked.is_empty() {
+        return (vec![0; picked.len()], vec![0]);
+    }
     let mut originals = Vec::new();
     let mut number = |slot: &mut u32, id: u32| {
         if *slot == NEW {
@@ -231,9 +234,13 @@ impl DomainStage {
                 Stratum { sampled, absent: sampled, root_scale: scale.sqrt(), centred_overall }
             })
             .collect();
-        for (unit, &stratum) in reached.strata.iter().enumerate() {
-            let factor = reached.unit_factors.as_ref().map_or(1.0, |factors| factors[unit]);
-            strata[stratum as usize].absent -= factor;
+        match (&mut strata[..], &reached.unit_factors) {
+            ([only], None) => only.absent -= reached.strata.len() as f64,
+            (strata, factors) => {
+                for (unit, &stratum) in reached.strata.iter().enumerate() {
+                    strata[stratum as usize].absent -= factors.as_ref().map_or(1.0, |f| f[unit]);
+                }
+            }
         }
         // What rounding leaves of the factors must not pass for an absent unit.
         for stratum in strata.iter_mut().filter(|stratum| stratum.absent < 1e-11 * stratum.sampled)

@@ -1,6 +1,7 @@
 //! Totals under a sample design: their linearized variance, and their replicates.
 
 mod bootstrap;
+mod contrasts;
 mod effective_df;
 mod leverage;
 mod linearization;
@@ -8,7 +9,8 @@ mod rank;
 mod totals;
 
 pub use bootstrap::Bootstrap;
-pub use leverage::{Leverage, RowWeights};
+pub use contrasts::Regression;
+pub use leverage::Leverage;
 pub use linearization::{Linearization, Sample, SingleCluster, Stage};
 pub use rank::ranks;
 pub use totals::grouped_totals;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::glm::Model;
 use super::loss::Evaluation;
-use crate::design::{Leverage, Linearization, RowWeights, Sample, Stage};
+use crate::design::{Leverage, Linearization, Regression, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
 use crate::linalg::gram::{BLOCK_ROWS, blocks, congruence};
@@ -50,7 +50,8 @@ impl<'a> Sandwich<'a> {
 
     /// Per column of `contrasts`: its variance by the first stage of `sample`, the same once it is
     /// adjusted for leverage, and its effective degrees of freedom. Where no cluster matters
-    /// enough to change an interval, those are NaN. Also gives the working model's A⁻¹BA⁻¹.
+    /// enough to change an interval, the variances are NaN, and it is known as well as the total of
+    /// the scores is. Also gives the working model's A⁻¹BA⁻¹.
     pub fn adjustments(
         &self,
         (leverage, weights): (&Leverage, &[f64]),
@@ -70,21 +71,15 @@ impl<'a> Sandwich<'a> {
                 > NEGLIGIBLE * (contrasts.col(j).transpose() * solved.col(j))
         };
         let chosen: Vec<_> = (0..contrasts.ncols()).filter(matters).collect();
-        let variance_of = |column: &[f64]| {
-            leverage.variance(
-                &leverage.totals(column.iter().zip(&self.at.residual).map(|(x, r)| x * r)),
-            )
-        };
-        let found = leverage.of_contrasts(
-            (self.span, RowWeights { information, variance: &variance }),
-            (
-                &factor,
-                &Mat::from_fn(self.span.size, chosen.len(), |i, j| contrasts[(i, chosen[j])]),
-            ),
-            job,
-            |each| [variance_of(&each.plain), variance_of(&each.adjusted), each.df],
-        )?;
+        let (x, variance, factor) = (self.span, &variance[..], &factor);
+        let swayed = Mat::from_fn(x.size, chosen.len(), |i, j| contrasts[(i, chosen[j])]);
+        let regression = Regression { leverage, x, information, variance, factor };
+        let found = regression.variances(&swayed, &self.at.residual, job)?;
         let mut all = vec![[f64::NAN; 3]; contrasts.ncols()];
+        if chosen.len() < all.len() {
+            let df = leverage.df_of_total(&leverage.totals(variance.iter().copied()));
+            all.fill([f64::NAN, f64::NAN, df]);
+        }
         chosen.into_iter().zip(found).for_each(|(j, figures)| all[j] = figures);
         Ok((all, working))
     }

@@ -80,6 +80,9 @@ pub fn per_group<T: Send>(
     let one = |group| {
         job.check()?;
         let members = groups.members(group);
+        if members.len() == rows.len() {
+            return task(members, rows);
+        }
         task(members, &members.iter().map(|&member| rows[member as usize]).collect::<Vec<_>>())
     };
     (0..count).into_par_iter().map(one).collect()

@@ -1,6 +1,5 @@
 //! Effective degrees of freedom, and the corrections for leverage that go with them.
 
-use faer::Mat;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
@@ -8,45 +7,70 @@ use super::arrays::{Floats, Indices, optional, slices};
 use super::design::{SchemeArrays, per_group};
 use super::matrix::MatrixArrays;
 use super::run::run;
-use crate::design::{self, Leverage, RowWeights};
+use crate::design::{self, Leverage, Regression};
 use crate::error::ensure;
 use crate::linalg::{ALIASED, Cholesky};
 use crate::matrix::Coordinates;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 
-/// Each group's K, and each row's factor if any is not 1. Without `information` they are totals.
+/// Each group's K, and each row's factor if any is not 1, for a total or else for a ratio.
+///
+/// A ratio's working model has a variance in step with its divisor `over`.
 #[pyfunction]
 pub fn domain_leverage<'py>(
     py: Python<'py>,
     scheme: SchemeArrays,
-    information: Option<Floats>,
-    variance: Floats,
+    weights: Floats,
+    over: Option<Floats>,
     groups: Indices,
     count: usize,
     threads: usize,
 ) -> PyResult<(Vector<'py>, Option<Vector<'py>>)> {
     let ((sample, rows), codes) = (scheme.borrow()?, groups.as_slice()?);
-    let (information, variance) = (optional(&information)?, variance.as_slice()?);
-    ensure(information.iter().chain([&variance]).all(|v| v.len() == rows.len()), "one per row")?;
-    let found = run(py, threads, None, |job| {
-        per_group(rows, (codes, count), job, |members, rows| {
+    let (weights, over) = (weights.as_slice()?, optional(&over)?);
+    ensure(over.iter().chain([&weights]).all(|v| v.len() == rows.len()), "one per row")?;
+    let (found, by_row) = run(py, threads, None, |job| {
+        // Their sixth powers must neither overflow nor vanish.
+        let (per_weight, per_divisor) = (inverse_size(weights), over.map_or(1.0, inverse_size));
+        let found = per_group(rows, (codes, count), job, |members, rows| {
             let leverage = Leverage::new(&sample, rows)?;
-            let totals = |by: &[f64]| leverage.totals(members.iter().map(|&at| by[at as usize]));
-            let Some(information) = information else {
-                return Ok((None, leverage.df_of_total(&totals(variance))));
+            let (mut information, mut variances) =
+                (vec![0.0; leverage.count()], vec![0.0; leverage.count()]);
+            for (row, &at) in members.iter().enumerate() {
+                let (weight, unit) = (weights[at as usize] * per_weight, leverage.unit(row));
+                let divisor = over.map_or(1.0, |over| over[at as usize].abs() * per_divisor);
+                information[unit] += weight * divisor;
+                variances[unit] += weight * weight * divisor;
+            }
+            let (factors, df) = match over {
+                Some(_) => leverage.of_one_column(&information, &variances),
+                None => (None, leverage.df_of_total(&variances)),
             };
-            let (factors, df) = leverage.of_one_column(&totals(information), &totals(variance));
-            Ok((factors.map(|factors| (members.to_vec(), factors)), df))
-        })
+            let by_member = |factors: Vec<f64>| -> Vec<_> {
+                members
+                    .iter()
+                    .enumerate()
+                    .map(|(row, &at)| (at, factors[leverage.unit(row)]))
+                    .collect()
+            };
+            Ok((factors.map(by_member), df))
+        })?;
+        let mut by_row = None;
+        for factors in found.iter().filter_map(|(factors, _)| factors.as_ref()) {
+            let by_row: &mut Vec<f64> = by_row.get_or_insert_with(|| vec![1.0; rows.len()]);
+            factors.iter().for_each(|&(at, factor)| by_row[at as usize] = factor);
+        }
+        Ok((found, by_row))
     })?;
-    let mut by_row = None;
-    for (members, factors) in found.iter().filter_map(|(factors, _)| factors.as_ref()) {
-        let by_row: &mut Vec<f64> = by_row.get_or_insert_with(|| vec![1.0; rows.len()]);
-        members.iter().zip(factors).for_each(|(&at, &factor)| by_row[at as usize] = factor);
-    }
     let df = PyArray1::from_iter(py, found.iter().map(|(_, df)| *df));
     Ok((df, by_row.map(|factors| factors.into_pyarray(py))))
+}
+
+fn inverse_size(values: &[f64]) -> f64 {
+    // The bits of a positive number sort as it does, and integers compare many at a time.
+    let largest = values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
+    f64::from_bits(largest).max(f64::MIN_POSITIVE).recip()
 }
 
 /// For the regression estimator with these `totals`: the change in each row's g-weight, and K.
@@ -62,16 +86,15 @@ pub fn calibration_leverage<'py>(
     let ((sample, rows), x) = (scheme.borrow()?, matrix.borrow()?);
     let (weights, totals) = (weights.as_slice()?, totals.as_slice()?);
     ensure(weights.len() == rows.len() && totals.len() == x.size(), "the sizes do not conform")?;
-    let found = run(py, threads, None, |job| {
-        let squares: Vec<_> = weights.iter().map(|w| w * w).collect();
-        let information = x.gram(weights, job)?;
-        let factor = Cholesky::new(information.clone(), |j| ALIASED * information[(j, j)], job)?;
-        let contrast = Mat::from_fn(totals.len(), 1, |j, _| totals[j]);
-        let weights = RowWeights { information: weights, variance: &squares };
-        Leverage::new(&sample, rows)?.of_contrasts((&x, weights), (&factor, &contrast), job, |a| a)
+    let (changes, df) = run(py, threads, None, |job| {
+        let variance: Vec<_> = weights.iter().map(|w| w * w).collect();
+        let products = x.gram(weights, job)?;
+        let factor = &Cholesky::new(products.clone(), |j| ALIASED * products[(j, j)], job)?;
+        let leverage = &Leverage::new(&sample, rows)?;
+        Regression { leverage, x: &x, information: weights, variance: &variance, factor }
+            .changes(totals, job)
     })?;
-    let changes = found[0].adjusted.iter().zip(&found[0].plain).map(|(new, old)| new - old);
-    Ok((PyArray1::from_iter(py, changes), found[0].df))
+    Ok((changes.into_pyarray(py), df))
 }
 
 /// Per group: the rank of the replicate weights, and their effective rank.
