@@ -73,8 +73,8 @@ DESIGNS = {
 }
 
 
-def classic(design):
+def classic(design, rule="classic"):
     """The same design with the intervals of other packages."""
     twin = copy(design)
-    twin._scheme = replace(design.scheme, intervals="classic")
+    twin._scheme = replace(design.scheme, intervals=rule)
     return twin

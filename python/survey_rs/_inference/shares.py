@@ -12,9 +12,24 @@ from survey_rs._inference.intervals import critical_value, logarithmic, symmetri
 UNSEEN_CASES = 1.5
 
 
+def clopper_pearson(p: Floats, size: Floats, confidence: float) -> tuple[Floats, Floats]:
+    """The exact binomial interval for a share `p` of `size` rows, which need not be whole."""
+    from scipy.special import betaincinv
+
+    tail, is_exact = (1 - confidence) / 2, np.isinf(size)
+    size = np.where(is_exact, 1, size)
+    cases, others = size * p, size * (1 - p)
+    lower = np.where(cases == 0, 0, betaincinv(cases, others + 1, tail))
+    upper = np.where(others == 0, 1, betaincinv(cases + 1, others, 1 - tail))
+    return np.where(is_exact, p, lower), np.where(is_exact, p, upper)
+
+
 @dataclass(frozen=True, eq=False)
 class ShareBounds:
-    """Symmetric in the log odds, and reaching at least as far as if no row were a case."""
+    """Symmetric in the log odds, and reaching at least as far as if no row were a case.
+
+    Under the rule "nchs", Korn and Graubard's interval.
+    """
 
     rule: str
     #: Per group: its rows, and how many independent rows from an infinite population they equal.
@@ -25,6 +40,8 @@ class ShareBounds:
         self, values: Floats, se: Floats, df: Floats, confidence: float
     ) -> tuple[Floats, Floats]:
         margin, p = critical_value(df, confidence) * se, np.clip(values, 0, 1)
+        if self.rule == "nchs":
+            return clopper_pearson(p, self.korn_graubard_size(p, se, df, confidence), confidence)
         # The log odds of 0 or 1 are infinite.
         edge = (p == 0) | (p == 1)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -34,6 +51,17 @@ class ShareBounds:
         unseen = self.unseen_share(edge, df, confidence)
         return np.minimum(lower, 1 - unseen), np.maximum(upper, unseen)
 
+    def korn_graubard_size(self, p: Floats, se: Floats, df: Floats, confidence: float) -> Floats:
+        """p(1 − p) / se², less for few degrees of freedom, and at most the number of rows."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            size = np.where((p == 0) | (p == 1), np.inf, p * (1 - p) / se**2)
+        size = np.minimum(size * self._discount(df, confidence), self.rows)
+        is_census = np.isinf(self.effective_rows)
+        return np.where(np.isnan(se), np.nan, np.where(is_census, np.inf, size))
+
+    def _discount(self, df: Floats, confidence: float) -> Floats:
+        return (critical_value(self.rows - 1.0, confidence) / critical_value(df, confidence)) ** 2
+
     def unseen_share(self, edge: np.ndarray, df: Floats, confidence: float) -> Floats:
         """Korn and Graubard's upper bound for a share of which no row is a case.
 
@@ -41,8 +69,7 @@ class ShareBounds:
         """
         rows = self.effective_rows
         with np.errstate(divide="ignore", invalid="ignore"):
-            discount = critical_value(self.rows - 1.0, confidence) / critical_value(df, confidence)
-            discount = np.minimum(discount, 1) ** 2
+            discount = np.minimum(self._discount(df, confidence), 1)
             if self.rule == "adjusted":
                 rows = rows * np.where(np.isinf(rows), 1, discount)
             else:

@@ -11,6 +11,7 @@ from survey_rs._errors import listing
 from survey_rs._frames import Floats, frame_of, to_series
 from survey_rs._inference.domains import describe_groups
 from survey_rs._inference.estimate import Estimate
+from survey_rs._inference.reliability import reliability
 
 MAX_RESULT_ROWS = 10_000_000
 #: A column of `by` is never given one of these names, whether or not the table has it.
@@ -44,17 +45,19 @@ def tidy(
     confidence: float,
     *,
     tested: bool = False,
+    rated: bool = False,
 ) -> tuple[pl.DataFrame, str | None]:
     """The table of `results` by variable, group and level or point, and a warning of its nulls.
 
     Args:
         keys: A row of labels for each group.
         tested: Whether to add `p_value`.
+        rated: Whether to add `reliability`.
     """
     tables, gaps = [], _Gaps(max(keys.height, 1))
     for variable, run in groupby(results, lambda result: result.variable):
         # Only the figures are kept, since each estimate may hold many replicates.
-        rows = [(r.level, r.point, _figures(r, confidence, tested)) for r in run]
+        rows = [(r.level, r.point, _figures(r, confidence, tested, rated)) for r in run]
         levels, points, figures = zip(*rows, strict=True)
         by_name = {name: np.column_stack([f[name] for f in figures]) for name in figures[0]}
         gaps.note(variable, by_name)
@@ -65,9 +68,7 @@ def tidy(
         ]
         if points[0]:
             columns.append(pl.Series(points[0][0], [value for _, value in points]).gather(item))
-        for name, values in by_name.items():
-            series = to_series(name, values.ravel().astype(np.float64, copy=False))
-            columns.append(series.cast(pl.Int64) if name in _COUNTS else series)
+        columns += [_column(name, values.ravel()) for name, values in by_name.items()]
         reserved = {*RESULT_COLUMNS, *by_name}
         repeated = keys[group] if keys.width else ()
         labels = [key.alias(free_name(key.name, reserved, keys.columns)) for key in repeated]
@@ -83,7 +84,16 @@ def free_name(name: str, reserved: Collection[str], others: Collection[str]) -> 
     return name
 
 
-def _figures(result: Labelled, confidence: float, tested: bool) -> dict[str, np.ndarray]:
+def _column(name: str, values: np.ndarray) -> pl.Series:
+    if values.dtype == object:
+        return pl.Series(name, values.tolist(), pl.String)
+    series = to_series(name, values.astype(np.float64, copy=False))
+    return series.cast(pl.Int64) if name in _COUNTS else series
+
+
+def _figures(
+    result: Labelled, confidence: float, tested: bool, rated: bool
+) -> dict[str, np.ndarray]:
     estimate = result.estimate
     figures = inferences(estimate, confidence) | {"df": estimate.df, "n": result.counts["n"]}
     if variants := estimate.variants:
@@ -95,6 +105,8 @@ def _figures(result: Labelled, confidence: float, tested: bool) -> dict[str, np.
     if tested:
         # Two groups in which nobody differs have no variance, which is no proof that they differ.
         figures["p_value"] = np.where(estimate.adjusted_se > 0, estimate.p_values(), np.nan)
+    if rated:
+        figures["reliability"] = reliability(estimate)
     return figures
 
 

@@ -68,7 +68,8 @@ class Design(Descriptive):
             `"average"` variance of the other strata.
         intervals: `"adjusted"` intervals and tests allow for few or uneven clusters, and `df` shows
             the effective number. `"classic"` ones take clusters minus strata, as R, Stata and
-            SUDAAN do. `"nchs"` is classic, with that agency's standards for shares.
+            SUDAAN do. `"nchs"` is classic, with Korn and Graubard's intervals for shares, and a
+            `reliability` column by that agency's standards.
 
     Examples:
         >>> schools = sv.datasets.load("apistrat")
@@ -357,6 +358,10 @@ class Design(Descriptive):
             return evaluate(frame, y).alias("").filter(pl.Series(weights > 0))
         except Exception:  # A cast, or the user's function, may suit the subset's rows alone.
             return None
+
+    @property
+    def _intervals(self) -> Intervals:
+        return self._scheme.intervals
 
     def _domains(self, by: Columns | None) -> Domains:
         return Domains.read(self._frame, expand(self._frame, by, "by", skip=self._columns))

@@ -27,7 +27,7 @@ from survey_rs._inference import Domains, Estimate, GroupedRows
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
 from survey_rs._models.learner import Fitted, RunOptions
-from survey_rs._variance import NO_GROUP, Grouping
+from survey_rs._variance import NO_GROUP, Grouping, Intervals
 from survey_rs._variance.leverage import Adjustment
 from survey_rs.design import Design
 from survey_rs.learners.crossfit import cross_fit, default_folds
@@ -231,6 +231,10 @@ class ModelAssisted(Estimator, Summarized):
             )
         step = Calibration("linear", w, cells, matrix, tuple(names), known.astype(float))
         return step.independent()[0]
+
+    @property
+    def _intervals(self) -> Intervals:
+        return self._design.scheme.intervals
 
     def _domains(self, by: Columns | None) -> Domains:
         sample = self._design._domains(by)

@@ -106,7 +106,7 @@ class VolunteerColumns(Distributed):
     def _share_bounds(self) -> ShareBounds:
         """Volunteers among whom an answer never occurs give no variance, but do not rule it out."""
         rows = self.sample_sizes[0]
-        return ShareBounds("adjusted", rows, rows.astype(np.float64))
+        return ShareBounds(self.samples.intervals, rows, rows.astype(np.float64))
 
     @property
     def count(self) -> int:

@@ -14,6 +14,7 @@ from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized
 from survey_rs._summary import format_number
+from survey_rs._variance import Intervals
 from survey_rs.design import Design
 from survey_rs.nonprob.balance import balance_table
 from survey_rs.nonprob.observed import VolunteerColumns
@@ -85,6 +86,10 @@ class VolunteerResult(Descriptive, Summarized):
     @abstractmethod
     def _weighting(self) -> Weighting:
         """The weights that the diagnostics describe."""
+
+    @property
+    def _intervals(self) -> Intervals:
+        return self._weighting.samples.intervals
 
     def _outcome_panels(self) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
         """For the plot: the estimates, and the held-out outcomes by band of their predictions."""

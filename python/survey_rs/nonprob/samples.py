@@ -30,7 +30,7 @@ from survey_rs._frames import (
 from survey_rs._frames.columns import inputs_of_all, names_among
 from survey_rs._models import as_design
 from survey_rs._models.training import predictors_of
-from survey_rs._variance import NO_GROUP, Grouping, Scheme
+from survey_rs._variance import NO_GROUP, Grouping, Intervals, Scheme
 from survey_rs.design import Design
 from survey_rs.learners.bins import Positions, distinct_rows
 from survey_rs.nonprob.overlap import check_overlap, overlap_table
@@ -143,6 +143,12 @@ class Samples:
     overlap: pl.DataFrame
     #: Fits that depend on these samples alone, kept by whoever first needs them.
     memo: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def intervals(self) -> Intervals:
+        """The rule for shares. No other package's is reproduced, so none is classic."""
+        designs = (self.sources.sample, self.sources.reference)
+        return "nchs" if any(d.scheme.intervals == "nchs" for d in designs) else "adjusted"
 
     @property
     def height(self) -> int:

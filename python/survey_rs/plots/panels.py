@@ -90,7 +90,7 @@ def _finite(table: pl.DataFrame, name: str) -> pl.Expr:
 def _keys(table: pl.DataFrame) -> list[str]:
     """The columns that label the rows. A number after the figures does so only if it must."""
     first = min(table.columns.index(name) for name in _FIGURES if name in table.columns)
-    others = [name for name in table.columns[first:] if name not in _FIGURES]
+    others = [name for name in table.columns[first:] if name not in (*_FIGURES, "reliability")]
     keys = table.columns[:first]
     keys += [name for name in others if name in _AXES or not table[name].dtype.is_numeric()]
     spare = [name for name in others if table[name].dtype.is_integer() and name not in keys]

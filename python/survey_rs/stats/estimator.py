@@ -15,6 +15,7 @@ from survey_rs._inference import MAX_RESULT_ROWS, Domains, Estimate, Labelled, c
 from survey_rs._inference.intervals import logarithmic
 from survey_rs._inference.tables import free_name
 from survey_rs._jobs import using_threads
+from survey_rs._variance import Intervals
 from survey_rs.stats.observed import Observed
 from survey_rs.stats.statistic import Request, Statistic
 
@@ -121,6 +122,11 @@ class Estimator(ABC):
             keys = _pair_keys(request.domains.keys, groups, others)
             return self._tidy(request, keys, map(contrast, results), tested=True)
 
+    @property
+    @abstractmethod
+    def _intervals(self) -> Intervals:
+        """The rule that the design asked for."""
+
     @abstractmethod
     def _domains(self, by: Columns | None) -> Domains: ...
 
@@ -171,7 +177,8 @@ class Estimator(ABC):
     def _tidy(
         self, request: Request, keys: pl.DataFrame, results: Iterable[Labelled], *, tested: bool
     ) -> pl.DataFrame:
-        table, gaps = tidy(keys, results, request.confidence, tested=tested)
+        rated = self._intervals == "nchs"
+        table, gaps = tidy(keys, results, request.confidence, tested=tested, rated=rated)
         if gaps:
             warn(self._explain_gaps(request.domains, request.seen) or gaps)
         return table
