@@ -1,0 +1,147 @@
+"""Degrees of freedom, later stages, lone clusters, rare shares and ties."""
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import pytest
+import survey_rs as sv
+from design.designs import DESIGNS, NESTED, TWO_STAGE, classic
+
+ROW = pl.int_range(pl.len())
+
+
+def noise(height, **columns):
+    y = np.random.default_rng(3).normal(20, 4, height)
+    return pl.DataFrame({"y": y, "row": np.arange(height)}).with_columns(**columns)
+
+
+def published(design):
+    jackknife = design.jackknife()
+    replicates = sv.Replicates(
+        cs.starts_with("replicate_"), "jkn", rscales=jackknife.replicate_scales()
+    )
+    frame = design.data.hstack([design.weights, *jackknife.replicate_weights()])
+    return sv.Design(frame, weights="weight", replicates=replicates)
+
+
+def test_a_stratum_taken_in_full_gives_no_degrees_of_freedom():
+    frame = noise(206, h=ROW < 200, size=pl.when(ROW < 200).then(200).otherwise(900))
+    design = sv.Design(frame, strata="h", fpc="size")
+    assert design.total("y")["df"].item() == pytest.approx(5)
+    assert sv.fit_glm(design, "y", "h").coefficients["df"][0] == pytest.approx(5)
+    assert classic(design).total("y")["df"].item() == 204
+
+
+def test_a_domain_with_one_cluster_in_each_stratum_counts_the_clusters_that_it_misses():
+    row = NESTED.subset(pl.col("psu") == 1).mean("api00").row(0, named=True)
+    assert 3 < row["df"] < 12
+    assert row["lower"] < row["estimate"] - 2 * row["se"]
+
+
+def test_a_self_representing_city_counts_by_its_next_stage():
+    frame = noise(
+        90, city=ROW < 30, psu=ROW // 30, of=pl.when(ROW < 30).then(1).otherwise(9), m=600
+    )
+    design = sv.Design(frame, strata="city", clusters=["psu", "row"], fpc=["of", "m"])
+    alone = sv.Design(frame[:30], fpc="m")
+    figures = ["se", "lower", "df"]
+    assert design.mean("y", by="city")[figures].row(1) == pytest.approx(
+        alone.mean("y")[figures].row(0)
+    )
+    assert classic(design.subset("city")).with_columns().scheme.degrees_of_freedom == 0
+    city, plain = (
+        sv.fit_glm(d, "y", "row").coefficients[figures] for d in (design.subset("city"), alone)
+    )
+    np.testing.assert_allclose(city, plain)
+
+
+def test_a_region_has_the_rank_of_its_published_replicates():
+    frame = noise(1200, h=ROW // 40, psu=ROW // 20, region=ROW < 160)
+    design = published(sv.Design(frame, strata="h", clusters="psu"))
+    for rule in (design, classic(design)):
+        assert rule.mean("y", by="region")["df"].to_list() == [26, 4]
+    assert sv.fit_glm(design, "y", "region").coefficients["df"][1] == 4
+
+
+@pytest.mark.parametrize("rule", ["adjusted", "classic"])
+def test_a_stage_without_its_fpc_is_sampled_with_replacement(rule):
+    frame = noise(60, psu=ROW // 12, of=5, w=7.0)
+    design = sv.Design(frame, weights="w", clusters=["psu", "row"], fpc="of", intervals=rule)
+    within = frame.group_by("psu").agg(pl.col("y").var())["y"].sum()
+    assert design.total("y")["se"].item() == pytest.approx(7 * np.sqrt(12 * within))
+
+
+def test_replicates_carry_every_stage():
+    expected = TWO_STAGE.total("api00")["se"].item()
+    assert TWO_STAGE.jackknife().total("api00")["se"].item() == pytest.approx(expected)
+    design = sv.Design(
+        noise(60, psu=ROW // 12, of=6, m=40), clusters=["psu", "row"], fpc=["of", "m"]
+    )
+    expected = design.total("y")["se"].item()
+    assert design.jackknife().total("y")["se"].item() == pytest.approx(expected)
+    assert design.bootstrap(4000).total("y")["se"].item() == pytest.approx(expected, rel=0.04)
+
+
+@pytest.mark.parametrize("rule", ["certainty", "adjust", "average"])
+def test_replicates_treat_a_lone_cluster_as_linearization_does(rule):
+    frame = noise(
+        140, psu=ROW // 10, h=pl.when(ROW < 20).then(ROW // 10).otherwise(2 + (ROW - 20) // 30)
+    )
+    frame = frame.with_columns(w=1 + ROW % 7, g=(ROW < 80) & (ROW % 3 > 0), late=ROW >= 50)
+    design = sv.Design(frame, weights="w", strata="h", clusters="psu", single_cluster=rule)
+    for by in (None, "g", "late"):
+        np.testing.assert_allclose(
+            design.jackknife().total("y", by)["se"], design.total("y", by)["se"]
+        )
+    found, expected = (d.subset("late").total("y")["se"] for d in (design.jackknife(), design))
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("rule", ["adjusted", "classic"])
+def test_no_case_has_the_binomial_bound_in_every_estimator(rule):
+    frame = noise(160, g=ROW < 40, sick=(ROW > 140).cast(int), w=25.0)
+    design, bound = sv.Design(frame, weights="w", intervals=rule), 1 - 0.025 ** (1 / 40)
+    subset, sick = design.subset("g"), sv.stats.mean("sick", where="g")
+    tree = sv.fit_tree(design, "sick", "g", min_leaf=10)
+    shares = [
+        design.mean("sick", by="g")["upper"][1],
+        subset.mean("sick")["upper"].item(),
+        subset.mean(pl.col("sick") == 1)["upper"].item(),
+        subset.cdf("y", -5)["upper"].item(),
+        design.estimate(sick=sick)["upper"].item(),
+        subset.total("sick")["upper"].item() / 1000,
+        tree.leaves.filter(estimate=0)["upper"].item(),
+    ]
+    assert shares == pytest.approx([bound] * len(shares))
+
+
+@pytest.mark.parametrize("kind", ["stratified", "clustered", "nested_jackknife", "raked"])
+def test_one_case_never_has_a_lower_upper_bound_than_none(kind):
+    lightest = DESIGNS[kind].weights.arg_min()
+    design = DESIGNS[kind].with_columns(one=lightest == ROW, none=False)
+    for method in (design.mean, design.total):
+        one, none = method(["one", "none"])["upper"]
+        assert one >= none > 0
+
+
+def test_a_difference_from_no_case_allows_for_the_cases_that_were_missed():
+    design = sv.Design(noise(1020, small=ROW < 20, sick=(ROW >= 20) & (ROW % 25 == 0)))
+    assert design.compare("sick", "small")["p_value"].item() > 0.3
+
+
+@pytest.mark.parametrize("rule", ["adjusted", "classic"])
+def test_a_tied_quantile_narrows_to_its_value(rule):
+    def interval(counts):
+        frame = pl.DataFrame({"y": np.repeat([1, 2, 3], counts)})
+        return sv.Design(frame, intervals=rule).quantile("y", 0.5)["lower", "upper"].row(0)
+
+    assert interval([3000, 3000, 4000]) == (2, 2)
+    assert interval([4990, 2010, 3000]) == (1, 2)
+    assert interval([3000, 2010, 4990]) == (2, 3)
+
+
+def test_a_median_on_few_degrees_of_freedom_keeps_its_interval():
+    adjusted, plain = (
+        d.quantile("api00", 0.5).row(0, named=True) for d in (TWO_STAGE, classic(TWO_STAGE))
+    )
+    assert adjusted["lower"] <= plain["lower"] < plain["upper"] <= adjusted["upper"]
