@@ -96,7 +96,8 @@ def check_number(
     closed = (ends[0] == "[" and number == low) or (ends[1] == "]" and number == high)
     if not math.isfinite(number) or not (closed or low < number < high):
         interval = f"{ends[0]}{low:g}, {high:g}{ends[1]}"
-        raise SurveyError(f"{name} must be a number in {interval}; got {value!r}.")
+        kind = "finite number" if math.isinf(number) else "number"
+        raise SurveyError(f"{name} must be a {kind} in {interval}; got {value!r}.")
     return number
 
 

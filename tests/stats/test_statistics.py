@@ -222,3 +222,57 @@ def test_a_statistic_pickles():
 def test_mistakes_are_named(call, message):
     with pytest.raises(sv.SurveyError, match=message):
         call(STRATIFIED)
+
+
+def test_a_multiple_of_a_share_keeps_its_interval():
+    rare = stats.mean(pl.col("enroll") > 2200)
+    table = STRATIFIED.estimate(share=rare, percent=100 * rare, rest=1 - rare)
+    share, percent, rest = table["lower", "upper"].to_numpy()
+    assert share[0] > 0
+    assert (percent, rest) == (pytest.approx(100 * share), pytest.approx(1 - share[::-1]))
+    assert table["p_value"][0] == pytest.approx(table["p_value"][1])
+
+
+def test_rounding_is_not_taken_for_a_difference():
+    raked = CLUSTERED.calibrate({"awards": {"No": 3e8, "Yes": 3e8}}).with_columns(age=80.3)
+    for design in (raked, raked.jackknife()):
+        tables = [
+            design.compare(stats.count(), "awards"),
+            design.compare("age", "stype"),
+            design.estimate(gap=stats.mean("awards", level="Yes") - 0.5),
+        ]
+        assert all((table["p_value"].fill_null(1) > 0.99).all() for table in tables)
+
+
+def test_a_gap_between_tied_medians_allows_for_the_next_value():
+    counts = {"sure": [300, 500, 200], "doubtful": [200, 290, 510]}
+    frames = [pl.DataFrame({"g": g, "y": np.repeat([1, 2, 3], n)}) for g, n in counts.items()]
+    row = sv.Design(pl.concat(frames)).compare(stats.quantile("y", 0.5), "g").row(0, named=True)
+    assert row["estimate"] == -1
+    assert row["upper"] == pytest.approx(0, abs=0.01)
+
+
+def test_a_poverty_rate_allows_for_a_heap_at_its_line():
+    random = np.random.default_rng(0)
+    population = random.lognormal(0, 0.7, 100_000)
+    population[:4000] = 0.6 * 1.001 * np.median(population[4000:]) * 0.965
+    truth = np.mean(population <= 0.6 * np.median(population))
+    rate, hits = stats.cdf("y", 0.6 * stats.quantile("y", 0.5)), []
+    for _ in range(200):
+        row = sv.Design(pl.DataFrame({"y": random.choice(population, 3000)})).estimate(rate=rate)
+        hits.append(row["lower"].item() <= truth <= row["upper"].item())
+    assert np.mean(hits) > 0.9
+
+
+def test_a_fitted_outcome_is_known_by_its_expression_and_not_by_its_label():
+    census, score = sv.datasets.load("apipop"), pl.col("api00")
+    fitted, alike = (score.round_sig_figs(digits) > 650 for digits in (1, 2))
+    results = [
+        sv.model_assisted(STRATIFIED, census, fitted.alias("high"), "meals", learner="glm"),
+        sv.mass_impute(census[::9], STRATIFIED, fitted.alias("high"), "meals", learner="glm"),
+    ]
+    for result in results:
+        same = result.estimate(a=stats.mean(fitted), b=stats.mean("high"))["estimate"]
+        assert same[0] == same[1]
+        with pytest.raises(sv.SurveyError, match="its own"):
+            result.estimate(a=stats.mean(alike.alias("high")))

@@ -86,6 +86,14 @@ def inputs_of_all(items: Iterable[Outcome], frame: pl.DataFrame | pl.LazyFrame) 
     return list(dict.fromkeys(name for item in items for name in inputs_of(item, frame, "x")))
 
 
+def refers_to(item: Outcome, fitted: Outcome) -> bool:
+    """Whether it names a fitted outcome or computes the same. Two expressions may print alike."""
+    if not isinstance(item, pl.Expr) or item.meta.is_column_selection():
+        return label_of(item) == label_of(fitted)
+    plain = pl.col(fitted) if isinstance(fitted, str) else fitted.meta.undo_aliases()
+    return item.meta.undo_aliases().meta.eq(plain)
+
+
 def label_among(expression: pl.Expr, computed: Mapping[str, pl.Expr], role: str) -> str:
     """The label under which `x` has this expression."""
     plain = expression.meta.undo_aliases()

@@ -12,6 +12,10 @@ from survey_rs._inference.deviations import Operation
 from survey_rs._inference.parts import Part
 from survey_rs._inference.shares import CountBounds, ShareBounds
 
+#: A standard error below this share of its terms is left by rounding, as between two totals that
+#: calibration has fixed. A test must not take it for precision.
+ROUNDING = 1e-11
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -65,10 +69,14 @@ class Estimate:
     def adjusted_se(self) -> Floats:
         """The standard error that intervals and tests take."""
         variances = self.se**2 + np.sum([part.excess for part in self.parts.values()], axis=0)
-        # A share's own bounds have their own way with unseen cases.
-        if self.allowance is not None and not isinstance(self.bounds, ShareBounds | CountBounds):
+        if self.allowance is not None and not self._has_own_allowance:
             variances += self.allowance
         return np.sqrt(variances)
+
+    @property
+    def _has_own_allowance(self) -> bool:
+        """A share's or a count's bounds have their own way with unseen cases."""
+        return isinstance(self.bounds, ShareBounds | CountBounds)
 
     def interval(self, confidence: float) -> tuple[Floats, Floats]:
         return self.bounds(self.values, self.adjusted_se, self.df, confidence)
@@ -78,6 +86,8 @@ class Estimate:
         from scipy.special import stdtr
 
         values, se = self.values, self.adjusted_se
+        if self.allowance is not None and self._has_own_allowance:
+            se = np.sqrt(se**2 + self.allowance)
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.bounds is intervals.logarithmic:
                 values, se = np.log(values), se / values
@@ -89,23 +99,61 @@ class Estimate:
         parts = {name: part.take(entries) for name, part in self.parts.items()}
         variants = {name: values[entries] for name, values in self.variants.items()}
         allowance = None if self.allowance is None else self.allowance[entries]
-        return replace(self.of(self.values[entries], parts, variants=variants), allowance=allowance)
+        bounds = self._bounds_through(lambda ends: ends[entries])
+        return replace(self.of(self.values[entries], parts, bounds, variants), allowance=allowance)
+
+    def _bounds_through(self, function: Callable[[Floats], Floats]) -> intervals.Bounds:
+        """The bounds of a linear function of this estimate, such as a share in percent."""
+        if self.bounds is intervals.symmetric:
+            return self.bounds
+
+        def bounds(_: Floats, __: Floats, ___: Floats, confidence: float) -> tuple[Floats, Floats]:
+            first, second = map(function, self.interval(confidence))
+            is_reversed = function(self.values + 1 + np.abs(self.values)) < function(self.values)
+            return np.where(is_reversed, second, first), np.where(is_reversed, first, second)
+
+        return bounds
+
+    def _linear(
+        self,
+        function: Callable[..., Floats],
+        derivatives: Callable[..., Sequence[Floats | float]],
+        other: "Operand",
+    ) -> "Estimate":
+        """`apply`, for a function that is linear in this estimate if `other` is a constant."""
+        result = apply(function, derivatives, self, other)
+        if isinstance(other, Estimate):
+            return result
+
+        def of_ends(ends: Floats) -> Floats:
+            with np.errstate(all="ignore"):
+                return np.where(np.isnan(result.values), np.nan, function(ends, other))
+
+        return replace(result, bounds=self._bounds_through(of_ends))
+
+    def inflated(self, factors: Floats | float) -> Self:
+        """The same estimate, whose intervals and tests take this multiple of its variance."""
+        parts = {
+            name: replace(part, adjusted=part.variances * part.inflation * factors)
+            for name, part in self.parts.items()
+        }
+        return replace(self, parts=parts)
 
     def mapped_onto(self, values: Floats, slopes: Floats) -> "Estimate":
         """An estimate with these values, whose error is `slopes` times this one's."""
         return apply(lambda own: values + slopes * (own - self.values), lambda _: (slopes,), self)
 
     def __add__(self, other: "Operand") -> "Estimate":
-        return apply(np.add, lambda a, b: (1, 1), self, other)
+        return self._linear(np.add, lambda a, b: (1, 1), other)
 
     def __sub__(self, other: "Operand") -> "Estimate":
-        return apply(np.subtract, lambda a, b: (1, -1), self, other)
+        return self._linear(np.subtract, lambda a, b: (1, -1), other)
 
     def __mul__(self, other: "Operand") -> "Estimate":
-        return apply(np.multiply, lambda a, b: (b, a), self, other)
+        return self._linear(np.multiply, lambda a, b: (b, a), other)
 
     def __truediv__(self, other: "Operand") -> "Estimate":
-        return apply(np.divide, lambda a, b: (1 / b, -a / b / b), self, other)
+        return self._linear(np.divide, lambda a, b: (1 / b, -a / b / b), other)
 
     def __rtruediv__(self, other: Floats | float) -> "Estimate":
         return apply(lambda b: other / b, lambda b: (-other / b / b,), self)
@@ -147,10 +195,12 @@ def apply(
         # An undefined entry must not spoil the others' sums, so it moves with nothing.
         smooth = np.isfinite(slopes).all(0) & ~np.isnan(result)
         operation = Operation(defined, values, [np.where(smooth, s, 0.0) for s in slopes])
+        rounding = ROUNDING * sum(np.abs(operation.slopes[at] * values[at]) for at in estimates)
         parts = {}
         for name in dict.fromkeys(name for e in estimates.values() for name in e.parts):
             inputs = {at: e.parts[name] for at, e in estimates.items() if name in e.parts}
             parts[name] = Part.through(operation, inputs)
+            parts[name].variances[parts[name].variances < rounding**2] = 0
             parts[name].variances[~smooth] = np.nan
         variants = {}
         for name in dict.fromkeys(name for e in estimates.values() for name in e.variants):
@@ -162,6 +212,8 @@ def apply(
             if e.allowance is not None
         ]
     allowance = np.sum(allowances, axis=0) if allowances else None
+    if allowance is not None:
+        allowance[allowance < rounding**2] = 0
     return replace(Estimate.of(result, parts, variants=variants), allowance=allowance)
 
 

@@ -35,10 +35,10 @@ class SampledRows:
 
     @classmethod
     def of(cls, columns: Sequence[Floats], weights: Floats) -> Self:
-        rows = _spread(len(weights))
+        rows = _evenly_spaced(len(weights))
         if np.count_nonzero(weights[rows]) < len(rows) / 2:
             positive = np.flatnonzero(weights)
-            rows = positive[_spread(len(positive))]
+            rows = positive[_evenly_spaced(len(positive))]
         rows = rows[weights[rows] > 0]
         values = np.array([column.take(rows) for column in columns])
         return cls(weights[rows], values / weights[rows] - 1, _rounding_step(values[-2:]))
@@ -52,8 +52,8 @@ def check_are_weights(names: list[str], columns: list[Floats], sums: Floats, tot
 
     ratios = sums / total
     middle = np.median(ratios)
-    spread = np.median(np.abs(ratios - middle))
-    strays = (np.abs(ratios - 1) > 30 * spread) & ~((ratios > 0.2) & (ratios < 5))
+    typical_distance = np.median(np.abs(ratios - middle))
+    strays = (np.abs(ratios - 1) > 30 * typical_distance) & ~((ratios > 0.2) & (ratios < 5))
     flags = [is_flag(values) for values in columns]
     # Where most columns are 0/1, they are the replicates of weights that are all near 1.
     odd_flags = np.array(flags) & (2 * sum(flags) <= len(flags))
@@ -140,7 +140,7 @@ def check_method(method: str, average: int, scale: float, sample: SampledRows) -
     )
 
 
-def _spread(height: int) -> np.ndarray:
+def _evenly_spaced(height: int) -> np.ndarray:
     """Row numbers at steps of the golden ratio, which no sort order of a file keeps time with."""
     if height <= SAMPLED_ROWS:
         return np.arange(height)
@@ -148,7 +148,7 @@ def _spread(height: int) -> np.ndarray:
 
 
 def _is_copy(column: Floats, weights: Floats) -> bool:
-    rows = _spread(len(weights))
+    rows = _evenly_spaced(len(weights))
     step = max(_rounding_step(column[rows]), _rounding_step(weights[rows]))
     return bool((np.abs(column - weights) <= step / 2 + 1e-6 * weights).all())
 

@@ -22,7 +22,7 @@ from survey_rs._frames import (
     exact,
     inputs_of,
 )
-from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition
+from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition, refers_to
 from survey_rs._inference import Domains, Estimate, GroupedRows
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
@@ -114,15 +114,8 @@ class AssistedOutcome(Observed):
         if mean is None:
             known = self.rows.mean(np.zeros(self.training.height))
             yield replace(known + self.sizes, values=self.sizes)
-        elif total:
-
-            def bounds(_: Floats, __: Floats, ___: Floats, level: float) -> tuple[Floats, Floats]:
-                lower, upper = mean.interval(level)
-                return lower * self.sizes, upper * self.sizes
-
-            yield replace(mean * self.sizes, bounds=bounds)
         else:
-            yield mean
+            yield mean * self.sizes if total else mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,6 +123,7 @@ class ModelAssisted(Estimator, Summarized):
     """Means and totals from a sample and its population. See `model_assisted`."""
 
     _design: Design
+    _y: Outcome
     _population: Population
     #: The fits that predict the population, and the residuals that correct them.
     _fits: tuple[Fitted, ...]
@@ -243,15 +237,15 @@ class ModelAssisted(Estimator, Summarized):
         return self._population.domains(sample.by) if sample.by else sample
 
     def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
-        return as_list(y) or [self._population.training.outcome.name]
+        return as_list(y) or [self._y]
 
     def _observe(
         self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
     ) -> AssistedOutcome:
         training = self._population.training
-        if others := [label_of(c) for c in columns if label_of(c) != training.outcome.name]:
+        if others := [label_of(c) for c in columns if not refers_to(c, self._y)]:
             raise SurveyError(
-                f"The model is of {training.outcome.name!r}. {others[0]!r} needs one of its own."
+                f"The model is of {training.outcome.name!r}. This {others[0]!r} needs its own."
             )
         is_whole = not domains.by and where is None
         sizes, sums = (
@@ -363,7 +357,7 @@ def model_assisted(
             assert crossed.whole is not None
             whole, fits, predictions = crossed.whole, crossed.fits, crossed.predictions
         known = Population(frame.clone(), training, unseen)
-        result = ModelAssisted(design, known, fits, training.y - predictions, whole, threads)
+        result = ModelAssisted(design, y, known, fits, training.y - predictions, whole, threads)
         _check_scope(design, result._overall[0][0])
         return result
 

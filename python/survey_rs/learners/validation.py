@@ -9,7 +9,7 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_number, warn
 from survey_rs._frames import Columns, Floats, FrameLike, Indices, Outcome, to_series
-from survey_rs._inference import Estimate, GroupedRows, inferences
+from survey_rs._inference import GroupedRows, inferences
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
 from survey_rs._models.learner import RunOptions
@@ -99,9 +99,7 @@ def _figures(
 ) -> dict[str, Floats]:
     # Squared errors are scaled down before they are squared again, which could overflow.
     size = np.abs(z).max() or 1.0
-    (part,) = rows.mean(z / size).parts.values()
-    part = replace(part, adjusted=part.variances * part.inflation * inflation)
-    estimate = Estimate.of(np.array([value / size]), {"sample": part})
+    estimate = replace(rows.mean(z / size), values=np.array([value / size])).inflated(inflation)
     figures = {name: size * found for name, found in inferences(estimate, confidence).items()}
     return figures | {"df": estimate.df}
 
@@ -136,11 +134,11 @@ def _metrics(training: Training, predictions: Floats, folds: Indices) -> dict[st
         return value, values - value
 
     mse, squared = mean((y - predictions) ** 2)
-    variance, spread = mean(mean(y)[1] ** 2)
+    variance, squared_deviations = mean(mean(y)[1] ** 2)
     metrics = {
         "mse": (mse, squared),
         "mae": mean(np.abs(y - predictions)),
-        "r2": (1 - mse / variance, (mse / variance * spread - squared) / variance),
+        "r2": (1 - mse / variance, (mse / variance * squared_deviations - squared) / variance),
     }
     if training.is_binary:
         likelihood = np.where(y == 1, predictions, 1 - predictions)

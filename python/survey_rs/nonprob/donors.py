@@ -105,11 +105,11 @@ def _nearest(points: Floats, counts: Positions, totals: Floats, wanted: Floats, 
 
     k = min(k, int(counts.sum()))
     # One block beyond the k-th may lie just as far, on the other side.
-    reach = list(range(1, min(k + 1, len(points)) + 1))
-    tree, parts, size = KDTree(points), [], max(1, _BATCH_PAIRS // len(reach))
+    nearest = list(range(1, min(k + 1, len(points)) + 1))
+    tree, parts, size = KDTree(points), [], max(1, _BATCH_PAIRS // len(nearest))
     for start in range(0, len(wanted), size):
         check_cancelled()
-        distances, found = tree.query(wanted[start : start + size], reach)
+        distances, found = tree.query(wanted[start : start + size], nearest)
         sizes = counts[found]
         last = (sizes.cumsum(1) >= k).argmax(1)[:, None]
         beyond = distances - np.take_along_axis(distances, last, 1)

@@ -9,7 +9,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Columns, Outcome, inputs_of
-from survey_rs._frames.columns import check_row_by_row, expand, label_of, read_condition
+from survey_rs._frames.columns import check_row_by_row, expand, read_condition, refers_to
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
@@ -147,8 +147,9 @@ class ImputationResult(VolunteerResult):
             items = list(types) if y is None else expand(pl.DataFrame(schema=types), y, "y")
         except SurveyError:
             items = []
-        names = [label_of(item) for item in items]
-        if not names or not set(names) <= set(types):
+        fitted = {name: each.outcome.source for name, each in self._imputations.items()}
+        names = [next((n for n in fitted if refers_to(item, fitted[n])), "") for item in items]
+        if not names or not all(names):
             raise SurveyError(
                 f"y must name outcomes that were imputed: {listing(types)}; got {y!s}. Any other "
                 "column or expression needs a model of its own."

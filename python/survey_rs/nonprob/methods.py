@@ -83,16 +83,16 @@ def mass_impute(
     check_choice("variance", variance, ("linearized", "bootstrap"))
     check_count("replicates", replicates, 2, MAX_REPLICATES)
     count = DEFAULT_DONORS if donors is None else check_count("donors", donors, 1, MAX_DONORS)
-    chosen, plan = resolve(learner), RunOptions(seed, progress, executor)
+    chosen, run = resolve(learner), RunOptions(seed, progress, executor)
     with using_threads(threads):
         sources, answers = _read(sample, reference, y, x, categorical, unseen, None)
         if match_on is not None and match_on not in (names := [label_of(y) for y in answers]):
             raise SurveyError(
                 f"match_on must be one of the outcomes, {listing(names)}; got {match_on!r}."
             )
-        outcomes = _weigh(sources, answers, chosen, None, plan)
+        outcomes = _weigh(sources, answers, chosen, None, run)
         models = {
-            name: Model.fit(weighting.samples, outcome, chosen, plan)
+            name: Model.fit(weighting.samples, outcome, chosen, run)
             for name, (outcome, weighting) in outcomes.items()
             if donors is None or match_on in (None, name)
         }
@@ -108,7 +108,7 @@ def mass_impute(
                 None,
             )
             if model and scheme:
-                refitted = model.refitted(scheme.take(weighting.samples.positions), plan)
+                refitted = model.refitted(scheme.take(weighting.samples.positions), run)
             imputations[name] = Imputation(
                 outcome, weighting, model, anchors, count, scheme, refitted
             )
@@ -162,13 +162,13 @@ def doubly_robust(
         >>> row["lower"] < census["api00"].mean() < row["upper"] < row["naive"]
         True
     """
-    chosen, plan = resolve(learner), RunOptions(seed, progress, executor)
+    chosen, run = resolve(learner), RunOptions(seed, progress, executor)
     classifier = resolve_propensity(propensity, "propensity")
     with using_threads(threads):
         sources, answers = _read(sample, reference, y, x, categorical, unseen, population_size)
-        outcomes, imputations = _weigh(sources, answers, chosen, classifier, plan), {}
+        outcomes, imputations = _weigh(sources, answers, chosen, classifier, run), {}
         for name, (outcome, weighting) in outcomes.items():
-            model = Model.fit(weighting.samples, outcome, chosen, plan)
+            model = Model.fit(weighting.samples, outcome, chosen, run)
             imputations[name] = Imputation(outcome, weighting, model, [model], DEFAULT_DONORS)
     return DoublyRobust(imputations, threads)
 
@@ -194,7 +194,7 @@ def _weigh(
     answers: list[Outcome],
     learner: Learner,
     propensity: Learner | None,
-    plan: RunOptions,
+    run: RunOptions,
 ) -> dict[str, tuple[Answers, Weighting]]:
     """Outcomes that the same volunteers answered share one encoding and one set of weights."""
     ordinal = (*learner._ordinal, *(propensity._ordinal if propensity else ()))
@@ -208,7 +208,7 @@ def _weigh(
         key = np.packbits(known.to_numpy()).tobytes()
         if key not in weightings:
             weightings[key] = fit_propensity(
-                sources.pair(known.to_numpy(), ordinal), propensity, plan
+                sources.pair(known.to_numpy(), ordinal), propensity, run
             )
             warn_of_poor_weights(weightings[key])
         outcomes[series.name] = Answers.read(item, weightings[key].samples), weightings[key]

@@ -37,13 +37,13 @@ class Odds(Weighting):
     logits: Floats
 
     @classmethod
-    def fit(cls, samples: Samples, learner: Learner, plan: RunOptions) -> Self:
+    def fit(cls, samples: Samples, learner: Learner, run: RunOptions) -> Self:
         training = _stacked(samples)
-        learner = learner._tuned(training, plan, low_bias=True)
-        folds = default_folds(training, plan.seed)
+        learner = learner._tuned(training, run, low_bias=True)
+        folds = default_folds(training, run.seed)
         trends = _trends(samples)
-        logits = _logits(learner, training, folds, trends, training.weights, plan)
-        return cls(samples, learner, training, folds, trends, plan.seed, logits)
+        logits = _logits(learner, training, folds, trends, training.weights, run)
+        return cls(samples, learner, training, folds, trends, run.seed, logits)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -142,13 +142,13 @@ def _logits(
     folds: Indices,
     trends: list[Effect],
     weights: Floats,
-    plan: RunOptions,
+    run: RunOptions,
 ) -> Floats:
     """Out-of-fold log odds, refitted by logistic regression together with the `trends` of x.
 
     Their slope shrinks a learner that overfits, and the trends make up for one that underfits.
     """
-    chances = cross_fit(learner, training, folds, plan, weights=weights.clip(0)).predictions
+    chances = cross_fit(learner, training, folds, run, weights=weights.clip(0)).predictions
     chances = np.clip(chances, 1e-12, 1 - 1e-12)
     sample, reference = weights * training.y, weights * (1 - training.y)
     base, limit = np.log(sample.sum() / reference.sum()), np.log(MAX_ODDS)

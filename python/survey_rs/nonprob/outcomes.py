@@ -31,6 +31,8 @@ class Answers:
 
     response: Response
     values: Floats
+    #: The name or the expression that they were read by.
+    source: Outcome
 
     @classmethod
     def read(cls, y: Outcome, samples: Samples) -> Self:
@@ -41,7 +43,7 @@ class Answers:
         read = Predictors.learn(frame, [series.name], samples.sources.declared)
         values = np.where(read.is_null(0), np.nan, in_label_order(read).columns[0])
         response = Response.decide(read.variables[0], series, design.scheme.weights, whole)
-        return cls(response, values.astype(np.float64, copy=False))
+        return cls(response, values.astype(np.float64, copy=False), y)
 
     @property
     def variable(self) -> Variable:
@@ -74,7 +76,7 @@ class Model:
 
     samples: Samples
     outcome: Answers
-    plan: RunOptions
+    run: RunOptions
     #: The volunteers in the order that the fits saw them.
     order: Indices
     trainings: tuple[Training, ...]
@@ -85,19 +87,19 @@ class Model:
     imputed: Floats
 
     @classmethod
-    def fit(cls, samples: Samples, outcome: Answers, learner: Learner, plan: RunOptions) -> Self:
+    def fit(cls, samples: Samples, outcome: Answers, learner: Learner, run: RunOptions) -> Self:
         order, trainings = _trainings(samples, outcome)
-        folds = default_folds(trainings[0], plan.seed)
-        learners = tuple(learner._tuned(training, plan, low_bias=True) for training in trainings)
+        folds = default_folds(trainings[0], run.seed)
+        learners = tuple(learner._tuned(training, run, low_bias=True) for training in trainings)
         crossed = [
-            cross_fit(tuned, training, folds, plan, whole=True)
+            cross_fit(tuned, training, folds, run, whole=True)
             for tuned, training in zip(learners, trainings, strict=True)
         ]
         fits = tuple(result.whole for result in crossed if result.whole)
         held_out = _by_level(outcome, [r.predictions for r in crossed])[:, np.argsort(order)]
         imputed = _by_level(outcome, [fit.predict(samples.reference_predictors) for fit in fits])
         return cls(
-            samples, outcome, plan.local(), order, trainings, learners, fits, held_out, imputed
+            samples, outcome, run.local(), order, trainings, learners, fits, held_out, imputed
         )
 
     @property
@@ -126,7 +128,7 @@ class Model:
         gradient = reference.transposed(on_reference * reference_slopes)
         return sample.times(inverse @ (gradient + sample.transposed(on_sample * sample_slopes)))
 
-    def refitted(self, scheme: Scheme, plan: RunOptions) -> Floats:
+    def refitted(self, scheme: Scheme, run: RunOptions) -> Floats:
         """`imputed` from each of the replicates in `scheme`, which come first in the result."""
         count = check_count("replicates", scheme.replicate_count, 2, MAX_REPLICATES)
         if (cells := count * self.imputed.size) > MAX_REPLICATE_CELLS:
@@ -135,9 +137,9 @@ class Model:
                 f'{MAX_REPLICATE_CELLS:,}. Use fewer replicates, or variance="linearized".'
             )
         pairs = zip(self.learners, self.trainings, strict=True)
-        refits = tuple(learner._refitter(training, plan.seed) for learner, training in pairs)
+        refits = tuple(learner._refitter(training, run.seed) for learner, training in pairs)
         shared = _Replicates(refits, scheme, self.order, self.samples.reference_predictors)
-        found = plan.repeat(_Replicates.predict, shared, range(count), "Replicates")
+        found = run.repeat(_Replicates.predict, shared, range(count), "Replicates")
         return np.array([_by_level(self.outcome, predictions) for predictions in found])
 
     @cached_property

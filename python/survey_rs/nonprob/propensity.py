@@ -20,9 +20,9 @@ def resolve_propensity(learner: LearnerLike | None, role: str) -> Learner | None
 
 
 def fit_propensity(
-    samples: Samples, learner: Learner | None, plan: RunOptions, calibrate: bool = False
+    samples: Samples, learner: Learner | None, run: RunOptions, calibrate: bool = False
 ) -> Weighting:
     if isinstance(learner, GlmOptions):
         return main_effects(samples, calibrate)
-    fit = splines_of(samples) if learner is None else Odds.fit(samples, learner, plan)
+    fit = splines_of(samples) if learner is None else Odds.fit(samples, learner, run)
     return Raked.of(fit) if calibrate else fit

@@ -197,7 +197,7 @@ def pseudo_weights(
         >>> round(weighted.weights.sum())
         6194
     """
-    chosen, plan = resolve_propensity(learner, "learner"), RunOptions(seed, progress, executor)
+    chosen, run = resolve_propensity(learner, "learner"), RunOptions(seed, progress, executor)
     if not isinstance(calibrate, bool | np.bool_):
         raise SurveyError(f"calibrate must be True or False; got {calibrate!r}.")
     if trim is not None:
@@ -207,7 +207,7 @@ def pseudo_weights(
             as_design(sample), reference, x, categorical, unseen, population_size
         )
         samples = sources.pair(ordinal=chosen._ordinal if chosen else ())
-        fit = fit_propensity(samples, chosen, plan, calibrate)
+        fit = fit_propensity(samples, chosen, run, calibrate)
         warn_of_poor_weights(fit)
         final = fit if trim in (None, 1) else Trimmed(fit, trim)
         if isinstance(chosen, GlmOptions) or (chosen is None and not calibrate):

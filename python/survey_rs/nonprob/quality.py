@@ -19,8 +19,8 @@ _LABELS = {"variable": pl.String, "level": pl.String}
 def fit_table(models: Sequence[tuple[Model, Weighting]]) -> pl.DataFrame:
     rows = []
     for labels, y, predicted, weights in _columns(models):
-        error, spread = np.average((y - predicted) ** 2, weights=weights), _variance(y, weights)
-        rows.append((*labels, 1 - error / spread if spread else None, np.sqrt(error)))
+        error, variance = np.average((y - predicted) ** 2, weights=weights), _variance(y, weights)
+        rows.append((*labels, 1 - error / variance if variance else None, np.sqrt(error)))
     return pl.DataFrame(rows, _LABELS | {"r2": pl.Float64, "rmse": pl.Float64}, orient="row")
 
 
@@ -28,11 +28,11 @@ def fit_bands(models: Sequence[tuple[Model, Weighting]]) -> pl.DataFrame:
     """Mean `predicted` and `observed` by band of the prediction, in standard deviations of y."""
     rows = []
     for labels, y, predicted, weights in _columns(models):
-        centre, spread = np.average(y, weights=weights), np.sqrt(_variance(y, weights)) or 1
+        centre, sd = np.average(y, weights=weights), np.sqrt(_variance(y, weights)) or 1
         count = min(MAX_BANDS, len(y) // BAND_ROWS)
         for band in np.array_split(np.argsort(predicted), count) if count else ():
             means = (np.average(values[band], weights=weights[band]) for values in (predicted, y))
-            rows.append((*labels, *((mean - centre) / spread for mean in means)))
+            rows.append((*labels, *((mean - centre) / sd for mean in means)))
     schema = _LABELS | {"predicted": pl.Float64, "observed": pl.Float64}
     return pl.DataFrame(rows, schema, orient="row")
 

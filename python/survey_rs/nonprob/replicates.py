@@ -12,7 +12,7 @@ from survey_rs.nonprob.weighting import Weighting
 MAX_CELLS = 1_000_000_000
 
 
-def replicate_pseudo_weights(weighting: Weighting, count: int, plan: RunOptions) -> list[Floats]:
+def replicate_pseudo_weights(weighting: Weighting, count: int, run: RunOptions) -> list[Floats]:
     """Sets of weights whose estimates θ_r give the variance Σ (θ_r − θ)² / `count`."""
     samples = weighting.samples
     if count * samples.height > MAX_CELLS:
@@ -20,13 +20,13 @@ def replicate_pseudo_weights(weighting: Weighting, count: int, plan: RunOptions)
             f"{count:,} replicates of {samples.height:,} volunteers pass the limit of "
             f"{MAX_CELLS:,} weights. Use fewer replicates."
         )
-    seeds = np.random.default_rng(plan.seed).integers(2**63, size=2).tolist()
+    seeds = np.random.default_rng(run.seed).integers(2**63, size=2).tolist()
     # A volunteer's weight cannot be negative, and to clip signed weights would shrink the variance.
     drawn = [
         resampled(samples.scheme.superpopulation(), count, seeds[0]),
         resampled(samples.reference_scheme, count, seeds[1], signed=True),
     ]
-    return plan.repeat(_refit, (weighting, drawn), range(count), "Replicates")
+    return run.repeat(_refit, (weighting, drawn), range(count), "Replicates")
 
 
 def _refit(shared: tuple[Weighting, list[Scheme]], replicate: int) -> Floats:

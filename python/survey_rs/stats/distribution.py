@@ -15,6 +15,10 @@ from survey_rs._variance import Grouping
 from survey_rs.stats.observed import Distributed, Functional
 from survey_rs.stats.statistic import Request, Statistic, leaf
 
+#: Intervals take a possible jump as this many standard errors. With 2 they would end just at its
+#: other side, with no room for the error there.
+JUMP_IN_ERRORS = 1.3
+
 
 def quantile(y: Outcome, q: float, *, where: Outcome | None = None) -> Statistic:
     """inf{t : F(t) ≥ q}. It varies as F does, over the density that Woodruff's interval implies.
@@ -114,7 +118,17 @@ def quantiles(
         inverse_density = (upper - lower) / (2 * t) / np.where(share.se == 0, 1, share.se)
         estimate = replace(share, allowance=None).mapped_onto(value, -inverse_density)
         estimate = _with_variants(observed, estimate, partial(_quantile_of, q=q))
-        yield replace(estimate, values=value, df=share.df, bounds=lambda *_, ends=ends: ends)
+        # On tied values the estimate may stand at one end, so a difference must reach the other.
+        farther = np.fmax(ends[1] - value, value - ends[0]) / critical_value(share.df, confidence)
+        is_tied = _at(functions, value) - functions.below(value[:, None])[:, 0] > margin / 2
+        allowance = np.where(is_tied, np.fmax(farther**2 - estimate.adjusted_se**2, 0), 0)
+        yield replace(
+            estimate,
+            values=value,
+            allowance=allowance,
+            df=share.df,
+            bounds=lambda *_, ends=ends: ends,
+        )
 
 
 def _woodruff(
@@ -170,9 +184,30 @@ def _cdf(request: Request, observed: Distributed, at: float | Statistic) -> Esti
     rise = _at(functions, points + width) - _at(functions, points - width)
     density = rise / np.where(width > 0, 2 * width, np.inf)
     share = next(shares_below(observed, [points])) + (threshold - points) * density
+    jumps = _heaps_within_reach(functions, threshold, density, rows)
+    squares = np.divide(jumps, share.se, out=np.zeros(len(jumps)), where=share.se > 0) ** 2
+    # A jump that is as likely as not has a standard deviation of half its size.
+    in_se, in_interval = 1 + squares / 4, 1 + squares / JUMP_IN_ERRORS**2
+    share = share.mapped_onto(share.values, np.sqrt(in_se)).inflated(in_interval / in_se)
     others = observed.variant_distributions.items()
     variants = {name: _at(other, threshold.variants[name]) for name, other in others}
     return observed.as_share(replace(share, variants=variants))
+
+
+def _heaps_within_reach(
+    functions: _core.Distributions, threshold: Estimate, density: Floats, rows: np.ndarray
+) -> Floats:
+    """How far F departs from a smooth rise within the threshold's interval, beyond mere noise.
+
+    Incomes heap on round values, and a share jumps when its threshold crosses one.
+    """
+    points, jumps = threshold.values, []
+    for end in threshold.interval(0.95):
+        end = np.where(np.isnan(end), points, end)
+        smooth = density * (end - points)
+        departure = np.abs(_at(functions, end) - _at(functions, points) - smooth)
+        jumps.append(departure - np.sqrt(np.abs(smooth) / rows))
+    return np.max(jumps, axis=0).clip(0)
 
 
 def _gini(_: Request, observed: Distributed) -> Estimate:

@@ -57,7 +57,8 @@ class Statistic:
     """A quantity of the population, from a function of `sv.stats`.
 
     Statistics combine by `+`, `-`, `*` and `/`, with numbers too. The variance follows by the chain
-    rule, or on a design with replicates by evaluating the whole under each set of weights.
+    rule, or on a design with replicates by evaluating the whole under each set of weights. Only a
+    quantile, which moves in steps, stands there for a multiple of the share below it.
 
     Examples:
         >>> sv.stats.total("api.stu") / sv.stats.count(where=pl.col("stype") == "E")
