@@ -34,6 +34,7 @@ nav:
       - tutorials/assisted.md
   - Methods:
       - methods/design.md
+      - methods/intervals.md
       - methods/trees.md
       - methods/regression.md
       - methods/matching.md
