@@ -31,16 +31,18 @@ for (name in names(designs)) {
   for (y in c("score", "won")) {
     known <- subset(design, snum %% 13 != 0)
     known <- known[complete.cases(known$variables[c(y, "third")]), ]
-    if (!is.null(design$postStrata)) {
-      # svystandardize takes the residuals of its own step after those of the calibration, where
-      # the chain rule takes them before. A contrast of the cells' totals has no such fault.
+    if (!is.null(design$postStrata) || name == "lonely_average") {
+      # svystandardize takes its own residuals after those of a calibration, where the chain rule
+      # takes them before. And it averages over every stratum, where a domain mean takes its own.
+      # So these designs get the same quantity as a contrast of the cells' totals.
       for (group in c(FALSE, TRUE)) {
         data <- design$variables
         used <- data$snum %% 13 != 0 & data$poor == group & complete.cases(data[c(y, "third")])
         cells <- sapply(0:2, function(level) 1 * (used & data$third %in% level))
         columns <- cbind(cells * ifelse(used, data[[y]], 0), cells)
         colnames(columns) <- c("y1", "y2", "y3", "n1", "n2", "n3")
-        found <- svycontrast(svytotal(columns, design), quote(0.5 * y1 / n1 + 0.3 * y2 / n2 + 0.2 * y3 / n3))
+        totals <- if (name == "lonely_average") svytotal(columns[used, ], design[used, ]) else svytotal(columns, design)
+        found <- svycontrast(totals, quote(0.5 * y1 / n1 + 0.3 * y2 / n2 + 0.2 * y3 / n3))
         record(name, paste("standardized", y), coef(found), SE(found))
       }
     } else {

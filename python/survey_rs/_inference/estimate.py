@@ -8,6 +8,7 @@ import numpy as np
 
 from survey_rs._frames import Floats
 from survey_rs._inference import intervals
+from survey_rs._inference.baseline import MakeBaseline
 from survey_rs._inference.deviations import Operation
 from survey_rs._inference.parts import Part
 from survey_rs._inference.shares import CountBounds, ShareBounds
@@ -33,6 +34,10 @@ class Estimate:
     variants: Mapping[str, Floats] = field(default_factory=dict)
     #: A variance that intervals and tests add for the cases that a rare share may have missed.
     allowance: Floats | None = None
+    #: For a design effect. Algebra drops it.
+    baseline: MakeBaseline | None = None
+    #: Whether it is a share or a count.
+    is_of_cases: bool = False
 
     # NumPy must not treat an estimate as one more element to broadcast.
     __array_ufunc__ = None
@@ -50,7 +55,9 @@ class Estimate:
 
     def with_bounds(self, bounds: ShareBounds | CountBounds) -> Self:
         """The same estimate, known to be a share or a count."""
-        return replace(self, bounds=bounds, allowance=bounds.allowance(self.values))
+        return replace(
+            self, bounds=bounds, allowance=bounds.allowance(self.values), is_of_cases=True
+        )
 
     @property
     def nominal_df(self) -> Floats:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from survey_rs._frames import Floats
+from survey_rs._inference.baseline import Baseline
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
 from survey_rs._inference.estimate import Estimate
 from survey_rs._inference.parts import Part
@@ -63,10 +64,13 @@ class GroupedRows:
         with np.errstate(divide="ignore", invalid="ignore"):
             return ShareBounds(scheme.intervals, rows, sums**2 / squares)
 
+    @cached_property
+    def weight_sums(self) -> Floats:
+        return self.scheme.totals([np.ones(len(self.groups.codes))], self.groups)[:, 0]
+
     @property
     def count_bounds(self) -> CountBounds:
-        sizes = self.scheme.totals([np.ones(len(self.groups.codes))], self.groups)[:, 0]
-        return CountBounds(self.share_bounds, sizes)
+        return CountBounds(self.share_bounds, self.weight_sums)
 
     def mean(self, values: Floats) -> Estimate:
         return next(self.means([lambda: values]))
@@ -109,6 +113,11 @@ class GroupedRows:
         def on_demand(array: Values, ratios: Floats) -> Linearized:
             return Linearized(scheme, groups, lambda _: linearized(array(), ratios))
 
+        def baseline(array: Values, ratios: Floats) -> Baseline:
+            v = array()
+            scores = Baseline.of_mean(linearized(v, ratios), scheme.weights, groups)
+            return replace(scores.times(self.weight_sums), cases=groups.where(v == 1).sizes())
+
         z = cache(lambda: [*map(linearized, made, values.T)])
         deviations: list[Deviations]
         if scheme.replication is None:
@@ -131,7 +140,9 @@ class GroupedRows:
         for at, each in enumerate(deviations):
             part = self.part(values[:, at], variances[:, at], each, adjustment)
             part = replace(part, adjusted=adjusted[:, at])
-            yield Estimate.of(np.where(self.sizes[0] > 0, values[:, at], np.nan), {self.name: part})
+            known = np.where(self.sizes[0] > 0, values[:, at], np.nan)
+            estimate = Estimate.of(known, {self.name: part})
+            yield replace(estimate, baseline=partial(baseline, arrays[at], values[:, at]))
 
     def part(
         self,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from survey_rs._inference.estimate import Estimate
-from survey_rs._inference.shares import ShareBounds
+from survey_rs._inference.shares import ShareBounds, is_edge
 
 #: The standards judge this interval, whichever one a table shows.
 CONFIDENCE = 0.95
@@ -20,7 +20,7 @@ def reliability(estimate: Estimate) -> np.ndarray:
     lower, upper = estimate.interval(CONFIDENCE)
     width = upper - lower
     is_precise = (width <= NARROW) | ((width < WIDE) & (width <= MAX_RELATIVE_WIDTH * p))
-    needs_review = (estimate.df < MIN_DF) | (p == 0) | (p == 1)
+    needs_review = (estimate.df < MIN_DF) | is_edge(p)
     if_shown = np.where(needs_review & np.isfinite(size), "review", "present")
     verdicts = np.where((size >= MIN_SIZE) & is_precise, if_shown, "suppress").astype(object)
     verdicts[np.isnan(p)] = None

@@ -1,6 +1,8 @@
 """Intervals for shares and counts, which must hold when the cases are few or none."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +12,19 @@ from survey_rs._inference.intervals import critical_value, logarithmic, symmetri
 #: With no case in n rows, Agresti and Caffo's interval for a difference reaches about 3/n, which
 #: is that of a standard error of this many cases.
 UNSEEN_CASES = 1.5
+
+
+def is_edge(p: Floats) -> np.ndarray:
+    return (p == 0) | (p == 1)
+
+
+def _log_odds(p: Floats, margin: Floats) -> tuple[Floats, Floats]:
+    """Symmetric in the log odds, or in the share itself where they are infinite."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.exp(np.minimum(margin / (p * (1 - p)), 700))
+        lower = np.where(is_edge(p), np.maximum(p - margin, 0), p / (p + (1 - p) * ratio))
+        upper = np.where(is_edge(p), np.minimum(p + margin, 1), p / (p + (1 - p) / ratio))
+    return lower, upper
 
 
 def clopper_pearson(p: Floats, size: Floats, confidence: float) -> tuple[Floats, Floats]:
@@ -39,25 +54,27 @@ class ShareBounds:
     def __call__(
         self, values: Floats, se: Floats, df: Floats, confidence: float
     ) -> tuple[Floats, Floats]:
-        margin, p = critical_value(df, confidence) * se, np.clip(values, 0, 1)
+        p = np.clip(values, 0, 1)
         if self.rule == "nchs":
-            return clopper_pearson(p, self.korn_graubard_size(p, se, df, confidence), confidence)
-        # The log odds of 0 or 1 are infinite.
-        edge = (p == 0) | (p == 1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.exp(np.minimum(margin / (p * (1 - p)), 700))
-            lower = np.where(edge, np.maximum(p - margin, 0), p / (p + (1 - p) * ratio))
-            upper = np.where(edge, np.minimum(p + margin, 1), p / (p + (1 - p) / ratio))
-        unseen = self.unseen_share(edge, df, confidence)
+            size = self.korn_graubard_size(p, se, df, confidence)
+            lower, upper = clopper_pearson(p, size, confidence)
+        else:
+            lower, upper = _log_odds(p, critical_value(df, confidence) * se)
+        unseen = self.unseen_share(is_edge(p), df, confidence)
         return np.minimum(lower, 1 - unseen), np.maximum(upper, unseen)
 
     def korn_graubard_size(self, p: Floats, se: Floats, df: Floats, confidence: float) -> Floats:
         """p(1 − p) / se², less for few degrees of freedom, and at most the number of rows."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            size = np.where((p == 0) | (p == 1), np.inf, p * (1 - p) / se**2)
-        size = np.minimum(size * self._discount(df, confidence), self.rows)
-        is_census = np.isinf(self.effective_rows)
-        return np.where(np.isnan(se), np.nan, np.where(is_census, np.inf, size))
+            size = np.minimum(p * (1 - p) / se**2 * self._discount(df, confidence), self.rows)
+        size = np.where(is_edge(p) | np.isinf(self.effective_rows), self._nominal_rows, size)
+        return np.where(np.isnan(se), np.nan, size)
+
+    @property
+    def _nominal_rows(self) -> Floats:
+        """The rows, or what standardizing leaves of them; infinite in a census."""
+        effective = self.effective_rows
+        return np.where(np.isinf(effective), np.inf, np.minimum(self.rows, effective))
 
     def _discount(self, df: Floats, confidence: float) -> Floats:
         return (critical_value(self.rows - 1.0, confidence) / critical_value(df, confidence)) ** 2
@@ -72,8 +89,10 @@ class ShareBounds:
             discount = np.minimum(self._discount(df, confidence), 1)
             if self.rule == "adjusted":
                 rows = rows * np.where(np.isinf(rows), 1, discount)
+            elif self.rule == "nchs":
+                rows = self._nominal_rows
             else:
-                rows = np.where(edge, self.rows * discount, rows)
+                rows = np.where(edge, np.minimum(self.rows, rows) * discount, rows)
             return 1 - ((1 - confidence) / 2) ** (1 / rows)
 
     def allowance(self, values: Floats) -> Floats | None:
@@ -85,6 +104,39 @@ class ShareBounds:
             return None
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.square(UNSEEN_CASES * (1 - 2 * values) / self.effective_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class StandardizedBounds(ShareBounds):
+    """For Σ W p over the levels of a standard, reaching as far as any one level could carry it.
+
+    A heavy level of few rows often has no case, and then adds nothing to the standard error.
+    """
+
+    #: With a row per level: its W, and by group its share and its effective rows.
+    weights: Floats
+    level_shares: Floats
+    level_rows: Floats
+
+    @classmethod
+    def of(cls, levels: Sequence[ShareBounds], shares: Floats, weights: Floats) -> Self:
+        rows = np.sum([level.rows for level in levels], axis=0)
+        level_rows, weights = np.array([level.effective_rows for level in levels]), weights[:, None]
+        with np.errstate(divide="ignore"):
+            effective_rows = 1 / np.sum(weights**2 / level_rows, axis=0)
+        return cls(levels[0].rule, rows, effective_rows, weights, shares, level_rows)
+
+    def __call__(
+        self, values: Floats, se: Floats, df: Floats, confidence: float
+    ) -> tuple[Floats, Floats]:
+        lower, upper = super().__call__(values, se, df, confidence)
+        ends = clopper_pearson(self.level_shares, self.level_rows, confidence)
+        down, up = (np.max(self.weights * np.abs(end - self.level_shares), axis=0) for end in ends)
+        # The other rules keep the intervals of other packages, where those have any.
+        applies = is_edge(values) | (self.rule == "adjusted")
+        lower = np.where(applies, np.minimum(lower, values - down), lower)
+        upper = np.where(applies, np.maximum(upper, values + up), upper)
+        return lower.clip(0, 1), upper.clip(0, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import polars as pl
 
 from survey_rs._errors import listing
 from survey_rs._frames import Floats, frame_of, to_series
+from survey_rs._inference.details import details
 from survey_rs._inference.domains import describe_groups
 from survey_rs._inference.estimate import Estimate
 from survey_rs._inference.reliability import reliability
@@ -17,7 +18,7 @@ MAX_RESULT_ROWS = 10_000_000
 #: A column of `by` is never given one of these names, whether or not the table has it.
 RESULT_COLUMNS = ("variable", "level", "q", "at", "estimate", "se", "lower", "upper", "df", "n")
 
-_COUNTS = ("n", "n_sample")
+_COUNTS = ("n", "n_sample", "cases")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,7 @@ def tidy(
     *,
     tested: bool = False,
     rated: bool = False,
+    detailed: bool = False,
 ) -> tuple[pl.DataFrame, str | None]:
     """The table of `results` by variable, group and level or point, and a warning of its nulls.
 
@@ -53,11 +55,12 @@ def tidy(
         keys: A row of labels for each group.
         tested: Whether to add `p_value`.
         rated: Whether to add `reliability`.
+        detailed: Whether to add `cases`, `deff`, `effective_n` and `cv`.
     """
     tables, gaps = [], _Gaps(max(keys.height, 1))
     for variable, run in groupby(results, lambda result: result.variable):
         # Only the figures are kept, since each estimate may hold many replicates.
-        rows = [(r.level, r.point, _figures(r, confidence, tested, rated)) for r in run]
+        rows = [(r.level, r.point, _figures(r, confidence, tested, rated, detailed)) for r in run]
         levels, points, figures = zip(*rows, strict=True)
         by_name = {name: np.column_stack([f[name] for f in figures]) for name in figures[0]}
         gaps.note(variable, by_name)
@@ -92,7 +95,7 @@ def _column(name: str, values: np.ndarray) -> pl.Series:
 
 
 def _figures(
-    result: Labelled, confidence: float, tested: bool, rated: bool
+    result: Labelled, confidence: float, tested: bool, rated: bool, detailed: bool
 ) -> dict[str, np.ndarray]:
     estimate = result.estimate
     figures = inferences(estimate, confidence) | {"df": estimate.df, "n": result.counts["n"]}
@@ -105,6 +108,8 @@ def _figures(
     if tested:
         # Two groups in which nobody differs have no variance, which is no proof that they differ.
         figures["p_value"] = np.where(estimate.adjusted_se > 0, estimate.p_values(), np.nan)
+    if detailed:
+        figures |= details(estimate)
     if rated:
         figures["reliability"] = reliability(estimate)
     return figures

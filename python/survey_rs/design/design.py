@@ -205,7 +205,13 @@ class Design(Descriptive):
         return self._with(frame, self._scheme)._redefining(written)
 
     def ratio(
-        self, y: Columns, over: Outcome, by: Columns | None = None, *, confidence: float = 0.95
+        self,
+        y: Columns,
+        over: Outcome,
+        by: Columns | None = None,
+        *,
+        details: bool = False,
+        confidence: float = 0.95,
     ) -> pl.DataFrame:
         """Σ w y / Σ w x, on the rows where both are known.
 
@@ -213,6 +219,7 @@ class Design(Descriptive):
             y: As in `mean`.
             over: x, as a name or an expression.
             by: As in `mean`.
+            details: As in `mean`.
             confidence: The level of the intervals.
 
         Examples:
@@ -224,7 +231,7 @@ class Design(Descriptive):
         def rows(observed: DesignColumns) -> Iterator[Labelled]:
             return labelled(observed, observed.ratios())
 
-        return self._tabulate(rows, y, by, confidence, beside=[over])
+        return self._tabulate(rows, y, by, confidence, details=details, beside=[over])
 
     def bootstrap(self, replicates: int = 500, seed: int = 0) -> Self:
         """This design with variances from Rao and Wu's bootstrap of its first-stage clusters.

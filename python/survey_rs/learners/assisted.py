@@ -24,6 +24,7 @@ from survey_rs._frames import (
 )
 from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition, refers_to
 from survey_rs._inference import Domains, Estimate, GroupedRows
+from survey_rs._inference.baseline import Baseline
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
 from survey_rs._models.learner import Fitted, RunOptions
@@ -33,8 +34,9 @@ from survey_rs.design import Design
 from survey_rs.learners.crossfit import cross_fit, default_folds
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.regression import Glm, GlmOptions
-from survey_rs.stats.estimator import Estimator, means_of, totals_of
+from survey_rs.stats.estimator import Estimator, totals_of
 from survey_rs.stats.observed import Observed
+from survey_rs.stats.standardize import Standard
 from survey_rs.terms.matrix import Indicators, ModelMatrix
 from survey_rs.terms.response import Event
 from survey_rs.terms.term import column_names_of, learn_terms, model_matrix
@@ -114,8 +116,17 @@ class AssistedOutcome(Observed):
         if mean is None:
             known = self.rows.mean(np.zeros(self.training.height))
             yield replace(known + self.sizes, values=self.sizes)
+        elif total:
+            yield replace(
+                mean * self.sizes,
+                baseline=lambda: self._baseline().times(self.sizes),
+                is_of_cases=mean.is_of_cases,
+            )
         else:
-            yield mean * self.sizes if total else mean
+            yield replace(mean, baseline=self._baseline)
+
+    def _baseline(self) -> Baseline:
+        return Baseline.of_mean(self.training.y, self.training.weights, self.rows.groups)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,11 +147,20 @@ class ModelAssisted(Estimator, Summarized):
         """The learner's fit to the whole sample."""
         return self._whole.model
 
-    def mean(self, by: Columns | None = None, *, confidence: float = 0.95) -> pl.DataFrame:
+    def mean(
+        self,
+        by: Columns | None = None,
+        *,
+        standardize: Standard | None = None,
+        details: bool = False,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
         """The population's mean prediction plus the sample's weighted mean residual.
 
         Args:
             by: Names or expressions of both the sample and the population, which make the groups.
+            standardize: As in `Design.mean`, by columns of both.
+            details: As in `Design.mean`.
             confidence: The level of the intervals.
 
         Examples:
@@ -150,13 +170,16 @@ class ModelAssisted(Estimator, Summarized):
             >>> assisted.mean(by="stype")["estimate"].round().to_list()
             [672.0, 629.0, 659.0]
         """
-        return self._tabulate(means_of, None, by, confidence)
+        return self._means(None, by, standardize, details, confidence)
 
-    def total(self, by: Columns | None = None, *, confidence: float = 0.95) -> pl.DataFrame:
+    def total(
+        self, by: Columns | None = None, *, details: bool = False, confidence: float = 0.95
+    ) -> pl.DataFrame:
         """`mean` times the number of population rows.
 
         Args:
             by: As in `mean`.
+            details: As in `mean`.
             confidence: The level of the intervals.
 
         Examples:
@@ -166,7 +189,7 @@ class ModelAssisted(Estimator, Summarized):
             >>> round(assisted.total()["estimate"].item() / census.height, 1)
             664.6
         """
-        return self._tabulate(totals_of, None, by, confidence)
+        return self._tabulate(totals_of, None, by, confidence, details=details)
 
     @property
     def weights(self) -> pl.Series:

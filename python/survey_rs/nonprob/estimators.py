@@ -42,6 +42,10 @@ class PseudoWeightEstimator(VolunteerColumns):
     def distribution(self) -> _core.Distributions:
         return self.variant_distributions["uncorrected"]
 
+    @property
+    def _pseudo_weights(self) -> Floats:
+        return self.weighting.weights
+
     def _of_level(self, level: int | None, total: bool) -> Estimate:
         values = np.ones(self.samples.height) if level is None else self.outcomes[0].column(level)
         return self._gather(
@@ -90,6 +94,10 @@ class ImputingEstimator(VolunteerColumns):
     @property
     def members(self) -> Mapping[str, Grouping | None]:
         return {"n": self._reference_rows.groups, "n_sample": self._volunteers}
+
+    @property
+    def _pseudo_weights(self) -> Floats:
+        return self.imputation.weighting.weights
 
     @abstractmethod
     def _estimate(self, values_in: Callable[[int], ImputedValues], total: bool) -> Estimate: ...

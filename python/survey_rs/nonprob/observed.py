@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats, Variable
 from survey_rs._inference import Estimate, Part
+from survey_rs._inference.baseline import Baseline
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
 from survey_rs._inference.profiles import Profile
 from survey_rs._inference.shares import CountBounds, ShareBounds
@@ -81,7 +82,14 @@ class VolunteerColumns(Distributed):
         if not self.outcomes:
             return iter([self._of_level(None, total)])
         outcome = self.outcomes[0]
-        estimates = (self._of_level(level, total) for level in range(outcome.width))
+
+        def column(level: int, _: Grouping) -> Floats:
+            return outcome.column(level)
+
+        estimates = (
+            self._with_baseline(self._of_level(level, total), partial(column, level), total)
+            for level in range(outcome.width)
+        )
         if not outcome.response.is_share:
             return estimates
         if total:
@@ -96,7 +104,22 @@ class VolunteerColumns(Distributed):
             height, count = self.samples.height, self.count
             return lambda number: function(Grouping(np.full(height, number, np.uint32), count))
 
-        return (self._of_values(values_in(function)) for function in functions)
+        return (self._with_baseline(self._of_values(values_in(f)), f, False) for f in functions)
+
+    def _with_baseline(self, estimate: Estimate, values: RowValues, total: bool) -> Estimate:
+        """The design effect is against as many people as there are volunteers in the group."""
+        if (groups := self.sample_groups) is None:
+            return estimate
+
+        def baseline() -> Baseline:
+            found = Baseline.of_mean(values(groups), self._pseudo_weights, groups)
+            return found.times(self._of_level(None, total).values) if total else found
+
+        return replace(estimate, baseline=baseline)
+
+    @property
+    @abstractmethod
+    def _pseudo_weights(self) -> Floats: ...
 
     def as_share(self, estimate: Estimate) -> Estimate:
         # A correction can carry a rare share just past its bounds.

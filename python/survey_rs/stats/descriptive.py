@@ -11,8 +11,9 @@ from survey_rs._frames import Columns, Points, read_points
 from survey_rs._frames.columns import as_list
 from survey_rs._inference import Estimate, Labelled
 from survey_rs.stats.distribution import quantiles, shares_below
-from survey_rs.stats.estimator import Estimator, check_size, means_of, totals_of
+from survey_rs.stats.estimator import Estimator, check_size, totals_of
 from survey_rs.stats.observed import Distributed
+from survey_rs.stats.standardize import Standard
 
 
 class Descriptive(Estimator):
@@ -21,7 +22,13 @@ class Descriptive(Estimator):
     __slots__ = ()
 
     def mean(
-        self, y: Columns | None = None, by: Columns | None = None, *, confidence: float = 0.95
+        self,
+        y: Columns | None = None,
+        by: Columns | None = None,
+        *,
+        standardize: Standard | None = None,
+        details: bool = False,
+        confidence: float = 0.95,
     ) -> pl.DataFrame:
         """The population's mean, Σ w y / Σ w, or each level's share.
 
@@ -29,6 +36,11 @@ class Descriptive(Estimator):
             y: Names, selectors or expressions. Each uses the rows where it is known. A result that
                 was fitted to its outcomes takes all of them by default.
             by: Names, selectors or expressions, whose combinations are the groups.
+            standardize: A standard population, `{column: {level: share or count}}`. Each group then
+                gets Σ W ȳ / Σ W over those levels. Several columns cross, and rows with a null in
+                one are left out.
+            details: Whether to add `cases` (the rows in a share's level), `deff` (against simple
+                random sampling with replacement), `effective_n` and `cv`.
             confidence: The level of the intervals.
 
         Returns:
@@ -39,17 +51,27 @@ class Descriptive(Estimator):
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> design.mean("api00", by="stype")["estimate"].round().to_list()
             [674.0, 626.0, 637.0]
+            >>> standard = {"stype": {"E": 4421, "H": 755, "M": 1018}}
+            >>> table = design.mean("api00", by="awards", standardize=standard, details=True)
+            >>> table.select("awards", pl.col("estimate", "deff").round(1)).rows()
+            [('No', 643.6, 1.9), ('Yes', 677.2, 1.0)]
         """
-        return self._tabulate(means_of, y, by, confidence)
+        return self._means(y, by, standardize, details, confidence)
 
     def total(
-        self, y: Columns | None = None, by: Columns | None = None, *, confidence: float = 0.95
+        self,
+        y: Columns | None = None,
+        by: Columns | None = None,
+        *,
+        details: bool = False,
+        confidence: float = 0.95,
     ) -> pl.DataFrame:
         """The population's total, Σ w y, or each level's count.
 
         Args:
             y: As in `mean`.
             by: As in `mean`.
+            details: As in `mean`.
             confidence: The level of the intervals.
 
         Examples:
@@ -57,7 +79,7 @@ class Descriptive(Estimator):
             >>> design.total("awards").select("level", pl.col("estimate").round()).rows()
             [('No', 2236.0), ('Yes', 3958.0)]
         """
-        return self._tabulate(totals_of, y, by, confidence)
+        return self._tabulate(totals_of, y, by, confidence, details=details)
 
     def quantile(
         self,
@@ -65,6 +87,7 @@ class Descriptive(Estimator):
         q: Points | None = None,
         by: Columns | None = None,
         *,
+        details: bool = False,
         confidence: float = 0.95,
     ) -> pl.DataFrame:
         """inf{t : F(t) ≥ q}, with Woodruff's interval; `se` is its width over twice the t value.
@@ -73,6 +96,7 @@ class Descriptive(Estimator):
             y: As in `mean`. Where it has a default, `quantile(0.5)` leaves it out.
             q: A share of the population, or a list of them.
             by: As in `mean`.
+            details: As in `mean`.
             confidence: The level of the intervals.
 
         Examples:
@@ -87,7 +111,7 @@ class Descriptive(Estimator):
             check_size(observed, len(shares))
             return _at_points(observed, "q", shares, quantiles(observed, shares, confidence))
 
-        return self._tabulate(rows, outcomes, by, confidence)
+        return self._tabulate(rows, outcomes, by, confidence, details=details)
 
     def cdf(
         self,
@@ -95,6 +119,7 @@ class Descriptive(Estimator):
         at: Points | None = None,
         by: Columns | None = None,
         *,
+        details: bool = False,
         confidence: float = 0.95,
     ) -> pl.DataFrame:
         """F(at), the share of the population with y ≤ at.
@@ -103,6 +128,7 @@ class Descriptive(Estimator):
             y: As in `mean`. Where it has a default, `cdf(600)` leaves it out.
             at: A value of y, or a list of them.
             by: As in `mean`.
+            details: As in `mean`.
             confidence: The level of the intervals.
 
         Examples:
@@ -119,7 +145,7 @@ class Descriptive(Estimator):
             by_group = [np.broadcast_to(point, observed.count) for point in points]
             return _at_points(observed, "at", shown, shares_below(observed, by_group))
 
-        return self._tabulate(rows, outcomes, by, confidence)
+        return self._tabulate(rows, outcomes, by, confidence, details=details)
 
 
 def _at_points(

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +13,13 @@ import polars as pl
 from survey_rs._errors import SurveyError, check_choice, check_number, listing, warn
 from survey_rs._frames import Columns, Floats, Outcome, frame_of
 from survey_rs._inference import MAX_RESULT_ROWS, Domains, Estimate, Labelled, covariance, tidy
+from survey_rs._inference.baseline import Baseline, MakeBaseline
 from survey_rs._inference.intervals import logarithmic
 from survey_rs._inference.tables import free_name
 from survey_rs._jobs import using_threads
 from survey_rs._variance import Intervals
 from survey_rs.stats.observed import Observed
+from survey_rs.stats.standardize import Standard, StandardPopulation
 from survey_rs.stats.statistic import Request, Statistic
 
 #: A comparison holds the covariance of all its groups, and a column of deviations for each pair.
@@ -31,12 +34,18 @@ class Estimator(ABC):
     _threads: int | None
 
     def estimate(
-        self, *, by: Columns | None = None, confidence: float = 0.95, **named: Statistic
+        self,
+        *,
+        by: Columns | None = None,
+        details: bool = False,
+        confidence: float = 0.95,
+        **named: Statistic,
     ) -> pl.DataFrame:
         """Any statistics from `sv.stats`, with a row for each name and group.
 
         Args:
             by: As in `mean`.
+            details: As in `mean`.
             confidence: The level of the intervals.
             **named: The statistics. Their names go in the column `variable`.
 
@@ -50,7 +59,8 @@ class Estimator(ABC):
             (32.9, 2.1)
         """
         with self._request(by, confidence) as request:
-            return self._tidy(request, request.domains.keys, request.evaluate(named), tested=True)
+            keys, results = request.domains.keys, request.evaluate(named)
+            return self._tidy(request, keys, results, tested=True, details=details)
 
     def covariance(self, *, confidence: float = 0.95, **named: Statistic) -> Floats:
         """The covariance matrix of statistics from `sv.stats`, in the order given.
@@ -82,6 +92,8 @@ class Estimator(ABC):
         *,
         against: Any = None,
         scale: Literal["difference", "ratio"] = "difference",
+        standardize: Standard | None = None,
+        details: bool = False,
         confidence: float = 0.95,
     ) -> pl.DataFrame:
         """Differences or ratios between groups, allowing for their covariance.
@@ -92,6 +104,8 @@ class Estimator(ABC):
             against: The level of `by` that each other group is compared with, as a tuple if `by`
                 has several columns. By default, each group is compared with every earlier one.
             scale: `"difference"`, or `"ratio"`, whose interval and test are on the log scale.
+            standardize: As in `mean`, to compare standardized means or shares.
+            details: As in `mean`.
             confidence: The level of the intervals.
 
         Returns:
@@ -107,20 +121,27 @@ class Estimator(ABC):
         check_choice("scale", scale, ("difference", "ratio"))
         with self._request(by, confidence) as request:
             groups, others = _pairs(request.domains, against)
-            if isinstance(y, Statistic):
+            if not isinstance(y, Statistic):
+                results = self._each_mean(request, y, standardize)
+            elif standardize is None:
                 results = request.evaluate({repr(y): y})
             else:
-                results = self._each(request, means_of, y)
+                raise SurveyError("standardize needs columns as y, and not a statistic.")
 
             def contrast(result: Labelled) -> Labelled:
                 group, other = result.estimate.take(groups), result.estimate.take(others)
                 is_ratio = scale == "ratio"
                 estimate = replace(group / other, bounds=logarithmic) if is_ratio else group - other
+                if make := result.estimate.baseline:
+                    baseline = partial(
+                        _of_pairs, make, result.estimate.values, groups, others, is_ratio
+                    )
+                    estimate = replace(estimate, baseline=baseline)
                 counts = {name: n[groups] + n[others] for name, n in result.counts.items()}
                 return replace(result, estimate=estimate, counts=counts)
 
             keys = _pair_keys(request.domains.keys, groups, others)
-            return self._tidy(request, keys, map(contrast, results), tested=True)
+            return self._tidy(request, keys, map(contrast, results), tested=True, details=details)
 
     @property
     @abstractmethod
@@ -156,11 +177,36 @@ class Estimator(ABC):
         by: Columns | None,
         confidence: float,
         beside: Sequence[Outcome] = (),
+        details: bool = False,
     ) -> pl.DataFrame:
         """The table of each outcome's `rows`, observed together with the columns `beside` it."""
         with self._request(by, confidence) as request:
             results = self._each(request, rows, y, beside)
-            return self._tidy(request, request.domains.keys, results, tested=False)
+            return self._tidy(request, request.domains.keys, results, tested=False, details=details)
+
+    def _means(
+        self,
+        y: Columns | None,
+        by: Columns | None,
+        standardize: Standard | None,
+        details: bool,
+        confidence: float,
+    ) -> pl.DataFrame:
+        with self._request(by, confidence) as request:
+            results = self._each_mean(request, y, standardize)
+            return self._tidy(request, request.domains.keys, results, tested=False, details=details)
+
+    def _each_mean(
+        self, request: Request, y: Columns | None, standardize: Standard | None
+    ) -> Iterator[Labelled]:
+        if standardize is None:
+            yield from self._each(request, means_of, y)
+            return
+        population = StandardPopulation.read(standardize, request)
+        for outcome in self._outcomes(y, request.domains):
+            cells = population.observe(request, outcome)
+            check_size(cells[0], len(cells[0].variable.levels))
+            yield from population.means(request, cells)
 
     def _each(
         self,
@@ -175,11 +221,23 @@ class Estimator(ABC):
             yield from rows(observed)
 
     def _tidy(
-        self, request: Request, keys: pl.DataFrame, results: Iterable[Labelled], *, tested: bool
+        self,
+        request: Request,
+        keys: pl.DataFrame,
+        results: Iterable[Labelled],
+        *,
+        tested: bool,
+        details: bool = False,
     ) -> pl.DataFrame:
+        if not isinstance(details, bool | np.bool_):
+            raise SurveyError(f"details must be True or False; got {details!r}.")
         rated = self._intervals == "nchs"
-        table, gaps = tidy(keys, results, request.confidence, tested=tested, rated=rated)
-        if gaps:
+        table, gaps = tidy(
+            keys, results, request.confidence, tested=tested, rated=rated, detailed=details
+        )
+        if gaps and request.causes:
+            warn(" ".join([gaps, *dict.fromkeys(request.causes)]))
+        elif gaps:
             warn(self._explain_gaps(request.domains, request.seen) or gaps)
         return table
 
@@ -232,6 +290,20 @@ def _pairs(domains: Domains, against: Any) -> tuple[np.ndarray, np.ndarray]:
             f"against must be one of the groups, {listing(known, 12)}; got {against!r}."
         )
     return np.delete(np.arange(count), base), np.full(count - 1, base)
+
+
+def _of_pairs(
+    make: MakeBaseline, values: Floats, groups: np.ndarray, others: np.ndarray, is_ratio: bool
+) -> Baseline:
+    """In a simple random sample, the estimates of two groups are uncorrelated."""
+    each = make()
+    own, other = each.variances[groups], each.variances[others]
+    variances = own + other
+    if is_ratio:
+        divisors = np.where(values[others] == 0, np.nan, values[others])
+        variances = (own + other * (values[groups] / divisors) ** 2) / divisors**2
+    rows, cases = (counts[groups] + counts[others] for counts in (each.rows, each.cases))
+    return Baseline(rows, cases, variances * (rows - 1))
 
 
 def _pair_keys(keys: pl.DataFrame, groups: np.ndarray, others: np.ndarray) -> pl.DataFrame:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_number
-from survey_rs._frames import Outcome
+from survey_rs._frames import Columns, Outcome
 from survey_rs._frames.columns import label_of
 from survey_rs._inference import Domains, Estimate, Labelled
 from survey_rs._variance import Grouping
@@ -26,11 +26,13 @@ class Request:
 
     observer: Callable[[Sequence[Outcome], Domains, Outcome | None], Observed]
     #: Reads the groups that any `by` would make.
-    read_domains: Callable[[None], Domains]
+    read_domains: Callable[[Columns | None], Domains]
     domains: Domains
     confidence: float
     #: All that has been looked at so far.
     seen: list[Observed] = field(default_factory=list)
+    #: Sentences to add to a warning of nulls.
+    causes: list[str] = field(default_factory=list)
 
     def observe(self, columns: Sequence[Outcome], where: Outcome | None) -> Observed:
         self.seen.append(self.observer(columns, self.domains, where))
@@ -47,9 +49,7 @@ class Request:
                 )
             start = len(self.seen)
             estimate = statistic._evaluate(self)
-            yield Labelled(
-                name, estimate, _rows_used(self.seen[start:] or [self.observe([], None)])
-            )
+            yield Labelled(name, estimate, rows_used(self.seen[start:] or [self.observe([], None)]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -184,7 +184,7 @@ def custom(
     return replace(statistic, _text=getattr(function, "__name__", "custom"))
 
 
-def _rows_used(seen: Sequence[Observed]) -> dict[str, np.ndarray]:
+def rows_used(seen: Sequence[Observed]) -> dict[str, np.ndarray]:
     """Per group, the rows that any part of a statistic used."""
     members = {}
     for name in seen[0].members:
