@@ -35,6 +35,7 @@ nav:
   - Methods:
       - methods/design.md
       - methods/intervals.md
+      - methods/rates.md
       - methods/trees.md
       - methods/regression.md
       - methods/matching.md

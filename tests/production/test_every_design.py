@@ -74,6 +74,7 @@ def test_descriptive_estimates(name, design):
     for call in (
         lambda d: d.mean(Y, by=pl.col("api99") > 600),
         lambda d: d.total(Y),
+        lambda d: d.mean(Y, standardize={"stype": {"E": 2, "H": 1, "M": 1}}),
         lambda d: d.quantile(Y, 0.5),
         lambda d: d.cdf(Y, 650),
         lambda d: d.estimate(gini=sv.stats.gini(Y), r=sv.stats.correlation(Y, "meals")),
