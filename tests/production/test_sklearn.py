@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-import sklearn
 import survey_rs as sv
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
@@ -31,8 +30,6 @@ WEIGHT_AS_ROWS = "check_sample_weight_equivalence_on_dense_data"
 def expected_failures(estimator):
     if isinstance(estimator, ForestRegressor):
         return {WEIGHT_AS_ROWS: "a forest resamples respondents, not weight"}
-    if isinstance(estimator, PenalizedClassifier) and sklearn.__version__.startswith("1.6."):
-        return {WEIGHT_AS_ROWS: "this version of the check labels its two samples differently"}
     return {}
 
 

@@ -35,7 +35,8 @@ def test_a_tree_prints_as_rules():
     assert lines[1].startswith("  stype in {H, M}")
     assert lines[3].startswith("    meals <= 34")
     leaf = tree.leaves.row(1, named=True)
-    assert lines[3].split()[-3:] == [f"{leaf['estimate']:.3f}", f"{leaf['se']:.3f}", "1"]
+    figures = [f"{leaf[name]:.3f}" for name in ("estimate", "se", "lower", "upper")]
+    assert lines[3].split()[-5:] == [*figures, "1"]
 
 
 def test_labels_are_escaped_in_a_notebook():

@@ -19,14 +19,14 @@ TREE = sv.fit_tree(FRAME, "y", X, weights="w")
 @pytest.mark.parametrize(("design", "y"), sorted(set(EXPECTED.select("design", "y").rows())))
 def test_leaves_are_the_domain_means_of_r(design, y):
     leaves = sv.fit_tree(classic(DESIGNS[design]), y, ["meals", "stype"]).prune(3).leaves
-    figures = ["leaf", "rule", "n", "weight", "estimate", "se", "lower", "upper"]
+    figures = ["leaf", "rule", "n", "weight", "estimate", "se", "lower", "upper", "corrected"]
     assert leaves.columns == ([*figures, "event"] if y == "awards" else figures)
     for expected in EXPECTED.filter(design=design, y=y).drop("design", "y"):
         assert_allclose(leaves[expected.name], expected, rtol=1e-8, err_msg=expected.name)
 
 
 def test_a_tree_of_a_domain_keeps_the_whole_design():
-    domain = CLUSTERED.subset(pl.col("stype") == "E")
+    domain = classic(CLUSTERED).subset(pl.col("stype") == "E")
     tree = sv.fit_tree(domain, "avg.ed", "meals", max_depth=1)
     means = domain.with_columns(leaf=tree.apply(domain)).mean("avg.ed", by="leaf")
     assert_allclose(tree.leaves["estimate", "se", "lower"], means["estimate", "se", "lower"])

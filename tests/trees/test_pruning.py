@@ -57,7 +57,9 @@ def test_cross_validation_equals_refits_by_hand():
             row[folds == fold] = (at_cost(refit, cost).predict(held) - held["y"]) ** 2
     errors = np.average(losses, axis=1, weights=design.weights)
     assert_allclose(pruned.pruning["error"], errors)
-    se = design.with_columns(loss=losses[errors.argmin()]).mean("loss")["se"][0]
+    gaps = losses - losses[errors.argmin()]
+    se = np.array([design.with_columns(gap=gap).mean("gap")["se"][0] for gap in gaps])
+    assert_allclose(pruned.pruning["se"], se, atol=1e-12)
     assert (
         pruned.leaves.height == pruned.pruning.filter(errors <= errors.min() + se)["leaves"].min()
     )

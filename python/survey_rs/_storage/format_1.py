@@ -95,11 +95,18 @@ def _trees(old: Record) -> Record:
 def _tree(old: Record) -> Record:
     return {
         **_trees(old),
-        **_take(old, "is_pruned", pruning="pruning_errors", diagnostics="kept_diagnostics"),
+        **_take(old, "is_pruned", diagnostics="kept_diagnostics"),
+        "is_honest": False,
+        "growing": None,
+        "pruning": old["pruning_errors"] and _with_null_se(old["pruning_errors"]),
         "figures": _take(old["figures"], "rows", "weights", "estimates", "gains", "cuts"),
         "sum_of_squares": old["figures"]["spread"],
-        "errors": old["kept_errors"] and old["kept_errors"] | _CLASSIC,
+        "errors": old["kept_errors"] and old["kept_errors"] | _CLASSIC | {"corrected": None},
     }
+
+
+def _with_null_se(table: list[Record]) -> list[Record]:
+    return [*table, {"name": "se", "dtype": "Float64", "data": [None] * len(table[0]["data"])}]
 
 
 def _forest(old: Record) -> Record:

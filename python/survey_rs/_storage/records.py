@@ -133,6 +133,7 @@ LEAF_ERRORS = {
     "se": FLOATS,
     "lower": FLOATS,
     "upper": FLOATS,
+    "corrected": Nullable(FLOATS),
     "problem": Nullable(str),
     "intervals": INTERVALS,
 }
@@ -143,6 +144,9 @@ TREE = MODEL | {
     "figures": NODE_FIGURES,
     "sum_of_squares": float,
     "is_pruned": bool,
+    # An honest tree's `microdata` is the half that it was estimated on, and this the other.
+    "is_honest": bool,
+    "growing": Nullable(MICRODATA),
     "pruning": Nullable(pl.DataFrame),
     # With microdata, these two may be left to be worked out.
     "errors": Nullable(LEAF_ERRORS),

@@ -148,8 +148,9 @@ class ImputationResult(VolunteerResult):
         except SurveyError:
             items = []
         fitted = {name: each.outcome.source for name, each in self._imputations.items()}
-        names = [next((n for n in fitted if refers_to(item, fitted[n])), "") for item in items]
-        if not names or not all(names):
+        found = ([name for name in fitted if refers_to(item, fitted[name])] for item in items)
+        names = [matches[0] for matches in found if matches]
+        if not names or len(names) < len(items):
             raise SurveyError(
                 f"y must name outcomes that were imputed: {listing(types)}; got {y!s}. Any other "
                 "column or expression needs a model of its own."

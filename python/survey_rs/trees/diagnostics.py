@@ -68,7 +68,8 @@ class Diagnostics(Summarized):
 
 
 def _leaf_weights(tree: Partition, training: Training) -> pl.DataFrame:
-    leaves, totals = tree._training_leaves, tree.figures.weights[tree.structure.leaf_nodes]
+    leaves = tree._training_leaves
+    totals = np.bincount(leaves, training.weights)
     shares, largest = training.weights / totals.take(leaves), np.zeros(len(totals))
     np.maximum.at(largest, leaves, shares)
     effective = 1 / np.bincount(leaves, shares**2)

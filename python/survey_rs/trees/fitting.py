@@ -31,6 +31,8 @@ def fit_tree(
     max_depth: int | None = None,
     clip: Clip = None,
     ordinal: Columns = (),
+    honest: bool = False,
+    seed: int = 0,
     progress: bool | None = None,
 ) -> Tree:
     """Toth and Eltinge's design-consistent regression tree.
@@ -54,6 +56,9 @@ def fit_tree(
         max_depth: The most cuts on the way to a leaf.
         clip: γ, or `"log"` for ln n. Leaves then hold the weighted mean of y clipped to ±γ.
         ordinal: Categories that may be cut only in the order of their levels.
+        honest: Whether to grow on half the clusters and estimate on the rest, so that the search
+            cannot bias the leaves. It costs precision.
+        seed: Fixes an honest tree's halves.
         progress: Whether to show a bar; by default, for long interactive fits.
 
     Examples:
@@ -73,6 +78,8 @@ def fit_tree(
             clip=clip,
             ordinal=ordered,
         )
+        if honest:
+            return options._grow_honestly(training, seed, progress)
         return options._grow(training, progress)
 
 

@@ -53,9 +53,13 @@ def outline(tree: Partition, errors: LeafErrors, most_tips: int) -> list[Branch]
 def as_text(tree: Partition, errors: LeafErrors, most_tips: int) -> str:
     """The outline as indented rules beside their figures."""
     branches = outline(tree, errors, most_tips)
-    lines = [("", "n", "weight", "estimate", "se", "leaf")]
-    lines += [("  " * b.depth + b.condition, *b.cells, b.leaves) for b in branches]
-    text = aligned(lines, flush_right=[False, True, True, True, True, True])
+    show = _formatter(np.array([branch.estimate for branch in branches]), errors.se)
+    lines = [("", "n", "weight", "estimate", "se", "lower", "upper", "leaf")]
+    lines += [
+        ("  " * b.depth + b.condition, *b.cells, show(b.lower), show(b.upper), b.leaves)
+        for b in branches
+    ]
+    text = aligned(lines, flush_right=[False] + [True] * 7)
     if len(branches) < len(tree.structure.columns):
         total = counted(len(tree.structure.leaf_nodes), "leaf", "leaves")
         text += f"\nOnly the top is shown. See .leaves for all {total}, or .prune() the tree."

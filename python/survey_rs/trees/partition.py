@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._frames import Indices, Predictors, Variable
+from survey_rs._frames import Bools, Indices, Predictors, Variable
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Training
 from survey_rs.trees.settings import Settings
@@ -36,6 +36,14 @@ class Partition:
             outcome, variables, settings, Structure(**nodes), NodeFigures(**figures), training
         )
         return tree if settings.clip is None else tree._clipped(training, settings.clip)
+
+    def _subtree(self, splits: Bools) -> "Partition":
+        """The tree of these splits alone, which include their ancestors."""
+        structure = self.structure.pruned(splits, self.figures.estimates)
+        figures = self.figures.pruned(splits, self.structure.remaining(splits))
+        return Partition(
+            self.outcome, self.variables, self.settings, structure, figures, self.training
+        )
 
     def _apply(self, predictors: Predictors) -> Indices:
         return self.structure.apply(predictors)

@@ -1,12 +1,13 @@
 """Weighted cost-complexity pruning, with the size given or chosen by design folds."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from survey_rs._frames import Bools, Floats, Indices
+from survey_rs._frames import Bools, Floats, Indices, to_series
 from survey_rs._inference import GroupedRows
 from survey_rs._models import Training
 from survey_rs._models.learner import RunOptions
@@ -17,7 +18,13 @@ from survey_rs.trees.structure import Structure
 #: Gains this close, relative to their size, are tied, so that rounding picks no subtree.
 TIE = 1e-10
 
-PRUNING_SCHEMA = pl.Schema({"leaves": pl.Int64, "cost": pl.Float64, "error": pl.Float64})
+#: Each standard error takes a pass over the rows, so this many small subtrees get one, and as many
+#: larger ones.
+JUDGED = 15
+
+PRUNING_SCHEMA = pl.Schema(
+    {"leaves": pl.Int64, **dict.fromkeys(("cost", "error", "se"), pl.Float64)}
+)
 
 
 def best_splits(structure: Structure, gains: Floats, leaves: int) -> Bools:
@@ -135,17 +142,26 @@ def cross_validated_splits(
     fits = run.repeat(_grow_fold, shared, range(count), "Folds")
     y, weights = tree.settings.clipped(training.y), training.weights / training.weights.sum()
     errors = np.sum([fit.errors(y, weights, middles) for fit in fits], axis=0).clip(0)
-    best, losses = int(errors.argmin()), np.zeros(training.height)
-    for fit in fits:
-        losses[fit.rows] = (y[fit.rows] - fit.predict(middles[best])) ** 2
-    allowed = errors[best] + _standard_error(losses, training) + TIE * errors[0]
+    best, scale = int(errors.argmin()), np.abs(y - tree.figures.estimates[0]).max() or 1.0
+
+    def losses(candidate: int) -> Floats:
+        found = np.zeros(training.height)
+        for fit in fits:
+            found[fit.rows] = ((y[fit.rows] - fit.predict(middles[candidate])) / scale) ** 2
+        return found
+
+    def excess(candidate: int, least: Floats) -> Floats:
+        return losses(candidate) - least
+
+    # Subtrees share most of their errors, so only the difference says which is better.
+    spaced = np.geomspace(JUDGED, max(len(errors) - 1, JUDGED), JUDGED).round().astype(int)
+    judged = np.unique(np.minimum([*range(JUDGED), *spaced, best], len(errors) - 1))
+    rows = GroupedRows.of(replace(training.scheme.superpopulation(), intervals="classic"))
+    least = losses(best)
+    differences = rows.means([partial(excess, candidate, least) for candidate in judged])
+    se = np.full(len(errors), np.nan)
+    se[judged] = [scale**2 * np.nan_to_num(difference.se[0]) for difference in differences]
+    is_as_good = errors <= errors[best] + se + TIE * errors[0]
     sizes = 1 + np.searchsorted(np.sort(-costs), -middles, "left")
-    table = pl.DataFrame({"leaves": sizes, "cost": steps, "error": errors}, PRUNING_SCHEMA)
-    return costs > middles[np.argmax(errors <= allowed)], table
-
-
-def _standard_error(losses: Floats, training: Training) -> float:
-    """Of the mean loss, as an estimate for the superpopulation."""
-    scale = losses.max() or 1.0
-    mean = GroupedRows.of(training.scheme.superpopulation()).mean(losses / scale)
-    return scale * float(np.nan_to_num(mean.se[0]))
+    columns = {"leaves": sizes, "cost": steps, "error": errors, "se": to_series("se", se)}
+    return costs > middles[np.argmax(is_as_good)], pl.DataFrame(columns, PRUNING_SCHEMA)

@@ -14,38 +14,70 @@ from survey_rs._models import Training
 from survey_rs._variance import Grouping
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import ABOVE_ALL, Wording, boxes
+from survey_rs.trees.selection import SelectionEffect
 
 CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True, eq=False)
 class LeafErrors:
-    """Per leaf, the standard error and interval of its domain mean; NaN where there is none."""
+    """Per leaf, the standard error of its domain mean and its interval; NaN where there is none."""
 
     se: Floats
     lower: Floats
     upper: Floats
+    #: The estimate, less what the search added to it. Release 0.1.0 saved none.
+    corrected: Floats | None
     #: Why the design gives no variance at all. Such a tree still predicts, prints and saves.
     problem: str | None
     #: The rule that gave `lower` and `upper`.
     intervals: str
 
     @classmethod
-    def measure(cls, tree: Partition, training: Training) -> Self:
-        estimates = tree.figures.estimates[tree.structure.leaf_nodes]
+    def measure(
+        cls, tree: Partition, training: Training, *, is_pruned: bool, is_honest: bool
+    ) -> Self:
+        estimates, rule = (
+            tree.figures.estimates[tree.structure.leaf_nodes],
+            training.scheme.intervals,
+        )
         rows = GroupedRows(training.scheme, Grouping(tree._training_leaves, len(estimates)))
+        y = tree.settings.clipped(training.y)
         try:
-            means = replace(rows.mean(tree.settings.clipped(training.y)), values=estimates)
+            means = replace(rows.mean(y), values=estimates)
+            effect = None if is_honest else SelectionEffect.of(tree, training, is_pruned)
         except SurveyError as error:
             unknown = np.full(len(estimates), np.nan)
-            return cls(unknown, unknown, unknown, str(error), training.scheme.intervals)
+            return cls(unknown, unknown, unknown, unknown, str(error), rule)
         if training.is_binary:
             means = replace(means, bounds=rows.share_bounds)
-        return cls(means.se, *means.interval(CONFIDENCE), None, training.scheme.intervals)
+        if effect is None:
+            return cls(means.se, *means.interval(CONFIDENCE), estimates, None, rule)
+        corrected = (estimates - effect.bias).clip(y.min(), y.max())
+        if rule != "adjusted":
+            return cls(means.se, *means.interval(CONFIDENCE), corrected, None, rule)
+        se = np.maximum(means.adjusted_se, means.se * np.sqrt(effect.inflation))
+        if training.is_binary:
+            se = _se_of_share_at(corrected, estimates, se, rows.share_bounds.effective_rows)
+        lower, upper = means.bounds(corrected, se, means.df, CONFIDENCE)
+        ends = np.minimum(lower, estimates), np.maximum(upper, estimates)
+        return cls(means.se, *ends, corrected, None, rule)
 
     def check(self, count: int) -> None:
-        if any(array.shape != (count,) for array in (self.se, self.lower, self.upper)):
+        arrays = (self.se, self.lower, self.upper, self.corrected)
+        if any(array.shape != (count,) for array in arrays if array is not None):
             raise ValueError("the leaves' errors do not match the tree")
+
+
+def _se_of_share_at(
+    shares: Floats, estimates: Floats, se: Floats, effective_rows: Floats
+) -> Floats:
+    """A share's variance goes as p(1 − p), and a leaf that has no case by chance shows none."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        per_unit = np.where(se == 0, 1 / effective_rows, se**2 / (estimates * (1 - estimates)))
+    # Below one expected case the log odds would stretch without end, and the bound for none holds.
+    variances = shares * (1 - shares)
+    return np.minimum(np.sqrt(variances * per_unit), np.maximum(variances, se))
 
 
 def leaf_table(nodes: pl.DataFrame, errors: LeafErrors) -> pl.DataFrame:
@@ -58,6 +90,8 @@ def leaf_table(nodes: pl.DataFrame, errors: LeafErrors) -> pl.DataFrame:
             "null. Prune the tree, or raise min_leaf."
         )
     figures = [to_series(name, getattr(errors, name)) for name in ("se", "lower", "upper")]
+    corrected = np.full(len(errors.se), np.nan) if errors.corrected is None else errors.corrected
+    figures.append(to_series("corrected", corrected))
     table = nodes.drop_nulls("leaf").select("leaf", "rule", "n", "weight", "estimate")
     return table.hstack(figures)
 

@@ -2,9 +2,9 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -15,14 +15,21 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, Training
 from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._models.options import ModelFit
+from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes, records
+from survey_rs.plots.pruning import plot_pruning
 from survey_rs.plots.trees import plot_tree
 from survey_rs.terms.response import naming_event
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
+from survey_rs.trees.honest import estimated_on, halves, measured_on
 from survey_rs.trees.outline import as_text, outline
 from survey_rs.trees.partition import Partition
-from survey_rs.trees.pruning import PRUNING_SCHEMA, best_splits, cross_validated_splits
+from survey_rs.trees.pruning import (
+    PRUNING_SCHEMA,
+    best_splits,
+    cross_validated_splits,
+)
 from survey_rs.trees.settings import Clip, Fallback, GrowthOptions
 from survey_rs.trees.structure import NodeFigures
 from survey_rs.trees.tables import LeafErrors, leaf_table, node_table
@@ -49,6 +56,9 @@ class Tree(Partition, TreeModel):
     #: These two are worked out from the rows on demand, and kept when the rows go.
     kept_errors: LeafErrors | None = None
     kept_diagnostics: Diagnostics | None = None
+    #: An honest tree's `training` is the half that it was estimated on, and `growing` the other.
+    is_honest: bool = False
+    growing: Training | None = None
 
     def __post_init__(self) -> None:
         self._check_structure(trees=1)
@@ -63,9 +73,10 @@ class Tree(Partition, TreeModel):
 
     @property
     def leaves(self) -> pl.DataFrame:
-        """Per `leaf`: `rule`, `n`, `weight`, `estimate`, `se`, and a 95% `lower` and `upper`.
+        """Per `leaf`: `rule`, `n`, `weight`, `estimate`, `se`, `lower`, `upper` and `corrected`.
 
-        The errors are those of domain means under the design. They take the partition as given.
+        `estimate` and `se` are those of a domain mean. The search picks leaves for their noise too,
+        so `corrected` takes out its estimated effect, and the 95% interval allows for it.
         """
         return naming_event(leaf_table(self._nodes, self._errors), self.outcome)
 
@@ -81,7 +92,10 @@ class Tree(Partition, TreeModel):
 
     @property
     def pruning(self) -> pl.DataFrame | None:
-        """After `prune()`: each candidate's `leaves`, `cost` per leaf and held-out `error`."""
+        """After `prune()`: each candidate's `leaves`, `cost` per leaf and held-out `error`.
+
+        `se` is that of the difference from the least error. Of many candidates, about 30 have one.
+        """
         return None if self.pruning_errors is None else self.pruning_errors.clone()
 
     def apply(self, frame: FrameLike, unseen: Unseen = "raise") -> pl.Series:
@@ -125,8 +139,9 @@ class Tree(Partition, TreeModel):
         Args:
             leaves: Gives the subtree with this many leaves that has the least weighted squared
                 error, or the whole tree if that has no more. Left out, the choice is among the
-                cost-complexity subtrees: the smallest whose held-out error is within one design
-                standard error of the least.
+                cost-complexity subtrees: the smallest whose held-out error is within a standard
+                error, that of their difference, of the least. An honest tree is judged on the half
+                that it was grown on.
             folds: How many folds to hold out in turn. No cluster is split between folds.
             seed: Fixes the folds.
             threads: By default, every core. The result is the same at any count.
@@ -138,18 +153,49 @@ class Tree(Partition, TreeModel):
             >>> tree.prune(leaves=3).leaves["rule"].to_list()
             ['meals <= 18', '18 < meals <= 46', 'meals > 46']
         """
-        training = self._rows("prune")
+        training, grown = self._rows("prune"), self._as_grown
         with using_threads(threads):
             if leaves is not None:
                 count = min(check_count("leaves", leaves), len(self.structure.leaf_nodes))
-                return self._keeping(best_splits(self.structure, self.figures.gains, count), None)
+                return self._keeping(best_splits(self.structure, grown.figures.gains, count), None)
             if self.is_pruned:
                 raise SurveyError(
                     "Cross-validation judges the subtrees of a full tree, and this one is already "
                     "pruned. Call prune() on the tree from fit_tree, or give leaves=."
                 )
             run = RunOptions(seed, progress, executor)
-            return self._keeping(*cross_validated_splits(self, training, folds, run))
+            return self._keeping(
+                *cross_validated_splits(grown, self.growing or training, folds, run)
+            )
+
+    def shrink(self) -> Self:
+        """The same tree, which predicts its leaves' `corrected` values in place of `estimate`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> tree = sv.fit_tree(design, "api00", ["meals", "mobility"]).shrink()
+            >>> set(tree.predict(design)) == set(tree.leaves["corrected"])
+            True
+        """
+        errors, predictions = self._errors, self.figures.estimates.copy()
+        if errors.problem or errors.corrected is None:
+            raise SurveyError(
+                errors.problem or "This file has no corrected values. Fit the tree again."
+            )
+        predictions[self.structure.leaf_nodes] = errors.corrected
+        structure = self.structure.pruned(self.structure.is_split, predictions)
+        return replace(self, structure=structure, kept_errors=errors)
+
+    def plot_pruning(self) -> "Figure":
+        """The `pruning` table: each candidate's held-out error, and the one that was chosen.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> figure = sv.fit_tree(design, "api00", "meals").prune().plot_pruning()
+        """
+        if self.pruning_errors is None:
+            raise SurveyError("The tree was not pruned by cross-validation. Call prune() first.")
+        return plot_pruning(self.pruning_errors, len(self.structure.leaf_nodes))
 
     def plot(self, max_leaves: int = 40) -> "Figure":
         """The tree from left to right, with each leaf's size, estimate and interval beside it.
@@ -166,11 +212,10 @@ class Tree(Partition, TreeModel):
         return plot_tree(outline(self, self._errors, most), self._target)
 
     def _keeping(self, splits: Bools, pruning_errors: pl.DataFrame | None) -> Self:
-        structure = self.structure.pruned(splits, self.figures.estimates)
-        figures = self.figures.pruned(splits, self.structure.remaining(splits))
-        fields = (self.outcome, self.variables, self.settings, structure, figures, self.training)
-        is_pruned = self.is_pruned or len(structure.columns) < len(self.structure.columns)
-        return type(self)(*fields, is_pruned, pruning_errors)
+        subtree = self._subtree(splits)
+        is_pruned = self.is_pruned or len(subtree.structure.columns) < len(self.structure.columns)
+        tree = type(self)(**_fields(subtree), is_pruned=is_pruned, pruning_errors=pruning_errors)
+        return replace(tree, is_honest=self.is_honest, growing=self.growing)
 
     @cached_property
     def _nodes(self) -> pl.DataFrame:
@@ -178,7 +223,16 @@ class Tree(Partition, TreeModel):
 
     @cached_property
     def _errors(self) -> LeafErrors:
-        return self.kept_errors or LeafErrors.measure(self, self._rows("leaves"))
+        return self.kept_errors or LeafErrors.measure(
+            self, self._rows("leaves"), is_pruned=self.is_pruned, is_honest=self.is_honest
+        )
+
+    @property
+    def _as_grown(self) -> Partition:
+        """With the figures of the rows that chose its splits."""
+        if self.growing is None:
+            return self
+        return measured_on(self, self.growing, self.figures.weights[0])
 
     @cached_property
     def _diagnostics(self) -> Diagnostics:
@@ -202,13 +256,17 @@ class Tree(Partition, TreeModel):
 
     def _without_rows(self, small_groups: bool = False) -> Self:
         errors, diagnostics = self._errors, self._diagnostics
-        return replace(self, training=None, kept_errors=errors, kept_diagnostics=diagnostics)
+        return replace(
+            self, training=None, growing=None, kept_errors=errors, kept_diagnostics=diagnostics
+        )
 
     def _record(self) -> Record:
         return super()._record() | {
             "figures": attributes(self.figures, records.NODE_FIGURES),
             "sum_of_squares": self.figures.sum_of_squares,
             "is_pruned": self.is_pruned,
+            "is_honest": self.is_honest,
+            "growing": model_record(self.outcome, self.variables, self.growing)["microdata"],
             "pruning": self.pruning_errors,
             "errors": attributes(self.kept_errors, records.LEAF_ERRORS),
             "diagnostics": attributes(self.kept_diagnostics, records.DIAGNOSTICS),
@@ -221,6 +279,8 @@ class Tree(Partition, TreeModel):
             **cls._shared_fields(record),
             figures=NodeFigures(**record["figures"], sum_of_squares=record["sum_of_squares"]),
             is_pruned=record["is_pruned"],
+            is_honest=record["is_honest"],
+            growing=read_model(record | {"microdata": record["growing"]})[2],
             pruning_errors=record["pruning"],
             kept_errors=errors and LeafErrors(**errors),
             kept_diagnostics=diagnostics and Diagnostics(**diagnostics),
@@ -238,6 +298,11 @@ class Tree(Partition, TreeModel):
             facts += " before clipping"
         ordinal = (v for v in self.variables if v.name in self.settings.ordinal and v.is_category)
         notes = [f"Order of {v.name}: {listing(v.levels, 20)}" for v in ordinal]
+        if self.is_honest:
+            notes.append("Honest: grown on half the clusters. The figures are the other half's.")
+        leaf_nodes = self.structure.leaf_nodes
+        if (self.structure.values[leaf_nodes] != figures.estimates[leaf_nodes]).any():
+            notes.append("It predicts the corrected values.")
         if self._errors.problem:
             notes.append(f"No standard errors: {self._errors.problem}")
         else:
@@ -269,6 +334,11 @@ class TreeOptions(GrowthOptions):
     clip: Clip = None
     leaves: int | None = None
 
+    def _grow_honestly(self, training: Training, seed: int, progress: bool | None) -> Tree:
+        growing, estimating = halves(training, seed)
+        tree = estimated_on(self._grow(growing, progress), estimating, training.weights.sum())
+        return Tree(**_fields(tree), is_honest=True, growing=growing)
+
     def _grow(self, training: Training, progress: bool | None = False) -> Tree:
         check_choice("fallback", self.fallback, get_args(Fallback))
         settings = replace(
@@ -282,6 +352,10 @@ class TreeOptions(GrowthOptions):
 
     def _fit_varying(self, training: Training, seed: int) -> Fitted:
         return ModelFit(self._grow(training))
+
+
+def _fields(tree: Partition) -> dict[str, Any]:
+    return {field.name: getattr(tree, field.name) for field in fields(Partition)}
 
 
 def _read_clip(clip: Clip, height: int) -> float | None:

@@ -1,0 +1,62 @@
+"""A tree that is grown on half the clusters, and estimated on the rest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from survey_rs._models import Training
+from survey_rs._models.base import MIN_ANONYMOUS_ROWS
+from survey_rs._variance import Grouping
+from survey_rs.trees.partition import Partition
+
+
+def halves(training: Training, seed: int) -> tuple[Training, Training]:
+    """The rows to grow on and those to estimate on.
+
+    Half a sample is not the whole of any stratum, so the finite population corrections go. A half
+    may have one cluster in each stratum, where only the adjusted rule finds degrees of freedom.
+    """
+    scheme = replace(training.scheme.superpopulation(), intervals="adjusted")
+    whole = replace(training, scheme=scheme)
+    folds = scheme.folds(2, seed)
+    growing, estimating = (whole.take(np.flatnonzero(folds == k).astype(np.uint32)) for k in (0, 1))
+    return growing, estimating
+
+
+def estimated_on(grown: Partition, estimating: Training, total_weight: float) -> Partition:
+    """The partition with the figures of other rows, less any split that they cannot measure."""
+    structure, count = grown.structure, len(grown.structure.leaf_nodes)
+    leaves = Grouping(structure.apply(estimating.predictors), count)
+    rows, clusters, _ = estimating.scheme.sizes(leaves)
+    # A node has at least as many clusters as its largest leaf.
+    is_sound = structure.leaf_sums(rows) >= MIN_ANONYMOUS_ROWS
+    is_sound &= structure.leaf_sums((clusters > 1).astype(np.int64)) > 0
+    splits = structure.is_split & np.roll(is_sound, -1) & is_sound[structure.rights]
+    for node, parent in enumerate(structure.parents.tolist()[1:], start=1):
+        splits[node] &= splits[parent]
+    return measured_on(grown._subtree(splits), estimating, total_weight)
+
+
+def measured_on(tree: Partition, training: Training, total_weight: float) -> Partition:
+    """The same boxes with these rows' figures, whose weights are scaled to `total_weight`."""
+    structure, y = tree.structure, tree.settings.clipped(training.y)
+    leaves, count = structure.apply(training.predictors), len(structure.leaf_nodes)
+    scaled = training.weights * (total_weight / training.weights.sum())
+    centre = np.average(y, weights=scaled)
+    rows, weights, totals = (
+        structure.leaf_sums(np.bincount(leaves, values, count))
+        for values in (None, scaled, scaled * (y - centre))
+    )
+    means, parents = totals / weights, structure.parents[1:]
+    gains = np.bincount(parents, weights[1:] * (means[1:] - means[parents]) ** 2, len(rows))
+    estimates = (centre + means).clip(y.min(), y.max())
+    figures = replace(
+        tree.figures,
+        rows=rows,
+        weights=weights,
+        estimates=estimates,
+        gains=gains.astype(np.float64),
+        sum_of_squares=float((scaled * (y - centre) ** 2).sum()),
+    )
+    structure = structure.pruned(structure.is_split, estimates)
+    return Partition(tree.outcome, tree.variables, tree.settings, structure, figures, training)

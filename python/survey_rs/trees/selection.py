@@ -1,0 +1,180 @@
+"""How much of each leaf's distance from the others is the search's doing.
+
+A search picks its splits for their noise as well as their signal. Trees regrown on half the
+clusters show how much of such a split is gone in the other half, and how much error is then left.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from survey_rs._errors import SurveyError
+from survey_rs._frames import Floats, Indices
+from survey_rs._inference import GroupedRows
+from survey_rs._models import Training
+from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance.folds import assign_folds
+from survey_rs.trees.partition import Partition
+from survey_rs.trees.pruning import best_splits
+
+#: The z² that the best cut of noise reaches: on a number or two levels among a few predictors, and
+#: what each further unordered level adds, since the search sorts the levels by their means.
+NOISE_REACH, REACH_PER_LEVEL = 12.0, 0.7
+FEW_PREDICTORS = 8
+#: Halves are regrown until they have this many leaves in all, or this many times.
+ENOUGH_LEAVES, MAX_HALVES = 100, 12
+#: Nodes below this depth hold few rows of any one cluster, so their rows count as independent.
+CLUSTERED_DEPTH = 4
+
+
+@dataclass(frozen=True, eq=False)
+class SelectionEffect:
+    """Each leaf's estimated bias, and the factor on the variance of what is left."""
+
+    bias: Floats
+    inflation: float
+
+    @classmethod
+    def of(cls, tree: Partition, training: Training, is_pruned: bool) -> Self:
+        count = len(tree.structure.leaf_nodes)
+        if count == 1:
+            return cls(np.zeros(1), 1.0)
+        y, scheme = tree.settings.clipped(training.y), training.scheme
+        unit = np.abs(y - tree.figures.estimates[0]).max() or 1.0
+        process = replace(training, scheme=_of_process(scheme))
+        suspects, changes, variances, weights = _in_halves(tree, process, is_pruned, unit)
+        # Where no half has a doubtful split, nothing speaks against taking one for noise.
+        prior = 0.01 * (weights @ variances) + np.finfo(float).tiny
+        slope = ((weights * suspects * changes).sum() + prior) / (weights @ suspects**2 + prior)
+        slope = float(np.clip(slope, 0, 1))
+        left = weights @ ((changes - slope * suspects) ** 2 - variances)
+        inflation = max(left / (weights @ variances), 1.0) if variances.any() else 1.0
+        bias = slope * unit * _suspect_parts(tree, process, tree._training_leaves, unit)
+        # The part of the population that was sampled has no noise for a search to find.
+        return cls(bias * _unsampled_share(scheme, process.scheme, tree, y / unit), inflation)
+
+
+def _of_process(scheme: Scheme) -> Scheme:
+    """A half-sample varies as a sample from a far larger population does, and is not calibrated."""
+    return replace(scheme.superpopulation(), replication=None, steps=(), intervals="classic")
+
+
+def _unsampled_share(scheme: Scheme, process: Scheme, tree: Partition, y: Floats) -> float:
+    if not scheme.structure.first.fractions.any():
+        return 1.0
+    leaves = Grouping(tree._training_leaves, len(tree.structure.leaf_nodes))
+    plain = replace(process, structure=scheme.structure)
+    design, whole = (np.nansum(GroupedRows(s, leaves).mean(y).se ** 2) for s in (plain, process))
+    return float(min(design / whole, 1)) if whole else 0.0
+
+
+def _in_halves(tree: Partition, training: Training, is_pruned: bool, unit: float) -> Floats:
+    """Per leaf of the regrown trees: its suspect part, the fall in its mean from its own half to
+    the other, its variance there, where no search lowered it, and its weight in the regression."""
+    count = len(tree.structure.leaf_nodes)
+    settings = replace(tree.settings, min_leaf=max(1, tree.settings.min_leaf // 2))
+    if is_pruned:
+        settings = replace(settings, max_depth=min(count - 1, settings.max_depth or count))
+    found = [np.zeros((4, 0))]
+    for own, other in _halves(training):
+        half = Partition._grow(own, settings)
+        if is_pruned:
+            most = min(count, len(half.structure.leaf_nodes))
+            half = half._subtree(best_splits(half.structure, half.figures.gains, most))
+        size, leaves = len(half.structure.leaf_nodes), half._training_leaves
+        elsewhere = GroupedRows(other.scheme, Grouping(half._apply(other.predictors), size))
+        fresh = elsewhere.mean(settings.clipped(other.y) / unit)
+        changes = half.figures.estimates[half.structure.leaf_nodes] / unit - fresh.values
+        shares = own.weights / np.bincount(leaves, own.weights).take(leaves)
+        effective_rows = 1 / np.bincount(leaves, shares**2)
+        suspects = _suspect_parts(half, own, leaves, unit)
+        figures = np.array([suspects, changes, fresh.se**2, effective_rows])
+        found.append(figures[:, ~np.isnan(figures).any(0)])
+        if sum(each.shape[1] for each in found) >= ENOUGH_LEAVES:
+            break
+    return np.hstack(found)
+
+
+def _halves(training: Training) -> Iterator[tuple[Training, Training]]:
+    scheme = training.scheme
+    for seed in range(MAX_HALVES // 2):
+        try:
+            folds = assign_folds(
+                scheme.clusters, scheme.structure.first.strata, scheme.weights > 0, 2, seed
+            )
+        except SurveyError:
+            return
+        first, second = (
+            training.take(np.flatnonzero(folds == k).astype(np.uint32)) for k in (0, 1)
+        )
+        yield first, second
+        yield second, first
+
+
+def _suspect_parts(tree: Partition, training: Training, leaves: Indices, unit: float) -> Floats:
+    """Per leaf, Σ δ·min(1, (c/z²)²) over its path, in this `unit`.
+
+    δ is a child's mean less its parent's, z the split's z-score, and c what noise reaches.
+    """
+    structure = tree.structure
+    means = (tree.figures.estimates - tree.figures.estimates[0]) / unit
+    parents = structure.parents.clip(0)
+    scores = _squared_scores(tree, training, leaves, unit)
+    doubts = (_noise_reach(tree) / np.maximum(scores, _noise_reach(tree))) ** 2
+    parts = ((means - means[parents]) * doubts[parents]).tolist()
+    for node, parent in enumerate(parents.tolist()[1:], start=1):
+        parts[node] += parts[parent]
+    return np.array(parts)[structure.leaf_nodes]
+
+
+def _noise_reach(tree: Partition) -> Floats:
+    levels = [0 if v.name in tree.settings.ordinal else len(v.levels) for v in tree.variables]
+    further = (np.array(levels) - 2).clip(0)[tree.structure.columns.clip(0)]
+    many = 2 * np.log(max(len(levels) / FEW_PREDICTORS, 1))
+    return NOISE_REACH + REACH_PER_LEVEL * further + many
+
+
+def _squared_scores(tree: Partition, training: Training, leaves: Indices, unit: float) -> Floats:
+    """Per split, z² for the difference between its children, were it noise."""
+    structure, figures = tree.structure, tree.figures
+    means, weights = (figures.estimates - figures.estimates[0]) / unit, figures.weights
+    y = (tree.settings.clipped(training.y) - figures.estimates[0]) / unit
+    squares = np.square(training.weights / weights[0])
+    sums = [structure.leaf_sums(np.bincount(leaves, squares * y**power)) for power in range(3)]
+    parents = structure.parents.clip(0)
+    centres = means[parents]
+    by_child = (sums[2] - 2 * centres * sums[1] + centres**2 * sums[0]) * (
+        weights[0] / weights
+    ) ** 2
+    variances = np.bincount(parents[1:], by_child[1:], len(parents))
+    if training.scheme.is_clustered:
+        variances = np.fmax(
+            variances, _clustered_variances(tree, training.scheme, leaves, y, means)
+        )
+    gaps = np.where(structure.is_split, np.roll(means, -1) - means[structure.rights], 0)
+    return np.divide(gaps**2, variances, out=np.zeros(len(gaps)), where=variances > 0)
+
+
+def _clustered_variances(
+    tree: Partition, scheme: Scheme, leaves: Indices, y: Floats, means: Floats
+) -> Floats:
+    """The design variance of the difference between each upper split's children."""
+    structure, weights = tree.structure, tree.figures.weights
+    variances = np.zeros(len(weights))
+    for depth in range(min(CLUSTERED_DEPTH, structure.depths.max())):
+        children = np.flatnonzero(
+            structure.remaining(structure.is_split & (structure.depths <= depth))
+        )
+        # In preorder, the last such node at or before a leaf is the one that holds it.
+        holders = children[np.searchsorted(children, structure.leaf_nodes, "right") - 1]
+        parents = structure.parents[holders]
+        signs = np.where(holders == parents + 1, 1, -1) * (structure.depths[holders] == depth + 1)
+        z = (y - means[parents].take(leaves)) * (signs / weights[holders]).take(leaves)
+        splits, codes = np.unique(parents, return_inverse=True)
+        groups = Grouping(codes.astype(np.uint32).take(leaves), len(splits))
+        variances[splits] += scheme.variances([z], groups)[:, 0] * (
+            structure.depths[splits] == depth
+        )
+    return variances
