@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from survey_rs._errors import SurveyError, SurveyWarning
     from survey_rs._load import load
     from survey_rs.design import Design, Replicates
-    from survey_rs.learners import ModelAssisted, cross_validate, model_assisted, partial_dependence
+    from survey_rs.learners import (
+        ModelAssisted,
+        cross_validate,
+        importance,
+        model_assisted,
+        partial_dependence,
+    )
     from survey_rs.nonprob import (
         DoublyRobust,
         MassImputation,
@@ -45,6 +51,7 @@ __all__ = [
     "fit_glm",
     "fit_penalized",
     "fit_tree",
+    "importance",
     "learners",
     "load",
     "mass_impute",
@@ -68,7 +75,13 @@ _HOMES = {
     "simulation": ("simulate",),
     "trees": ("Forest", "Tree", "fit_forest", "fit_tree"),
     "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),
-    "learners": ("ModelAssisted", "cross_validate", "model_assisted", "partial_dependence"),
+    "learners": (
+        "ModelAssisted",
+        "cross_validate",
+        "importance",
+        "model_assisted",
+        "partial_dependence",
+    ),
     "nonprob": (
         "DoublyRobust",
         "MassImputation",

@@ -69,6 +69,10 @@ def _validated(data, y, x, **options):
     return _numbers(sv.cross_validate(data, y, x, learner="tree", weights="w", **options))
 
 
+def _importance(data, y, x, **options):
+    return _numbers(sv.importance(data, y, x, learner="tree", folds=2, weights="w", **options))
+
+
 def _dependence(data, y, x, **options):
     model = sv.fit_tree(data, y, x, weights="w", **options)
     return sv.partial_dependence(model, data, model.variables[0].name, weights="w")["estimate"]
@@ -94,6 +98,7 @@ WITH_PREDICTORS = {
     "pseudo_weights": _pseudo_weights,
     "model_assisted": _assisted,
     "cross_validate": _validated,
+    "importance": _importance,
     "partial_dependence": _dependence,
 }
 

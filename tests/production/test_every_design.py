@@ -134,6 +134,8 @@ def test_forests(design, tmp_path):
     forest.save(tmp_path / "forest.json", microdata=True)
     loaded = sv.load(tmp_path / "forest.json")
     assert loaded.predict_quantile(VOLUNTEERS, 0.5).equals(forest.predict_quantile(VOLUNTEERS, 0.5))
+    lower, upper = loaded.predict_interval(CENSUS, 0.8)
+    assert CENSUS[Y].is_between(lower, upper).mean() > 0.6
 
 
 def test_selection(name, design, tmp_path):
@@ -158,6 +160,12 @@ def test_cross_validation(design):
     table = sv.cross_validate(design, Y, X, learner="glm", folds=3)
     has_intervals(table)
     assert table.filter(metric="r2")["estimate"].item() > 0.2
+
+
+def test_importance(design):
+    table = sv.importance(design, Y, X, learner="glm", folds=3)
+    has_intervals(table)
+    assert table["estimate"][0] > 0
 
 
 def population_of(name):

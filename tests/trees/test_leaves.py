@@ -76,15 +76,14 @@ def test_clipping_changes_the_leaves_and_not_the_cuts(clip, bound):
         assert_allclose(fit.predict(frame), means["estimate"].gather(fit.apply(frame)))
 
 
-def test_gains_and_importance_account_for_the_fall_in_error():
+def test_gains_account_for_the_fall_in_error():
     y, w = FRAME["y"].to_numpy(), FRAME["w"].to_numpy()
     left = (w * (y - TREE.predict(FRAME).to_numpy()) ** 2).sum()
     explained = 1 - left / (w * (y - np.average(y, weights=w)) ** 2).sum()
     splits = TREE.nodes.drop_nulls("variable")
     assert_allclose(splits["gain"].sum(), explained)
-    for variable, importance, count in TREE.importance.rows():
-        own = splits.filter(variable=variable)
-        assert_allclose((importance, count), (own["gain"].sum() / explained, own.height))
+    for variable, count in TREE.importance.select("variable", "splits").rows():
+        assert count == splits.filter(variable=variable).height
     assert TREE.importance["importance"].is_sorted(descending=True)
 
 

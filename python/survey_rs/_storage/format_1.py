@@ -102,6 +102,7 @@ def _tree(old: Record) -> Record:
         "figures": _take(old["figures"], "rows", "weights", "estimates", "gains", "cuts"),
         "sum_of_squares": old["figures"]["spread"],
         "errors": old["kept_errors"] and old["kept_errors"] | _CLASSIC | {"corrected": None},
+        "importance": _own_gains(old),
     }
 
 
@@ -109,9 +110,18 @@ def _with_null_se(table: list[Record]) -> list[Record]:
     return [*table, {"name": "se", "dtype": "Float64", "data": [None] * len(table[0]["data"])}]
 
 
+def _own_gains(old: Record) -> Record:
+    """That release measured a tree's importance on the rows that grew it."""
+    totals, gains = [0.0] * len(old["variables"]), old["figures"]["gains"]
+    for column, gain in zip(old["structure"]["columns"]["data"], gains["data"], strict=True):
+        if 0 <= column < len(totals):
+            totals[column] += gain
+    return {"dtype": gains["dtype"], "shape": [len(totals)], "data": totals}
+
+
 def _forest(old: Record) -> Record:
     names = ("trees", "max_features", "n", "smallest_leaf", "gains", "oob_error", "oob_r2")
-    return _trees(old) | {"figures": _take(old, *names)}
+    return _trees(old) | {"figures": _take(old, *names) | {"seed": None}}
 
 
 def _regression(old: Record) -> Record:

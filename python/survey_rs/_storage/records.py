@@ -151,6 +151,8 @@ TREE = MODEL | {
     # With microdata, these two may be left to be worked out.
     "errors": Nullable(LEAF_ERRORS),
     "diagnostics": Nullable(DIAGNOSTICS),
+    # Per variable, its gain; NaN if unknown. With microdata, this too may be left.
+    "importance": Nullable(FLOATS),
 }
 FOREST_FIGURES = {
     "trees": int,
@@ -160,6 +162,8 @@ FOREST_FIGURES = {
     "gains": FLOATS,
     "oob_error": Nullable(float),
     "oob_r2": Nullable(float),
+    # It says which clusters each tree lacked, so its random streams are part of the format.
+    "seed": Nullable(int),
 }
 FOREST = MODEL | {"options": TREE_OPTIONS, "nodes": NODES, "figures": FOREST_FIGURES}
 

@@ -5,6 +5,7 @@ from survey_rs.learners.assisted import ModelAssisted, model_assisted
 from survey_rs.learners.boosting import XGBoost
 from survey_rs.learners.dependence import partial_dependence
 from survey_rs.learners.validation import cross_validate
+from survey_rs.learners.variable_importance import importance
 from survey_rs.regression import GlmOptions as Glm
 from survey_rs.regression import PenalizedOptions as Penalized
 from survey_rs.trees import ForestOptions as Forest
@@ -19,6 +20,7 @@ __all__ = [
     "Tree",
     "XGBoost",
     "cross_validate",
+    "importance",
     "model_assisted",
     "partial_dependence",
 ]

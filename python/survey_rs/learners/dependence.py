@@ -24,6 +24,7 @@ from survey_rs._frames.columns import is_computed, label_among, label_of
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import FittedModel, as_design
 from survey_rs.design import Design
+from survey_rs.plots.panels import TitledFrame
 from survey_rs.terms.response import naming_event
 
 MAX_POINTS = 10_000
@@ -42,7 +43,7 @@ def partial_dependence(
     """Σ w ŷ(x with `variable` set to v) / Σ w, for each value v: columns `value` and `estimate`.
 
     Rows that the model cannot predict are left out. The curve describes the model; it is causal
-    only if the model is.
+    only if the model is. `sv.plot` draws it.
 
     Args:
         model: From any `fit_*` function.
@@ -83,7 +84,9 @@ def partial_dependence(
                 raise SurveyError(f"The model predicts no row at {moved.name} = {values[point]!r}.")
             estimates.append(np.average(predictions[complete], weights=mass[complete]))
     table = pl.DataFrame({"value": values, "estimate": pl.Series(estimates, dtype=pl.Float64)})
-    return naming_event(table, model.outcome)
+    curve = TitledFrame(naming_event(table, model.outcome))
+    curve.titles = {"value": moved.name, "estimate": f"Mean prediction of {model.outcome.name}"}
+    return curve
 
 
 def _moved(model: FittedModel, variable: Outcome) -> Variable:

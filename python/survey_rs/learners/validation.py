@@ -71,30 +71,38 @@ def cross_validate(
     check_number("confidence", confidence, 0, 1)
     with using_threads(threads):
         training = prepare(data, y, x, weights=weights, categorical=categorical, event=event)
-        if training.y.min() == training.y.max():
-            raise SurveyError(f"Outcome {training.outcome.name!r} is constant: nothing to predict.")
+        check_varies(training)
         assignment = training.scheme.folds(folds, seed)
         fitted = cross_fit(
             resolve(learner), training, assignment, RunOptions(seed, progress, executor)
         )
         metrics = _metrics(training, fitted.predictions, assignment)
         rows = GroupedRows.of(training.scheme.superpopulation())
-        chance = _share_of_chance(rows, training.y, fitted.predictions, assignment)
+        chance = share_of_chance(rows, training.y, fitted.predictions, assignment)
         figures = [
-            _figures(rows, *metric, 1 + chance if name in ("r2", "auc") else 1, confidence)
+            figures_of(rows, *metric, 1 + chance if name in ("r2", "auc") else 1, confidence)
             for name, metric in metrics.items()
         ]
+    table = figure_table(pl.Series("metric", list(metrics)), figures, training)
+    least = pl.Series([-np.inf if name == "r2" else 0.0 for name in metrics])
+    most = pl.Series([1.0 if name in ("r2", "auc") else np.inf for name in metrics])
+    return table.with_columns(pl.col("lower", "upper").clip(least, most))
+
+
+def check_varies(training: Training) -> None:
+    if training.y.min() == training.y.max():
+        raise SurveyError(f"Outcome {training.outcome.name!r} is constant: nothing to predict.")
+
+
+def figure_table(
+    names: pl.Series, figures: list[dict[str, Floats]], training: Training
+) -> pl.DataFrame:
     columns = {name: np.concatenate([each[name] for each in figures]) for name in figures[0]}
-    least = np.array([-np.inf if name == "r2" else 0 for name in metrics])
-    most = np.array([1 if name in ("r2", "auc") else np.inf for name in metrics])
-    columns |= {name: columns[name].clip(least, most) for name in ("lower", "upper")}
-    table = pl.DataFrame(
-        [pl.Series("metric", list(metrics)), *map(to_series, columns, columns.values())]
-    )
+    table = pl.DataFrame([names, *map(to_series, columns, columns.values())])
     return table.with_columns(n=pl.lit(training.height, pl.Int64))
 
 
-def _figures(
+def figures_of(
     rows: GroupedRows, value: float, z: Floats, inflation: float, confidence: float
 ) -> dict[str, Floats]:
     # Squared errors are scaled down before they are squared again, which could overflow.
@@ -104,7 +112,7 @@ def _figures(
     return figures | {"df": estimate.df}
 
 
-def _share_of_chance(rows: GroupedRows, y: Floats, predictions: Floats, folds: Indices) -> float:
+def share_of_chance(rows: GroupedRows, y: Floats, predictions: Floats, folds: Indices) -> float:
     """How much of the predictions' variance may be noise: one less the slope of y on them.
 
     Two folds that agree by chance each flatter the other's model, so that share counts twice in the
@@ -112,7 +120,7 @@ def _share_of_chance(rows: GroupedRows, y: Floats, predictions: Floats, folds: I
     """
     if not rows.scheme.is_adjusted:
         return 0.0
-    weights, unit = rows.scheme.weights, np.abs(y - y[0]).max()
+    weights, unit = rows.scheme.weights, np.abs(y - y[0]).max() or 1.0
     y, fitted = ((v - _fold_means(v, weights, folds)) / unit for v in (y, predictions))
     (slope,) = rows.ratios([lambda: y * fitted], fitted**2)
     (least,), _ = slope.interval(0.95)

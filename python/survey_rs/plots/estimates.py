@@ -20,7 +20,7 @@ from survey_rs.plots.canvas import (
     text_width,
     wrapped,
 )
-from survey_rs.plots.panels import Panel, Scale, read_panels
+from survey_rs.plots.panels import Panel, Scale, TitledFrame, read_panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,6 +64,9 @@ def plot(
     labels = {} if labels is None else labels
     if not isinstance(labels, Mapping) or not all(isinstance(t, str) for t in labels.values()):
         raise SurveyError("labels must be a dict from names to text.")
+    if isinstance(estimates, TitledFrame):
+        titles = {name: labels.get(title, title) for name, title in estimates.titles.items()}
+        labels = {**titles, **labels}
     panels, scale = read_panels(table := collect(estimates), labels, scale)
     is_coefficient = scale == "difference" and "term" in table.columns
     measure = "Coefficient" if is_coefficient else (scale or "estimate").capitalize()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
@@ -18,6 +19,14 @@ _FIGURES = (*_DRAWN, "se", "df", "n", "n_sample", "p_value")
 _AXES, CURVE_POINTS = ("q", "at", "phi", "value"), 5
 #: More than these cannot be read in one figure.
 MAX_MARKS, MAX_PANELS, MAX_SERIES = 120, 20, 7
+#: The `metric` of `importance`, whose variables share one unit and so one panel.
+MSE_SAVED = "mse saved"
+
+
+class TitledFrame(pl.DataFrame):
+    """A result that knows what its columns of fixed names stand for, until it is changed."""
+
+    titles: Mapping[str, str] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,11 @@ def read_panels(
         ]
         parts = table.with_columns(term=pl.Series(terms), variable=pl.col("variable") == INTERCEPT)
         named = [("", part) for part in parts.partition_by("variable")]
+        scale = scale or "difference"
+    elif {"variable", "metric"} <= set(keys) and table["metric"].eq_missing(MSE_SAVED).all():
+        keys.remove("metric")
+        shown = pl.Series([labels.get(name, name) for name in table["variable"]])
+        named = [("Held-out mean squared error saved", table.with_columns(variable=shown))]
         scale = scale or "difference"
     elif unit := next((key for key in ("variable", "metric") if key in keys), None):
         keys.remove(unit)

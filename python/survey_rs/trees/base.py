@@ -8,7 +8,15 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import counted
-from survey_rs._frames import Floats, FrameLike, Predictors, Unseen, read_cutoffs, read_points
+from survey_rs._frames import (
+    Floats,
+    FrameLike,
+    Predictors,
+    Unseen,
+    read_cutoffs,
+    read_points,
+    to_series,
+)
 from survey_rs._models import FittedModel, Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
@@ -28,11 +36,14 @@ class TreeModel(FittedModel):
     def importance(self) -> pl.DataFrame:
         """Per `variable`: its share of the fall in weighted squared error, and its `splits`.
 
-        A forest measures the fall out of bag. A tree measures it on its own rows, so prune first.
+        The fall is measured on rows that did not choose the splits: for a forest out of bag, and
+        for a tree in five design folds, which are fitted at the first look (or, if it is honest,
+        on its second half). A tree of a single cluster has nulls. The shares have no test;
+        `sv.importance` gives intervals.
         """
         gains, structure = self._gains, self.structure
         splits = np.bincount(structure.columns[structure.is_split], minlength=len(gains))
-        shares = gains / (gains.sum() or 1.0)
+        shares = to_series("importance", gains / (np.nansum(gains) or 1.0))
         names = [variable.name for variable in self.variables]
         table = pl.DataFrame({"variable": names, "importance": shares, "splits": splits})
         return table.sort("importance", descending=True, maintain_order=True)

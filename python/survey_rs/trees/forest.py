@@ -6,10 +6,11 @@ from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, check_number, check_seed, counted
-from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._frames import Floats, FrameLike, Indices, Predictors, Unseen, Variable
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Summary, Training
 from survey_rs._models.learner import Fitted
@@ -18,6 +19,7 @@ from survey_rs._storage import Record, attributes, records
 from survey_rs._summary import format_number
 from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
+from survey_rs.trees.prediction_intervals import calibrated_margin, check_numeric, tails, widened
 from survey_rs.trees.settings import GrowthOptions, Settings
 from survey_rs.trees.structure import Structure
 
@@ -60,6 +62,8 @@ class Forest(TreeModel):
     oob_error: float | None
     oob_r2: float | None
     training: Training | None
+    #: None in a file of format 1, which did not record it.
+    seed: int | None
 
     def __post_init__(self) -> None:
         self._check_structure(self.trees)
@@ -67,6 +71,44 @@ class Forest(TreeModel):
         sound = np.isfinite(figures).all() and figures.min() >= 0
         if self.gains.shape != (len(self.variables),) or not sound:
             raise ValueError("the forest's importances or errors are out of range")
+        if self.seed is not None and not 0 <= self.seed < 2**64:
+            raise ValueError("the forest's seed is out of range")
+
+    def predict_interval(
+        self, frame: FrameLike, confidence: float = 0.95, unseen: Unseen = "raise"
+    ) -> pl.DataFrame:
+        """`lower` and `upper` for each row's own outcome, which must be a number.
+
+        They are the forest's quantiles, moved out or in by the margin at which they hold this share
+        of the sample's weight out of bag. So they cover that share of the population as a whole,
+        and not of every group in it. The forest needs its rows, as for `predict_quantile`.
+
+        Args:
+            frame: The rows to predict, with the model's predictors. A `Design` gives its own.
+            confidence: The share of the population to cover.
+            unseen: As in `predict`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> forest = sv.fit_forest(design, "api00", ["meals", "ell"], trees=100)
+            >>> census = sv.datasets.load("apipop")
+            >>> lower, upper = forest.predict_interval(census, 0.9)
+            >>> round(census["api00"].is_between(lower, upper).mean(), 1)
+            0.9
+        """
+        confidence = check_number("confidence", confidence, 0, 1)
+        training = self._rows("predict_interval")
+        check_numeric(training)
+        if self.seed is None:
+            raise SurveyError(
+                "predict_interval needs to know which clusters each tree lacked, which release "
+                "0.1.0 did not save. Fit the forest again."
+            )
+        predictors = self._read(frame, unseen)
+        quantiles = self._read_distributions(training, predictors, tails(confidence), inverse=True)
+        resampling = (*_clusters(training), self.trees, self.max_features, self.seed)
+        margin = calibrated_margin(self.structure, self.settings, training, resampling, confidence)
+        return widened(quantiles, margin, training.y)
 
     def plot(self) -> "Figure":
         """The most important variables, as bars.
@@ -169,6 +211,7 @@ class ForestOptions(GrowthOptions):
             oob_error=error,
             oob_r2=r2,
             training=training,
+            seed=check_seed(seed),
         )
 
     def _fit_varying(self, training: Training, seed: int) -> Fitted:

@@ -23,6 +23,7 @@ from survey_rs.terms.response import naming_event
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
 from survey_rs.trees.honest import estimated_on, halves, measured_on
+from survey_rs.trees.importance import check_gains, gains_on, held_out_gains
 from survey_rs.trees.outline import as_text, outline
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import (
@@ -53,9 +54,10 @@ class Tree(Partition, TreeModel):
     is_pruned: bool = False
     #: What cross-validation found, if that is how the tree was pruned.
     pruning_errors: pl.DataFrame | None = None
-    #: These two are worked out from the rows on demand, and kept when the rows go.
+    #: These are worked out from the rows on demand, and kept when the rows go.
     kept_errors: LeafErrors | None = None
     kept_diagnostics: Diagnostics | None = None
+    kept_gains: Floats | None = None
     #: An honest tree's `training` is the half that it was estimated on, and `growing` the other.
     is_honest: bool = False
     growing: Training | None = None
@@ -68,6 +70,7 @@ class Tree(Partition, TreeModel):
         for kept in (self.kept_errors, self.kept_diagnostics):
             if kept is not None:
                 kept.check(len(self.structure.leaf_nodes))
+        check_gains(self, self.kept_gains)
         if self.pruning_errors is not None and self.pruning_errors.schema != PRUNING_SCHEMA:
             raise ValueError("the pruning table has the wrong columns")
 
@@ -238,10 +241,20 @@ class Tree(Partition, TreeModel):
     def _diagnostics(self) -> Diagnostics:
         return self.kept_diagnostics or Diagnostics.measure(self, self._rows("diagnostics"))
 
+    @cached_property
+    def _held_out_gains(self) -> Floats:
+        if self.kept_gains is not None:
+            return self.kept_gains
+        training = self._rows("importance")
+        if self.is_honest:
+            return gains_on(self._as_grown, training).clip(0)
+        return held_out_gains(self, training, self.is_pruned)
+
     @property
     def _gains(self) -> Floats:
-        columns = self.structure.columns.clip(0)
-        return np.bincount(columns, self.figures.gains, len(self.variables)).astype(np.float64)
+        if self.training is not None and self.kept_gains is None and not self.is_honest:
+            self.training.scheme.warn_if_clusters_hidden("Folds are made")
+        return self._held_out_gains
 
     @property
     def _smallest_leaf(self) -> int:
@@ -257,7 +270,12 @@ class Tree(Partition, TreeModel):
     def _without_rows(self, small_groups: bool = False) -> Self:
         errors, diagnostics = self._errors, self._diagnostics
         return replace(
-            self, training=None, growing=None, kept_errors=errors, kept_diagnostics=diagnostics
+            self,
+            training=None,
+            growing=None,
+            kept_errors=errors,
+            kept_diagnostics=diagnostics,
+            kept_gains=self._held_out_gains,
         )
 
     def _record(self) -> Record:
@@ -270,6 +288,7 @@ class Tree(Partition, TreeModel):
             "pruning": self.pruning_errors,
             "errors": attributes(self.kept_errors, records.LEAF_ERRORS),
             "diagnostics": attributes(self.kept_diagnostics, records.DIAGNOSTICS),
+            "importance": self.kept_gains,
         }
 
     @classmethod
@@ -284,6 +303,7 @@ class Tree(Partition, TreeModel):
             pruning_errors=record["pruning"],
             kept_errors=errors and LeafErrors(**errors),
             kept_diagnostics=diagnostics and Diagnostics(**diagnostics),
+            kept_gains=record["importance"],
         )
 
     def _summary(self) -> Summary:

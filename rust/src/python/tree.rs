@@ -185,6 +185,41 @@ fn forest_distributions<'py>(
     Ok(values.into_pyarray(py))
 }
 
+#[pyfunction]
+fn held_out_gains(
+    py: Python,
+    nodes: NodeArrays,
+    means: Floats,
+    data: DataArrays,
+    threads: usize,
+) -> PyResult<Vec<f64>> {
+    let (nodes, means) = (nodes.borrow()?, means.as_slice()?);
+    data.with(|data| run(py, threads, None, |job| tree::held_out_gains(&nodes, means, data, job)))
+}
+
+/// `plan` is that of `grow_forest`, with `min_leaf`. `points` holds the rows and the shares.
+#[pyfunction]
+fn out_of_bag_quantiles<'py>(
+    py: Python<'py>,
+    nodes: NodeArrays,
+    data: DataArrays,
+    plan: (Indices, Indices, usize, usize, u64, usize),
+    points: (Indices, Vec<f64>),
+    threads: usize,
+    watch: Option<Py<PyAny>>,
+) -> PyResult<Vector<'py, f64>> {
+    let (clusters, strata, trees, mtry, seed, min_leaf) = plan;
+    let (clusters, strata) = (clusters.as_slice()?, strata.as_slice()?);
+    let plan = (Resampling { clusters, strata, trees, mtry, seed }, min_leaf);
+    let (nodes, rows, shares) = (nodes.borrow()?, points.0.as_slice()?, &points.1);
+    let values = data.with(|data| {
+        run(py, threads, watch, |job| {
+            tree::out_of_bag_quantiles(&nodes, data, plan, rows, shares, job)
+        })
+    })?;
+    Ok(values.into_pyarray(py))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("NULLS_LEFT", tree::NULLS_LEFT)?;
     module.add("LEFT_HEAVIER", tree::LEFT_HEAVIER)?;
@@ -195,5 +230,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(count_trees, module)?)?;
     module.add_function(wrap_pyfunction!(predict_trees, module)?)?;
     module.add_function(wrap_pyfunction!(leaf_numbers, module)?)?;
+    module.add_function(wrap_pyfunction!(held_out_gains, module)?)?;
+    module.add_function(wrap_pyfunction!(out_of_bag_quantiles, module)?)?;
     module.add_function(wrap_pyfunction!(forest_distributions, module)?)
 }

@@ -76,22 +76,33 @@ impl LeafRows {
 }
 
 /// Pools the leaves that a new row reaches. `shares` is zero between calls.
-struct ForestWeights {
+pub(super) struct ForestWeights {
     shares: Vec<f64>,
     touched: Vec<u32>,
 }
 
 impl ForestWeights {
-    fn distribution(&mut self, leaf_rows: &[LeafRows], leaves: &[u32], data: &Data) -> Ecdf {
-        let Self { shares, touched } = self;
-        for (leaf_rows, &leaf) in leaf_rows.iter().zip(leaves) {
-            leaf_rows.visit(leaf, data.weights, |id, share| {
-                if shares[id as usize] == 0.0 {
-                    touched.push(id);
-                }
-                shares[id as usize] += share;
-            });
+    pub fn new(height: usize) -> Self {
+        Self { shares: vec![0.0; height], touched: Vec::new() }
+    }
+
+    pub fn add(&mut self, id: u32, share: f64) {
+        if self.shares[id as usize] == 0.0 {
+            self.touched.push(id);
         }
+        self.shares[id as usize] += share;
+    }
+
+    fn distribution(&mut self, leaf_rows: &[LeafRows], leaves: &[u32], data: &Data) -> Ecdf {
+        for (leaf_rows, &leaf) in leaf_rows.iter().zip(leaves) {
+            leaf_rows.visit(leaf, data.weights, |id, share| self.add(id, share));
+        }
+        self.drain(data)
+    }
+
+    /// The distribution of what was added.
+    pub fn drain(&mut self, data: &Data) -> Ecdf {
+        let Self { shares, touched } = self;
         let pair = |id: u32| (data.y[id as usize], std::mem::take(&mut shares[id as usize]));
         Ecdf::new(touched.drain(..).map(pair))
     }
@@ -139,7 +150,7 @@ pub fn conditional_distributions(
         // With a few coded predictors, many rows reach the same leaves, and those are large.
         let mut repeats = FxHashMap::<&[u32], usize>::default();
         by_row.chunks(count).for_each(|leaves| *repeats.entry(leaves).or_default() += 1);
-        let weights = || ForestWeights { shares: vec![0.0; data.y.len()], touched: Vec::new() };
+        let weights = || ForestWeights::new(data.y.len());
         let answers: FxHashMap<&[u32], Vec<f64>> = (repeats.into_par_iter())
             .map_init(weights, |weights, (leaves, rows)| {
                 let ecdf = weights.distribution(&leaf_rows, leaves, data);

@@ -7,6 +7,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
+use super::bags::bag_factors;
 use super::bins::Binning;
 use super::data::Data;
 use super::grow::{FeatureSampler, Grower, PendingNode, Rules};
@@ -16,10 +17,6 @@ use super::rows::{Row, Rows};
 use crate::design::Bootstrap;
 use crate::error::ensure;
 use crate::{Job, Result};
-
-/// Draws of a tree's sample. If half of all draws are too small, one tree in a million runs out.
-/// Each tree owns this many random streams, so another number gives other forests.
-const ATTEMPTS: usize = 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Resampling<'a> {
@@ -150,23 +147,16 @@ impl TreeBuilder<'_> {
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.
-    /// A draw with too few of them for one leaf is made again, and in the end all rows serve.
     fn draw(&self, tree: usize, rows: &mut Vec<Row>) -> Result<()> {
-        let height = self.data.y.len();
-        rows.resize(height, Row::new(self.data, 0, 1.0));
-        for attempt in 0..ATTEMPTS {
-            self.grower.job.check()?;
-            let (factors, mut count) = (self.bootstrap.factors(tree * ATTEMPTS + attempt), 0);
-            for (id, &cluster) in self.sampling.clusters.iter().enumerate() {
-                rows[count] = Row::new(self.data, id, factors[cluster as usize]);
-                count += usize::from(factors[cluster as usize] > 0.0);
-            }
-            if count >= self.grower.rules.min_leaf.max(1) {
-                rows.truncate(count);
-                return Ok(());
-            }
+        let (clusters, min_leaf) = (self.sampling.clusters, self.grower.rules.min_leaf);
+        let factors = bag_factors(&self.bootstrap, clusters, min_leaf, tree, self.grower.job)?;
+        rows.resize(clusters.len(), Row::new(self.data, 0, 1.0));
+        let mut count = 0;
+        for (id, &cluster) in clusters.iter().enumerate() {
+            rows[count] = Row::new(self.data, id, factors[cluster as usize]);
+            count += usize::from(factors[cluster as usize] > 0.0);
         }
-        *rows = (0..height).map(|id| Row::new(self.data, id, 1.0)).collect();
+        rows.truncate(count);
         Ok(())
     }
 

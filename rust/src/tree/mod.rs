@@ -8,6 +8,8 @@
 //! Start at `grow`, which asks `search` for each node's best cut and has `split` carry it out.
 //! `sse` is always the weighted sum of squared errors about the rows' own mean.
 
+mod bag_quantiles;
+mod bags;
 mod bins;
 mod cells;
 mod conditional;
@@ -26,10 +28,12 @@ mod search;
 mod split;
 mod sums;
 
+pub use bag_quantiles::out_of_bag_quantiles;
 pub use conditional::conditional_distributions;
 pub use data::Data;
 pub use forest::{Forest, Resampling, grow_forest};
 pub use grow::{Rules, grow_tree};
 pub use nodes::{Node, Nodes};
+pub use out_of_bag::held_out_gains;
 pub use route::{leaf_numbers, predict};
 pub use split::{FALLBACK, LEFT_HEAVIER, NULLS_LEFT, SAW_NULLS};

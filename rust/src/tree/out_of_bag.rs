@@ -3,6 +3,7 @@
 use super::data::Data;
 use super::nodes::Nodes;
 use super::route::Router;
+use crate::error::ensure;
 use crate::{Job, Result};
 
 pub(super) struct OutOfBag {
@@ -47,4 +48,11 @@ impl OutOfBag {
         }
         Ok(Self { leaves, gains })
     }
+}
+
+/// `OutOfBag::gains` of one tree, whose nodes have these `means`, on rows that it did not see.
+pub fn held_out_gains(nodes: &Nodes, means: &[f64], data: &Data, job: &Job) -> Result<Vec<f64>> {
+    data.check()?;
+    ensure(means.len() == nodes.columns.len(), "each node needs a mean")?;
+    Ok(OutOfBag::measure(nodes, means, data, 0..data.y.len(), job)?.gains)
 }
