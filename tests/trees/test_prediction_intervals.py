@@ -78,6 +78,13 @@ def test_a_count_gets_whole_bounds_that_are_not_negative():
     assert POPULATION.select(count.is_between(lower, upper).mean()).item() > 0.93
 
 
+def test_ties_in_a_rounded_outcome_do_not_make_it_cover_too_much():
+    rounded = (2 * pl.col("y")).round()
+    lower, upper = grow(people(5, 200, 20), rounded).predict_interval(POPULATION, 0.8)
+    covered = POPULATION.select(rounded.is_between(lower, upper).mean()).item()
+    assert covered == pytest.approx(0.8, abs=0.02)
+
+
 def test_saving_keeps_intervals_only_with_the_rows(tmp_path):
     forest, path, new = grow(people(3, 20, 10), seed=2**64 - 1), tmp_path / "f.json", POPULATION[:9]
     forest.save(path, microdata=True)

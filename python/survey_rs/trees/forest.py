@@ -19,7 +19,7 @@ from survey_rs._storage import Record, attributes, records
 from survey_rs._summary import format_number
 from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
-from survey_rs.trees.prediction_intervals import calibrated_margin, check_numeric, tails, widened
+from survey_rs.trees.prediction_intervals import calibrate, check_numeric, widened
 from survey_rs.trees.settings import GrowthOptions, Settings
 from survey_rs.trees.structure import Structure
 
@@ -105,9 +105,10 @@ class Forest(TreeModel):
                 "0.1.0 did not save. Fit the forest again."
             )
         predictors = self._read(frame, unseen)
-        quantiles = self._read_distributions(training, predictors, tails(confidence), inverse=True)
+        self._check_memberships(training)
         resampling = (*_clusters(training), self.trees, self.max_features, self.seed)
-        margin = calibrated_margin(self.structure, self.settings, training, resampling, confidence)
+        shares, margin = calibrate(self.structure, self.settings, training, resampling, confidence)
+        quantiles = self._read_distributions(training, predictors, shares, inverse=True)
         return widened(quantiles, margin, training.y)
 
     def plot(self) -> "Figure":
@@ -127,14 +128,17 @@ class Forest(TreeModel):
     def _smallest_leaf(self) -> int:
         return self.smallest_leaf
 
-    def _read_distributions(
-        self, training: Training, predictors: Predictors, points: Floats, inverse: bool
-    ) -> Floats:
+    def _check_memberships(self, training: Training) -> None:
         if self.trees * training.height > MAX_MEMBERSHIPS:
             raise SurveyError(
                 f"Distributions need the leaf of each of {training.height:,} rows in "
                 f"{self.trees:,} trees; the limit is {MAX_MEMBERSHIPS:,} pairs. Fit fewer trees."
             )
+
+    def _read_distributions(
+        self, training: Training, predictors: Predictors, points: Floats, inverse: bool
+    ) -> Floats:
+        self._check_memberships(training)
         data, rows = self.settings.for_core(training), (predictors.for_core(), predictors.height)
         with progress_bar(predictors.height, "Rows", None) as watch:
             values = _core.forest_distributions(

@@ -15,6 +15,9 @@ from survey_rs.trees.structure import Structure
 
 #: So many scores fix the coverage of a 95% interval to a fifth of a point.
 MAX_SCORES = 10_000
+#: An outcome in whole units ties at the margin, and so covers too much. Larger tails, which are
+#: these multiples of the nominal one, take back the excess.
+TAIL_FACTORS = np.linspace(1, 2, 41)
 
 #: Each row's cluster, each cluster's stratum, the trees, `max_features` and the seed.
 Resampling = tuple[Indices, Indices, int, int, int]
@@ -28,29 +31,38 @@ def check_numeric(training: Training) -> None:
         )
 
 
-def tails(confidence: float) -> Floats:
-    return np.array([1 - confidence, 1 + confidence]) / 2
-
-
-def calibrated_margin(
+def calibrate(
     structure: Structure,
     settings: Settings,
     training: Training,
     resampling: Resampling,
     confidence: float,
-) -> float:
-    """How far to move both quantiles outwards, to cover this share of the weight out of bag."""
+) -> tuple[Floats, float]:
+    """The two quantiles, and the margin beyond them, that cover this much weight out of bag."""
     rows, weights = _scored_rows(training)
+    tails = ((1 - confidence) / 2 * TAIL_FACTORS).clip(max=0.5)
+    shares = np.column_stack([tails, 1 - tails])
     data, plan = settings.for_core(training), (*resampling, settings.min_leaf)
     with progress_bar(len(rows), "Calibrating", None) as watch:
         quantiles = _core.out_of_bag_quantiles(
-            structure, data, plan, (rows, tails(confidence).tolist()), thread_count(), watch
+            structure, data, plan, (rows, shares.ravel().tolist()), thread_count(), watch
         )
-    (lower, upper), y = quantiles.reshape(-1, 2).T, training.y.take(rows)
-    known = ~np.isnan(lower)
-    scores, weights = np.maximum(lower - y, y - upper)[known], weights[known]
-    effective = round(weights.sum() ** 2 / (weights**2).sum(), 6) if known.any() else 0.0
-    # The new outcome is one more score, which may be the largest.
+    # Each has a row per pair of shares, and a column per respondent.
+    (lower, upper), y = quantiles.reshape(len(rows), -1, 2).T, training.y.take(rows)
+    known = ~np.isnan(lower[0])
+    scores, weights = np.maximum(lower - y, y - upper)[:, known], weights[known]
+    level = _level(confidence, weights)
+    one_group = np.zeros(len(weights), np.uint32)
+    first = np.ascontiguousarray(scores[0])
+    distribution = _core.Distributions(first, weights, one_group, 1, thread_count())
+    margin = float(distribution.quantile(np.array([[level]]))[0, 0])
+    covered = np.average(scores <= margin, axis=1, weights=weights)
+    return shares[np.flatnonzero(covered >= level).max(initial=0)], margin
+
+
+def _level(confidence: float, weights: Floats) -> float:
+    """The share of the scores to cover. The new outcome is one more, which may be the largest."""
+    effective = round(weights.sum() ** 2 / (weights**2).sum(), 6) if len(weights) else 0.0
     needed = math.ceil(round(confidence / (1 - confidence), 6))
     if effective < needed:
         raise SurveyError(
@@ -58,10 +70,7 @@ def calibrated_margin(
             f"rows out of bag, and this forest has {math.floor(effective):,}. Lower confidence, or "
             "fit more trees on more clusters."
         )
-    level = min(1.0, confidence * (1 + 1 / effective))
-    one_group = np.zeros(len(scores), np.uint32)
-    distribution = _core.Distributions(scores, weights, one_group, 1, thread_count())
-    return float(distribution.quantile(np.array([[level]]))[0, 0])
+    return min(1.0, confidence * (1 + 1 / effective))
 
 
 def _scored_rows(training: Training) -> tuple[Indices, Floats]:
