@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from survey_rs.plots.estimates import plot
     from survey_rs.regression import Glm, Penalized, Stability, fit_glm, fit_penalized
     from survey_rs.simulation import simulate
+    from survey_rs.stats.table import Table
     from survey_rs.trees import Forest, Tree, fit_forest, fit_tree
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "Stability",
     "SurveyError",
     "SurveyWarning",
+    "Table",
     "Tree",
     "__version__",
     "cross_validate",
@@ -73,6 +75,7 @@ _HOMES = {
     "design": ("Design", "Replicates"),
     "plots.estimates": ("plot",),
     "simulation": ("simulate",),
+    "stats.table": ("Table",),
     "trees": ("Forest", "Tree", "fit_forest", "fit_tree"),
     "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),
     "learners": (

@@ -67,10 +67,7 @@ def aligned(rows: Sequence[Sequence[str]], flush_right: Sequence[bool]) -> str:
             7
     """
     rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [
-        max((len(cell) for cell in column if len(cell.lstrip()) <= MAX_CELL_WIDTH), default=0)
-        for column in zip(*rows, strict=True)
-    ]
+    widths = column_widths(rows)
     lines = []
     for row in rows:
         cells: list[str] = []
@@ -81,6 +78,13 @@ def aligned(rows: Sequence[Sequence[str]], flush_right: Sequence[bool]) -> str:
                 cells = [" " * blank for blank in widths[: len(cells)]]
         lines.append("  ".join(cells))
     return "\n".join(line.rstrip() for line in lines)
+
+
+def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [
+        max((len(cell) for cell in column if len(cell.lstrip()) <= MAX_CELL_WIDTH), default=0)
+        for column in zip(*rows, strict=True)
+    ]
 
 
 def _cells(table: pl.DataFrame) -> list[list[str]]:

@@ -109,6 +109,7 @@ def _estimate(method):
 
 ALL = WITH_PREDICTORS | {
     "mean": _estimate(sv.Design.mean),
+    "table": _estimate(lambda design, y: design.table(y).frame),
     "ratio": _estimate(lambda design, y: design.ratio(y, over=pl.lit(2))),
     "quantile": _estimate(lambda design, y: design.quantile(y, 0.5)),
     "cdf": _estimate(lambda design, y: design.cdf(y, 12)),

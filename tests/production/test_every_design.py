@@ -79,6 +79,7 @@ def test_descriptive_estimates(name, design):
         lambda d: d.cdf(Y, 650),
         lambda d: d.estimate(gini=sv.stats.gini(Y), r=sv.stats.correlation(Y, "meals")),
         lambda d: d.compare(Y, "stype", scale="ratio"),
+        lambda d: d.table(Y, pl.col("api99") > 600).frame,
     ):
         agrees_with_weights_alone(name, call)
     ratio = agrees_with_weights_alone(name, lambda d: d.ratio(Y, "api99"))

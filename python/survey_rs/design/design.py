@@ -370,8 +370,11 @@ class Design(Descriptive):
     def _intervals(self) -> Intervals:
         return self._scheme.intervals
 
+    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
+        return expand(self._frame, by, "by", skip=self._columns)
+
     def _domains(self, by: Columns | None) -> Domains:
-        return Domains.read(self._frame, expand(self._frame, by, "by", skip=self._columns))
+        return Domains.read(self._frame, self._by_items(by))
 
     def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
         return outcomes_of(self._frame, y, {*self._columns, *domains.keys.columns})

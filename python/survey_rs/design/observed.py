@@ -97,6 +97,10 @@ class DesignColumns(Distributed):
         means = self.rows.means(self._arrays)
         return map(self.as_share, means) if self._is_share else means
 
+    @property
+    def classic(self) -> tuple[GroupedRows, np.ndarray] | None:
+        return None if self.rows.scheme.is_adjusted else (self.rows, self._first.columns[0])
+
     def ratios(self) -> Iterator[Estimate]:
         """The first column's totals over that of the second."""
         (over,), _ = read_numbers(self.columns[1:])

@@ -253,6 +253,9 @@ class ModelAssisted(Estimator, Summarized):
     def _intervals(self) -> Intervals:
         return self._design.scheme.intervals
 
+    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
+        return self._design._by_items(by)
+
     def _domains(self, by: Columns | None) -> Domains:
         sample = self._design._domains(by)
         for item in sample.by:

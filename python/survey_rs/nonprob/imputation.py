@@ -132,6 +132,9 @@ class ImputationResult(VolunteerResult):
         models = [(e.model or e.anchors[0], e) for e in self._imputations.values()]
         return [(model, e.weighting) for model, e in models if model.outcome is e.outcome]
 
+    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
+        return self._weighting.samples.sources.reference._by_items(by)
+
     def _domains(self, by: Columns | None) -> Domains:
         try:
             return read_domains(self._weighting.samples.sources.reference, by)

@@ -108,6 +108,9 @@ class PseudoWeights(VolunteerResult):
         whole[samples.rows] = weights
         return whole
 
+    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
+        return self._final.samples.sources.sample._by_items(by)
+
     def _domains(self, by: Columns | None) -> Domains:
         sources = self._final.samples.sources
         domains, reference = read_domains(sources.sample, by), sources.reference.data

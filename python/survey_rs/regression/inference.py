@@ -10,10 +10,10 @@ import polars as pl
 from survey_rs._errors import listing, warn
 from survey_rs._frames import Floats, to_series
 from survey_rs._inference import Part
-from survey_rs._inference.joint import FTest, rao_scott, wald
+from survey_rs._inference.joint import FTest, pooled_df, rao_scott, wald
 from survey_rs._storage import Record, attributes
 from survey_rs.regression.hypothesis import Hypothesis
-from survey_rs.regression.leverage import CoefficientAdjustments, pooled_df
+from survey_rs.regression.leverage import CoefficientAdjustments
 from survey_rs.regression.single_cluster import SingleClusterTerms
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._frames import Floats
+from survey_rs._inference.joint import pooled_df
 from survey_rs._jobs import thread_count
 from survey_rs._variance import Grouping
 from survey_rs._variance.leverage import Adjustment, raised_replicate_variances, usable_df
@@ -91,11 +92,6 @@ class CoefficientAdjustments:
         by_column = (self.inflations, self.df, self.joint_inflations, self.joint_df)
         if {a.shape for a in by_column} != {(width,)} or self.working.shape != (width, width):
             raise ValueError("the adjustments do not match the columns")
-
-
-def pooled_df(df: Floats, weights: Floats | None = None) -> float:
-    """The harmonic mean, since a variance's own variance goes as 1 / df."""
-    return float(1 / np.average(1 / df.clip(1), weights=weights))
 
 
 def _levels_against_their_mean(layout: Layout, factor: Hypothesis) -> tuple[Floats, Floats]:

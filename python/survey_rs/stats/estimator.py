@@ -18,9 +18,12 @@ from survey_rs._inference.intervals import logarithmic
 from survey_rs._inference.tables import free_name
 from survey_rs._jobs import using_threads
 from survey_rs._variance import Intervals
+from survey_rs.stats.association import Association, tabulate_tests
+from survey_rs.stats.banner import Banner, Multiplicity, Rows, read_items
 from survey_rs.stats.observed import Observed
 from survey_rs.stats.standardize import Standard, StandardPopulation
 from survey_rs.stats.statistic import Request, Statistic
+from survey_rs.stats.table import Table
 
 #: A comparison holds the covariance of all its groups, and a column of deviations for each pair.
 MAX_COMPARED_GROUPS, MAX_PAIRS = 1_000, 20_000
@@ -143,10 +146,74 @@ class Estimator(ABC):
             keys = _pair_keys(request.domains.keys, groups, others)
             return self._tidy(request, keys, map(contrast, results), tested=True, details=details)
 
+    def table(
+        self,
+        y: Rows | None = None,
+        by: Columns | None = None,
+        *,
+        multiplicity: Multiplicity = "row",
+        confidence: float = 0.95,
+    ) -> Table:
+        """A journal's Table 1 or a pollster's banner: means and shares, bases, tests and letters.
+
+        Args:
+            y: As in `mean`. A multi-select question is a dict from its title to its Boolean
+                columns, alone or in the list. Each option counts the rows where it is not null.
+            by: Names, selectors or expressions. Each makes columns of its own, beside the overall
+                one, which also has the rows where `by` is null.
+            multiplicity: The pairs over which Holm's rule limits the chance of a false letter:
+                all in a `"row"`, or those of a row under one `"by"`; or `"none"`.
+            confidence: The level of the intervals. Letters are at one less this.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> table = design.table(["api00", "awards"], by="stype")
+            >>> table.frame.filter(level="Yes")["group", "letter", "higher_than"].rows()
+            [(None, None, None), ('E', 'A', 'B C'), ('H', 'B', None), ('M', 'C', None)]
+        """
+        check_choice("multiplicity", multiplicity, ("row", "by", "none"))
+        with self._request(None, confidence) as request:
+            each_by = [self._domains(item) for item in self._by_items(by)]
+            banner = Banner.of(request, each_by, multiplicity, rated=self._intervals == "nchs")
+            # A selector in y passes over the columns of every by.
+            names = frame_of(domains.keys.to_series().clear() for domains in each_by)
+            skipped = replace(request.domains, keys=names)
+            return banner.table(read_items(y, lambda columns: self._outcomes(columns, skipped)))
+
+    @abstractmethod
+    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
+        """A name or an expression for each column that `by` stands for."""
+
     @property
     @abstractmethod
     def _intervals(self) -> Intervals:
         """The rule that the design asked for."""
+
+    def test(self, y: Columns | None = None, by: Columns | None = None) -> pl.DataFrame:
+        """Whether each outcome's mean, or the shares of its levels, differ between groups.
+
+        It is Rao and Scott's F test, which with a single difference is that of `compare`. Under
+        `intervals="classic"` or `"nchs"` it is R's `svychisq`, or for a number the Wald test of a
+        linear model. Rows where `y` or `by` is null are left out.
+
+        Args:
+            y: As in `mean`.
+            by: As in `mean`.
+
+        Returns:
+            A row per outcome: `variable`, `f`, `df_numerator`, `df_denominator`, `p_value`, `n`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> design.test(["api00", "awards"], by="stype")["p_value"].round(3).to_list()
+            [0.032, 0.0]
+        """
+        with self._request(by, 0.95) as request:
+            domains = request.domains
+            if domains.groups.count < 2:
+                raise SurveyError("There is nothing to test. Give a by of two groups or more.")
+            each = (self._observe([item], domains, None) for item in self._outcomes(y, domains))
+            return tabulate_tests(Association.of(observed, domains) for observed in each)
 
     @abstractmethod
     def _domains(self, by: Columns | None) -> Domains: ...

@@ -11,7 +11,7 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats, Points, Variable, read_cutoffs
-from survey_rs._inference import Estimate
+from survey_rs._inference import Estimate, GroupedRows
 from survey_rs._variance import Grouping
 
 #: A number for each row, which may depend on the group that the row is counted in.
@@ -36,6 +36,11 @@ class Observed(ABC):
     @abstractmethod
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
         """The first column's mean or total, or those of each of its levels. With none, of 1."""
+
+    @property
+    def classic(self) -> tuple[GroupedRows, np.ndarray] | None:
+        """The rows, and the first column's values or codes, if tests must be other packages'."""
+        return None
 
     def custom(self, function: Callable[[pl.DataFrame, pl.Series], float]) -> Estimate:
         raise SurveyError(
