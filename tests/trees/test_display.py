@@ -76,3 +76,13 @@ def test_a_forest_shows_its_importances():
     assert [label.get_text() for label in axes.get_yticklabels()] == list(forest.importance[:, 0])
     assert [bar.get_width() for bar in axes.patches] == list(100 * forest.importance[:, 1])
     assert f"R² {forest.oob_r2:.3f}" in repr(forest)
+
+
+def test_a_forest_draws_on_given_axes_with_labels():
+    forest = sv.fit_forest(sv.datasets.load("apistrat"), "api00", "meals", trees=3)
+    figure, (_, axes) = pyplot.subplots(1, 2)
+    assert forest.plot(axes, labels={"meals": "Meals", "api00": "score"}) is figure
+    assert axes.get_yticklabels()[0].get_text() == "Meals"
+    assert axes.get_title("left") == "Importance for the mean score"
+    with pytest.raises(sv.SurveyError, match="ax must be"):
+        forest.plot(figure)

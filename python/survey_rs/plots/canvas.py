@@ -1,13 +1,13 @@
 """The look that all figures share."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survey_rs._errors import import_extra, printable
+from survey_rs._errors import SurveyError, import_extra, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,6 +93,25 @@ def canvas(
             rows, columns, figsize=(width, height), layout="constrained", squeeze=False
         )
         yield figure, list(axes.ravel())
+
+
+@contextmanager
+def panel(ax: Any, width: float, height: float) -> Iterator[Any]:
+    """The user's axes, or else those of a new figure."""
+    if ax is None:
+        with canvas(width, height) as (_, (axes,)):
+            yield axes
+    elif hasattr(ax, "hlines"):
+        yield ax
+    else:
+        raise SurveyError(f"ax must be matplotlib axes; got {type(ax).__name__}.")
+
+
+def read_labels(labels: Mapping[str, str] | None) -> Mapping[str, str]:
+    labels = {} if labels is None else labels
+    if not isinstance(labels, Mapping) or not all(isinstance(t, str) for t in labels.values()):
+        raise SurveyError("labels must be a dict from names to text.")
+    return labels
 
 
 def plain_log_axis(axes: Any, along: str = "x") -> None:

@@ -16,6 +16,7 @@ from survey_rs.plots.canvas import (
     canvas,
     literal,
     plain_log_axis,
+    read_labels,
     text_height,
     text_width,
     wrapped,
@@ -61,9 +62,7 @@ def plot(
     """
     if scale is not None:
         check_choice("scale", scale, ("difference", "ratio"))
-    labels = {} if labels is None else labels
-    if not isinstance(labels, Mapping) or not all(isinstance(t, str) for t in labels.values()):
-        raise SurveyError("labels must be a dict from names to text.")
+    labels = read_labels(labels)
     if isinstance(estimates, TitledFrame):
         titles = {name: labels.get(title, title) for name, title in estimates.titles.items()}
         labels = {**titles, **labels}

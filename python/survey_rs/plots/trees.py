@@ -5,7 +5,7 @@ figure taller, not its text smaller. All positions are in inches.
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from survey_rs.plots.canvas import (
     RowLabels,
     canvas,
     literal,
+    panel,
     text_height,
     text_width,
     wrapped,
@@ -184,17 +185,19 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def plot_importance(importance: pl.DataFrame, target: str) -> "Figure":
+def plot_importance(
+    importance: pl.DataFrame, target: str, ax: Any, labels: Mapping[str, str]
+) -> "Figure":
     top = importance.head(PLOTTED_VARIABLES)
-    labels = RowLabels([wrapped(name) for name in top["variable"]], FONT_SIZE + 1)
+    rows = RowLabels([wrapped(labels.get(name, name)) for name in top["variable"]], FONT_SIZE + 1)
     title = wrapped(_symbols(f"Importance for the {target}"), 55)
-    width = labels.width + max(5.2, text_width(title, 12) + 0.4)
-    height = 1 + text_height(title, 12) + labels.height
-    with canvas(max(6.5, width), height) as (figure, (axes,)):
-        bars = axes.barh(labels.places, 100 * top["importance"].to_numpy(), BAR)
+    width = rows.width + max(5.2, text_width(title, 12) + 0.4)
+    height = 1 + text_height(title, 12) + rows.height
+    with panel(ax, max(6.5, width), height) as axes:
+        bars = axes.barh(rows.places, 100 * top["importance"].to_numpy(), BAR, color=PALETTE[0])
         axes.bar_label(bars, fmt="%.1f", padding=3, size=FONT_SIZE)
-        labels.draw(axes)
+        rows.draw(axes)
         axes.margins(x=0.08)
         axes.set_xlabel("Share of the out-of-bag fall in weighted squared error (%)")
         axes.set_title(literal(title), loc="left")
-    return figure
+    return axes.get_figure(root=True)

@@ -151,11 +151,14 @@ class TreeModel(FittedModel):
 
     @property
     def _target(self) -> str:
+        return self._target_named(self.outcome.name)
+
+    def _target_named(self, name: str) -> str:
         """What is predicted, in words."""
         outcome = self.outcome
         if outcome.is_category:
-            return f"share with {outcome.name} = {outcome.levels[-1]}"
-        target = f"{'share with' if outcome.kind == 'boolean' else 'mean'} {outcome.name}"
+            return f"share with {name} = {outcome.levels[-1]}"
+        target = f"{'share with' if outcome.kind == 'boolean' else 'mean'} {name}"
         clip = self.settings.clip
         return target if clip is None else f"{target}, clipped to ±{format_number(clip)}"
 

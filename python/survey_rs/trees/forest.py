@@ -1,9 +1,10 @@
 """A fitted random forest."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ from survey_rs._models.learner import Fitted
 from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes, records
 from survey_rs._summary import format_number
+from survey_rs.plots.canvas import read_labels
 from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.prediction_intervals import calibrate, check_numeric, widened
@@ -111,14 +113,20 @@ class Forest(TreeModel):
         quantiles = self._read_distributions(training, predictors, shares, inverse=True)
         return widened(quantiles, margin, training.y)
 
-    def plot(self) -> "Figure":
+    def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The most important variables, as bars.
+
+        Args:
+            ax: The matplotlib axes to draw on.
+            labels: The text to show for the name of a predictor or of the outcome.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> figure = sv.fit_forest(design, "api00", ["meals", "ell"], trees=20).plot()
         """
-        return plot_importance(self.importance, self._target)
+        labels = read_labels(labels)
+        target = self._target_named(labels.get(self.outcome.name, self.outcome.name))
+        return plot_importance(self.importance, target, ax, labels)
 
     @property
     def _gains(self) -> Floats:
