@@ -145,3 +145,10 @@ def test_a_median_on_few_degrees_of_freedom_keeps_its_interval():
         d.quantile("api00", 0.5).row(0, named=True) for d in (TWO_STAGE, classic(TWO_STAGE))
     )
     assert adjusted["lower"] <= plain["lower"] < plain["upper"] <= adjusted["upper"]
+
+
+def test_a_total_that_cannot_be_negative_has_its_interval_on_the_log_scale():
+    frame = noise(30, g=ROW < 15).with_columns(pl.when("g").then("y").otherwise(pl.col("y") - 19))
+    signed, positive = sv.Design(frame).total("y", by="g")["estimate", "lower", "upper"].rows()
+    assert signed[1] + signed[2] == pytest.approx(2 * signed[0])
+    assert positive[1] * positive[2] == pytest.approx(positive[0] ** 2)

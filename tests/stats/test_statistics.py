@@ -180,7 +180,10 @@ def test_a_total_of_no_rows_is_zero():
     design, high = STRATIFIED, pl.col("stype") == "H"
     parts = stats.total("enroll", where=high) + stats.total("enroll", where=~high)
     found = design.estimate(by="stype", it=parts)
-    assert_frame_equal(found[FIGURES], design.total("enroll", "stype")[FIGURES])
+    assert_frame_equal(
+        found["estimate", "se", "df", "n"],
+        design.total("enroll", "stype")["estimate", "se", "df", "n"],
+    )
 
 
 def test_a_constant_has_no_correlation():

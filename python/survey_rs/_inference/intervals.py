@@ -30,3 +30,10 @@ def logarithmic(values: Floats, se: Floats, df: Floats, confidence: float) -> tu
     values = np.where(values > 0, values, np.nan)
     factor = np.exp(np.minimum(critical_value(df, confidence) * se / values, 700))
     return values / factor, values * factor
+
+
+def skewed(values: Floats, se: Floats, df: Floats, confidence: float) -> tuple[Floats, Floats]:
+    """For a total of terms that are never negative, which is low whenever its `se` is."""
+    lower, upper = symmetric(values, se, df, confidence)
+    ends = np.where(values > 0, logarithmic(values, se, df, confidence), (lower.clip(0), upper))
+    return ends[0], ends[1]

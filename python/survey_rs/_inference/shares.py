@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from survey_rs._frames import Floats
-from survey_rs._inference.intervals import critical_value, logarithmic, symmetric
+from survey_rs._inference.intervals import critical_value, skewed, symmetric
 
 #: With no case in n rows, Agresti and Caffo's interval for a difference reaches about 3/n, which
 #: is that of a standard error of this many cases.
@@ -149,11 +149,8 @@ class CountBounds:
     def __call__(
         self, values: Floats, se: Floats, df: Floats, confidence: float
     ) -> tuple[Floats, Floats]:
-        lower, upper = symmetric(values, se, df, confidence)
-        if self.shares.rule == "adjusted":
-            # A count is skewed as a share is, and cannot be negative.
-            skewed = logarithmic(values, se, df, confidence)
-            lower, upper = np.where(values > 0, skewed, (lower.clip(0), upper))
+        plain = skewed if self.shares.rule == "adjusted" else symmetric
+        lower, upper = plain(values, se, df, confidence)
         edge = (values == 0) | np.isclose(values, self.sizes, rtol=1e-12, atol=0)
         unseen = self.sizes * self.shares.unseen_share(edge, df, confidence)
         return np.minimum(lower, self.sizes - unseen), np.maximum(upper, unseen)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,7 @@ from survey_rs._frames import (
 from survey_rs._frames.columns import read_column, read_condition
 from survey_rs._inference import Estimate, GroupedRows
 from survey_rs._inference.deviations import Replicated
+from survey_rs._inference.intervals import skewed, symmetric
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance import Grouping, Scheme
 from survey_rs.stats.observed import Distributed, Functional, RowValues
@@ -91,9 +92,11 @@ class DesignColumns(Distributed):
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
         if total:
             totals = map(self._zero_where_unmet, self.rows.totals(self._arrays))
-            if not self.columns or not self._is_share:
+            if self.columns and self._is_share:
+                return map(partial(Estimate.with_bounds, bounds=self.rows.count_bounds), totals)
+            if not self.rows.scheme.is_adjusted:
                 return totals
-            return map(partial(Estimate.with_bounds, bounds=self.rows.count_bounds), totals)
+            return map(self._skewed_unless_signed, totals)
         means = self.rows.means(self._arrays)
         return map(self.as_share, means) if self._is_share else means
 
@@ -174,6 +177,18 @@ class DesignColumns(Distributed):
             part, variances=variances, deviations=deviations, adjusted=variances * part.inflation
         )
         return Estimate.of(values, {name: part})
+
+    def _skewed_unless_signed(self, total: Estimate) -> Estimate:
+        values, rows = self._arrays[0](), self.rows
+        is_signed = np.zeros(rows.groups.count, bool)
+        if values.min() < 0:
+            is_signed = rows.groups.where(values < 0).sizes() > 0
+
+        def bounds(*figures: Any) -> tuple[Floats, Floats]:
+            lower, upper = np.where(is_signed, symmetric(*figures), skewed(*figures))
+            return lower, upper
+
+        return replace(total, bounds=bounds)
 
     def _zero_where_unmet(self, total: Estimate) -> Estimate:
         """In a group where no row meets the condition, the total is zero and not unknown."""
