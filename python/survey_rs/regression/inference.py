@@ -82,7 +82,7 @@ class Inference:
         inflations = known.inflations if is_alone else known.joint_inflations
         df = pooled_df((known.df if is_alone else known.joint_df)[columns])
         covariance = covariance * inflations[columns].mean()
-        return rao_scott(values, covariance, hypothesis.covariance(known.working), df)
+        return rao_scott(values, covariance, hypothesis.covariance(known.working), df, self.df)
 
     def record(self) -> Record:
         same = attributes(self, ("covariance", "df", "replicates", "census", "intervals"))
