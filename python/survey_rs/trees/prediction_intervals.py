@@ -13,8 +13,12 @@ from survey_rs._models import Training
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 
-#: So many scores fix the coverage of a 95% interval to a fifth of a point.
-MAX_SCORES = 10_000
+#: So many scores fix the coverage of a 95% interval to a half, and to a fifth, of a point.
+MIN_SCORES, MAX_SCORES = 2_000, 10_000
+#: Between those, as many as share leaves with this many rows in all, which takes a few seconds.
+MAX_NEIGHBOURS = 2e9
+#: However high the confidence, about so many scores lie outside.
+MIN_MISSES = 20
 #: An outcome in whole units ties at the margin, and so covers too much. Larger tails, which are
 #: these multiples of the nominal one, take back the excess.
 TAIL_FACTORS = np.linspace(1, 2, 41)
@@ -39,7 +43,10 @@ def calibrate(
     confidence: float,
 ) -> tuple[Floats, float]:
     """The two quantiles, and the margin beyond them, that cover this much weight out of bag."""
-    rows, weights = _scored_rows(training)
+    trees = resampling[2]
+    leaf_size = training.height * trees / np.count_nonzero(~structure.is_split)
+    affordable = min(max(MAX_NEIGHBOURS / (trees * leaf_size), MIN_SCORES), MAX_SCORES)
+    rows, weights = _scored_rows(training, round(max(affordable, MIN_MISSES / (1 - confidence))))
     tails = ((1 - confidence) / 2 * TAIL_FACTORS).clip(max=0.5)
     shares = np.column_stack([tails, 1 - tails])
     data, plan = settings.for_core(training), (*resampling, settings.min_leaf)
@@ -73,14 +80,14 @@ def _level(confidence: float, weights: Floats) -> float:
     return min(1.0, confidence * (1 + 1 / effective))
 
 
-def _scored_rows(training: Training) -> tuple[Indices, Floats]:
+def _scored_rows(training: Training, most: int) -> tuple[Indices, Floats]:
     """All rows with their weights, or of too many a draw in proportion to weight."""
     shares = training.weights / training.weights.sum()
-    if training.height <= MAX_SCORES:
+    if training.height <= most:
         return np.arange(training.height, dtype=np.uint32), shares
-    drawn = np.random.default_rng(0).choice(training.height, MAX_SCORES, p=shares)
+    drawn = np.random.default_rng(0).choice(training.height, most, p=shares)
     rows, counts = np.unique(drawn, return_counts=True)
-    return rows.astype(np.uint32), counts / MAX_SCORES
+    return rows.astype(np.uint32), counts / most
 
 
 def widened(quantiles: Floats, margin: float, y: Floats) -> pl.DataFrame:
