@@ -104,6 +104,7 @@ JOBS = {
     "Penalized.stability": lambda **on: SCAD().stability(**on).rates,
     "Tree.prune": lambda **on: sv.fit_tree(LARGE, "y", X).prune(folds=3, **on).pruning,
     "cross_validate": lambda **on: sv.cross_validate(LARGE, "y", X, learner="scad", **on),
+    "importance": lambda **on: sv.importance(LARGE, "y", X[:1], learner="tree", folds=2, **on),
     "model_assisted": lambda **on: sv.model_assisted(
         LARGE, OTHER.data, "y", X, learner=sv.learners.Forest(trees=2), **on
     ).mean(),
