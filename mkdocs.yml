@@ -28,6 +28,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/design.md
+      - tutorials/table.md
       - tutorials/trees.md
       - tutorials/selection.md
       - tutorials/matching.md
@@ -36,6 +37,7 @@ nav:
       - methods/design.md
       - methods/intervals.md
       - methods/rates.md
+      - methods/tables.md
       - methods/trees.md
       - methods/regression.md
       - methods/matching.md

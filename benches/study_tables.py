@@ -74,7 +74,6 @@ if __name__ == "__main__":
         ("adjusted", 0, RUNS),
         ("adjusted", 0.3, RUNS // 4),
         ("classic", 0, RUNS // 4),
-        ("classic", 0.3, RUNS // 4),
     ]:
         print(
             f"\n{intervals}, shift {shift}, {runs} runs: % of tests, and (% of rows with letters)"

@@ -115,6 +115,8 @@ def test_a_group_that_is_taken_in_full_is_tested():
 def test_refusals():
     with pytest.raises(sv.SurveyError, match="two groups or more"):
         STRATIFIED.test("api00")
+    with pytest.raises(sv.SurveyError, match="question's options"):
+        STRATIFIED.test({"awards": ["both"]}, "stype")
     with pytest.raises(sv.SurveyError, match="cells; the limit is 2,000"):
         STRATIFIED.test(pl.col("cname").cast(pl.Categorical), NUMBER)
 

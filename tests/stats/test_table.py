@@ -99,6 +99,13 @@ def test_holms_rule_by_hand():
     assert 0 < count(["g", "h"], "row") < by_holm
 
 
+def test_many_pairs_of_large_groups():
+    random, group = np.random.default_rng(0), np.arange(80_000) % 30
+    design = sv.Design(pl.DataFrame({"y": random.normal(group == 29), "g": group}))
+    *others, last = letters(design.table("y", "g"))
+    assert (set(others), len(last.split())) == ({None}, 29)
+
+
 def test_a_row_of_noise_seldom_has_a_letter():
     noise = pl.DataFrame(np.random.default_rng(1).random((900, 200)) < 0.3)
     table = sv.Design(poll().hstack(noise), weights="w").table(noise.columns, ["young", "region"])

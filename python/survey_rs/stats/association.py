@@ -29,6 +29,9 @@ from survey_rs.stats.observed import Observed
 MAX_CELLS = 2_000
 #: The classic test of a two-way table holds a few arrays of the rows for each cell (2 GB each).
 MAX_ROWS_BY_CELLS = 250_000_000
+#: Past this many rows, summed over the pairs, each pair is taken to share all its clusters. That
+#: can only lower its degrees of freedom, and saves a pass over its rows.
+MAX_ROWS_IN_PAIRS = 2_000_000
 #: A variance on no more degrees of freedom than this is not trusted to be below the pooled one.
 FEW_DF = 2
 
@@ -95,6 +98,9 @@ class Association:
         """
         if isinstance(estimate.bounds, ShareBounds):
             estimate = estimate.with_bounds(replace(estimate.bounds, rule="adjusted"))
+        if np.nansum(self.rows[first] + self.rows[second]) > MAX_ROWS_IN_PAIRS:
+            parts = {name: replace(part, profile=None) for name, part in estimate.parts.items()}
+            estimate = replace(estimate, parts=parts)
         difference = estimate.take(first) - estimate.take(second)
         variances, ratio = estimate.se**2, self.rows[first] / self.rows[second]
         separate = variances[first] + variances[second]

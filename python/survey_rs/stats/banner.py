@@ -39,8 +39,7 @@ _RULES = {
 _TEXTS = ("variable", "level", "kind", "by", "group", "letter")
 _SCHEMA = {
     **dict.fromkeys(_TEXTS, pl.String),
-    **dict.fromkeys(("estimate", "se", "lower", "upper", "df"), pl.Float64),
-    **dict.fromkeys(("n", "cases"), pl.Int64),
+    **dict.fromkeys(("estimate", "se", "lower", "upper", "df", "n", "cases"), pl.Float64),
     "higher_than": pl.String,
     "p_value": pl.Float64,
     "reliability": pl.String,
@@ -102,7 +101,7 @@ class Banner:
 
     def table(self, items: Sequence[Item]) -> Table:
         cells = [cell for item in items for row in self._rows(item) for cell in row]
-        frame = pl.DataFrame(cells, _SCHEMA)
+        frame = pl.DataFrame(cells, _SCHEMA).cast({"n": pl.Int64, "cases": pl.Int64})
         questions = dict.fromkeys(item.question for item in items if item.question is not None)
         for title in questions:
             _check_unticked(title, frame.filter(pl.col("by").is_null(), variable=title))

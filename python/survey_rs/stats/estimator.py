@@ -1,7 +1,7 @@
 """Any statistic, and any comparison of groups, written once for every kind of sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -208,6 +208,8 @@ class Estimator(ABC):
             >>> design.test(["api00", "awards"], by="stype")["p_value"].round(3).to_list()
             [0.032, 0.0]
         """
+        if isinstance(y, Mapping):
+            raise SurveyError("test takes columns. List the question's options, or use table().")
         with self._request(by, 0.95) as request:
             domains = request.domains
             if domains.groups.count < 2:
