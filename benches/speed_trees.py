@@ -16,7 +16,7 @@ import survey_rs as sv
 import xgboost
 from harness import Row, survey, timed
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from tree_data import CONSUMER_PREDICTORS, as_matrix, synthetic
 
 THREADS = os.cpu_count()
@@ -99,6 +99,22 @@ def small_row() -> Row:
     return Row("Small tree", problem.label, "scikit-learn", seconds, peer_seconds, 5, check)
 
 
+def labels_row(label: str, frame: pl.DataFrame) -> Row:
+    """The outcome's fifths, as five labels."""
+    problem = Problem(
+        label, frame.with_columns(y=(pl.col("y").rank("ordinal") - 1) * 5 // pl.len())
+    )
+    seconds, _ = timed(lambda: problem.tree(categorical="y"))
+    peer = DecisionTreeClassifier(min_samples_leaf=problem.min_leaf, random_state=0)
+    peer_seconds, _ = timed(lambda: peer.fit(problem.x, problem.y, problem.w))
+    numbers = pl.DataFrame(problem.x.astype(float), problem.names).hstack(problem.frame["y", "w"])
+    plain = problem.tree(numbers, categorical="y", min_gain=0, fallback="stop")
+    same = np.isclose(plain.predict_shares(numbers), peer.predict_proba(problem.x)).all(1).mean()
+    assert same > 0.98, same
+    check = f"with min_gain=0, the same shares for {same:.2%} of rows"
+    return Row("Tree of five labels", label, "scikit-learn", seconds, peer_seconds, 10, check)
+
+
 def forest_row(problem: Problem) -> Row:
     options = {"weights": "w", "trees": 100, "min_leaf": 5, "max_features": 7}
     seconds, forest = timed(lambda: sv.fit_forest(problem.frame, "y", problem.names, **options))
@@ -119,3 +135,4 @@ def rows(data: Path | None) -> Iterator[Row]:
         yield forest_row(problem)
     yield from tree_rows(Problem("1M x 20 continuous", synthetic(1_000_000, 20)))
     yield from tree_rows(Problem("1M x 20 coded", synthetic(1_000_000, 20, coded=True)))
+    yield labels_row("200k x 20 continuous", synthetic(200_000, 20))

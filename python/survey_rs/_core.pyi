@@ -84,13 +84,14 @@ def bootstrap_factors(
 # Trees and forests
 
 _Columns: TypeAlias = Sequence[Floats | tuple[Codes, int]]
-_Data: TypeAlias = tuple[_Columns, Sequence[bool], Floats, Floats]
+_Data: TypeAlias = tuple[_Columns, Sequence[bool], Floats, Floats, int]
 _Watch: TypeAlias = Callable[[int], None] | None
 
 NULLS_LEFT: int
 LEFT_HEAVIER: int
 SAW_NULLS: int
 FALLBACK: int
+MAX_LABELS: int
 
 def grow_tree(
     data: _Data, settings: Settings, threads: int, watch: _Watch

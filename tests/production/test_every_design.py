@@ -129,6 +129,13 @@ def test_trees(name, design, tmp_path):
     same(*curves, "value", "estimate")
 
 
+def test_trees_of_several_labels(design):
+    tree = sv.fit_tree(design, "stype", Y, min_leaf=25, max_depth=1)
+    placed = design.with_columns(leaf=tree.apply(design))
+    means = placed.mean(pl.col("stype") == "E", by="leaf")
+    same(tree.leaves.filter(level="E"), means, "estimate", "se")
+
+
 def test_forests(design, tmp_path):
     forest = sv.fit_forest(design, Y, X, trees=8)
     assert np.corrcoef(forest.predict(CENSUS), CENSUS[Y])[0, 1] > 0.6

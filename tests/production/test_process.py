@@ -14,6 +14,14 @@ from production.entry_points import WITH_PREDICTORS, X, sample
 DATA = sample(20_000)
 ENDLESS = {
     "forest": lambda: sv.fit_forest(DATA, "y", X, trees=100_000, min_leaf=200),
+    "forest of labels": lambda: sv.fit_forest(
+        DATA.with_columns(y=np.arange(20_000) % 3),
+        "y",
+        X,
+        categorical="y",
+        trees=100_000,
+        min_leaf=200,
+    ),
     "stability": lambda: sv.fit_penalized(DATA, "y", X).stability(replicates=100_000),
     "replicates": lambda: sv.Design(DATA).bootstrap(100_000).mean("y", by="kind"),
     "forests in folds": lambda: sv.cross_validate(

@@ -1,6 +1,10 @@
-"""The tree's definition, followed literally: every cut of every column, in extended precision."""
+"""The tree's definition, followed literally: every cut of every column, in extended precision.
+
+The outcome `y` and its deviations `d` have one column, or one for each label's indicator.
+"""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -37,20 +41,45 @@ def _places_by_mean(codes, d, w):
     return places
 
 
+def _best_division(codes, d, w, min_leaf):
+    """0 or 1 for each row's side in the best of all divisions, with the first level on the left."""
+    nulls = np.isnan(codes)
+    levels = np.unique(codes[~nulls])
+    if len(levels) < 2:
+        return codes
+    terms = np.column_stack([np.ones_like(w), w, w[:, None] * d])
+    sums = np.array([terms[codes == level].sum(0) for level in levels] + [terms[nulls].sum(0)])
+    # Columns: the first level, the others, and the nulls. The last level changes slowest.
+    choices = product((1, 0), repeat=len(levels))
+    sides = np.array([(0, *choice[-2::-1], choice[-1]) for choice in choices])
+    left, right = (1 - sides) @ sums, sides @ sums
+    allowed = np.minimum(left[:, 0], right[:, 0]) >= min_leaf
+    if not allowed.any():
+        return codes
+    gains = _gains(left[allowed], right[allowed])
+    best = sides[allowed][_first_best(gains, gains.max())[0]]
+    return np.where(nulls, np.nan, best[np.searchsorted(levels, codes)])
+
+
+def _gains(left, right):
+    return sum((side[:, 2:] ** 2).sum(1) / side[:, 1] for side in (left, right))
+
+
 def _cuts(name, x, is_category, d, w, min_leaf):
     """The admissible cuts in rising order, with the nulls first on the right, then on the left."""
     nulls = np.isnan(x)
     values, row_value = np.unique(x[~nulls], return_inverse=True)
-    terms = np.stack([np.ones_like(w), w, w * d], axis=1)
-    sums, null_sums = np.zeros((len(values), 3), np.longdouble), terms[nulls].sum(0)
+    terms = np.column_stack([np.ones_like(w), w, w[:, None] * d])
+    width = terms.shape[1]
+    sums, null_sums = np.zeros((len(values), width), np.longdouble), terms[nulls].sum(0)
     np.add.at(sums, row_value, terms[~nulls])
     below = np.cumsum(sums, axis=0)
-    above = np.vstack([np.cumsum(sums[::-1], axis=0)[::-1], np.zeros(3)])[1:]
-    left = np.stack([below, below + null_sums], axis=1).reshape(-1, 3)
-    right = np.stack([above + null_sums, above], axis=1).reshape(-1, 3)
+    above = np.vstack([np.cumsum(sums[::-1], axis=0)[::-1], np.zeros(width)])[1:]
+    left = np.stack([below, below + null_sums], axis=1).reshape(-1, width)
+    right = np.stack([above + null_sums, above], axis=1).reshape(-1, width)
     allowed = np.flatnonzero(np.minimum(left[:, 0], right[:, 0]) >= min_leaf)
     left, right = left[allowed], right[allowed]
-    gains = left[:, 2] ** 2 / left[:, 1] + right[:, 2] ** 2 / right[:, 1]
+    gains = _gains(left, right)
     lighter = np.minimum(left[:, 1], right[:, 1])
 
     def make(index):
@@ -68,9 +97,14 @@ def _first_best(scores, top, noise=0.0):
 
 
 def _choose(columns, d, w, used, min_leaf, min_gain, fallback, ordinal):
-    spread, found = (w * d**2).sum(), []
+    spread, found = (w @ d**2).sum(), []
     for name, x, is_category in columns:
-        line = _places_by_mean(x, d, w) if is_category and name not in ordinal else x
+        if not is_category or name in ordinal:
+            line = x
+        elif d.shape[1] == 1:
+            line = _places_by_mean(x, d[:, 0], w)
+        else:
+            line = _best_division(x, d, w, min_leaf)
         found.append(_cuts(name, line, is_category, d, w, min_leaf))
     top = max((gains.max() for gains, _, _ in found if len(gains)), default=None)
     if top is None:
@@ -90,19 +124,23 @@ def _choose(columns, d, w, used, min_leaf, min_gain, fallback, ordinal):
 def grow(frame, x, *, min_leaf, min_gain=0.01, fallback="median", max_depth=None, ordinal=()):
     """The nodes of the tree of `y` under weights `w`, in preorder, and each row's leaf."""
     columns = list(_columns(frame, x))
-    y, weights = (frame[name].cast(pl.Float64).to_numpy().astype(np.longdouble) for name in "yw")
+    is_label = frame["y"].dtype == pl.String
+    outcome = frame.select("y").to_dummies() if is_label else frame.select("y")
+    y, weights = (
+        part.cast(pl.Float64).to_numpy().astype(np.longdouble) for part in (outcome, frame["w"])
+    )
     nodes, leaves, waiting = [], np.zeros(frame.height, int), [(np.arange(frame.height), 0, {})]
     while waiting:
         rows, depth, used = waiting.pop()
         w, shifted = weights[rows], y[rows] - y[rows][weights[rows].argmax()]
-        d, cut, kind = shifted - np.average(shifted, weights=w), None, None
+        d, cut, kind = shifted - np.average(shifted, 0, w), None, None
         if shifted.any() and depth != max_depth:
             own = [(name, values[rows], is_category) for name, values, is_category in columns]
             cut, kind = _choose(own, d, w, used, min_leaf, min_gain, fallback, ordinal)
         nodes.append(
             {
                 "n": len(rows),
-                "estimate": float(np.average(y[rows], weights=w)),
+                "estimate": np.average(y[rows], 0, w).astype(float).squeeze().tolist(),
                 "variable": cut and cut.variable,
                 "threshold": cut and cut.threshold,
                 "split": kind,

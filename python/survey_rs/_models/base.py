@@ -4,6 +4,7 @@ import os
 from abc import abstractmethod
 from typing import ClassVar, Self
 
+import numpy as np
 import polars as pl
 
 from survey_rs import _storage
@@ -24,6 +25,7 @@ from survey_rs._models.training import Training
 from survey_rs._storage import Record
 from survey_rs._summary import Summarized
 from survey_rs.design import Design
+from survey_rs.terms.response import several_labels
 
 #: The mean of fewer rows than this tells one respondent what another answered.
 MIN_ANONYMOUS_ROWS = 3
@@ -46,6 +48,9 @@ class FittedModel(Summarized):
     def predict(self, frame: FrameLike, unseen: Unseen = "raise") -> pl.Series:
         """The prediction for each row, on the scale of the outcome.
 
+        Of two labels, it is the event's share. Of more, it is the likeliest label, as text; a tie
+        goes to the earlier one.
+
         Args:
             frame: The rows to predict, with the model's predictors. A `Design` gives its own.
             unseen: For a level that the fit did not see: `"raise"` an error, or predict from the
@@ -57,7 +62,30 @@ class FittedModel(Summarized):
             >>> model.predict(pl.DataFrame({"meals": [10, 90], "ell": 20})).round().to_list()
             [783.0, 534.0]
         """
-        return to_series("prediction", self._predict_frame(self._collect(frame), unseen))
+        predictions = self._predict_frame(self._collect(frame), unseen)
+        if labels := several_labels(self.outcome):
+            return pl.Series("prediction", labels).gather(predictions.argmax(axis=1))
+        return to_series("prediction", predictions)
+
+    def predict_shares(self, frame: FrameLike, unseen: Unseen = "raise") -> pl.DataFrame:
+        """For an outcome of labels or Booleans: each row's predicted shares, in a column per level.
+
+        Args:
+            frame: The rows to predict, with the model's predictors. A `Design` gives its own.
+            unseen: As in `predict`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "awards", "api00")
+            >>> model.predict_shares(pl.DataFrame({"api00": [500, 800]})).columns
+            ['No', 'Yes']
+        """
+        labels = self._share_labels()
+        shares = self._predict_frame(self._collect(frame), unseen)
+        columns = shares.T if shares.ndim == 2 else np.array([1 - shares, shares])
+        return pl.DataFrame(
+            {name: to_series(name, column) for name, column in zip(labels, columns, strict=True)}
+        )
 
     def expr(self, unseen: Unseen = "raise") -> pl.Expr:
         """`predict` as a Polars expression. It works batch by batch on the streaming engine.
@@ -82,12 +110,14 @@ class FittedModel(Summarized):
 
         # A model with no inputs still needs a column, to give one prediction per row.
         inputs = pl.struct([exact(name) for name in self._inputs] or [pl.first().is_null()])
-        predictions = inputs.map_batches(predict, pl.Float64, is_elementwise=True)
+        dtype = pl.String if several_labels(self.outcome) else pl.Float64
+        predictions = inputs.map_batches(predict, dtype, is_elementwise=True)
         # Polars may move an elementwise function ahead of a filter or a join, where it would raise
         # on rows that they remove. It moves nothing that holds an aggregate. This one reads no
         # column, so the streaming engine need not hold rows back for it.
         zero = pl.int_range(1).first()
-        return (predictions - zero).alias("prediction")
+        pinned = predictions.str.slice(zero) if dtype == pl.String else predictions - zero
+        return pinned.alias("prediction")
 
     def save(
         self, path: str | os.PathLike[str], *, microdata: bool = False, small_groups: bool = False
@@ -129,7 +159,10 @@ class FittedModel(Summarized):
 
     @abstractmethod
     def _predict(self, predictors: Predictors) -> Floats:
-        """Predictions, NaN for null, from rows encoded with this model's `variables`."""
+        """Predictions, NaN for null, from rows encoded with this model's `variables`.
+
+        With several labels, each row has a share for each.
+        """
 
     @abstractmethod
     def _without_rows(self, small_groups: bool = False) -> Self:
@@ -151,6 +184,15 @@ class FittedModel(Summarized):
     def _inputs(self) -> list[str]:
         """The columns that prediction reads."""
         return raw_columns(self.variables)
+
+    def _share_labels(self) -> tuple[str, ...]:
+        outcome = self.outcome
+        if not outcome.is_category and outcome.kind != "boolean":
+            raise SurveyError(
+                f"predict_shares needs an outcome of labels or Booleans, and {outcome.name!r} was "
+                "fitted as numbers. Use predict, or name it in categorical= when you fit."
+            )
+        return outcome.levels or ("false", "true")
 
     def _predict_frame(self, frame: pl.DataFrame, unseen: Unseen) -> Floats:
         return self._predict(Predictors.read(frame, self.variables, unseen))

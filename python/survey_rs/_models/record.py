@@ -9,7 +9,7 @@ from survey_rs._models.training import Training
 from survey_rs._storage import Record, attributes, records, require
 from survey_rs._storage.expressions import build, steps_of
 from survey_rs.design.record import design_record, read_design
-from survey_rs.terms.response import Response
+from survey_rs.terms.response import Response, several_labels
 
 
 def model_record(
@@ -34,7 +34,11 @@ def read_model(
 ) -> tuple[Variable, tuple[Variable, ...], Training | None]:
     outcome = Variable(**record["outcome"])
     variables = tuple(map(_read_predictor, record["variables"]))
-    require(not outcome.is_category or len(outcome.levels) == 2, "the outcome needs two labels")
+    require(not outcome.is_category or len(outcome.levels) >= 2, "the outcome needs two labels")
+    labels = several_labels(outcome)
+    require(len(set(labels)) == len(labels), "the outcome's labels are repeated")
+    count = record["nodes"]["labels"] if "nodes" in record else 0
+    require(count == len(labels), "the outcome's labels do not match the model")
     if (microdata := record["microdata"]) is None:
         return outcome, variables, None
     y, columns, offset = microdata["y"], microdata["columns"], microdata["offset"]
@@ -45,6 +49,9 @@ def read_model(
     has_nulls = tuple(_has_nulls(*pair) for pair in zip(variables, columns, strict=True))
     predictors = Predictors(variables, columns, has_nulls, len(y))
     response = Response(outcome, "binary" if microdata["is_binary"] else "number")
+    if labels:
+        require(np.isin(y, range(len(labels))).all(), "a row's label is out of range")
+        response = Response(outcome, "labels")
     return outcome, variables, Training(response, y, predictors, scheme, offset_name, offset)
 
 

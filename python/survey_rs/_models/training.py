@@ -1,6 +1,6 @@
 """From a user's data, outcome and predictors to the arrays that a fit needs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -30,14 +30,14 @@ from survey_rs._frames.columns import check_row_by_row, expand, inputs_of_all, n
 from survey_rs._frames.wording import outcome_label
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
-from survey_rs.terms.response import Event, Response
+from survey_rs.terms.response import Event, Response, several_labels
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     """The rows of positive weight and known outcome, as a domain of their design.
 
-    Of two labels, `y` is 1 for the event and 0 for the other.
+    Of two labels, `y` is 1 for the event and 0 for the other. Of more, it is the label's position.
     """
 
     response: Response
@@ -63,6 +63,19 @@ class Training:
     @property
     def is_binary(self) -> bool:
         return self.response.kind == "binary"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The outcome's labels if it has three or more; else none."""
+        return several_labels(self.outcome)
+
+    def by_label(self) -> Iterator[Self]:
+        """These rows with each of several labels in turn as a binary outcome; else just these."""
+        if not self.labels:
+            yield self
+        for code, label in enumerate(self.labels):
+            response = Response(Variable(f"{self.outcome.name} = {label}", "boolean"), "binary")
+            yield replace(self, response=response, y=(self.y == code).astype(np.float64))
 
     def take(self, rows: Indices) -> Self:
         """These distinct rows, as in a fold. Level codes keep their meaning."""
@@ -114,8 +127,9 @@ def prepare(
     categorical: Columns = (),
     offset: str | None = None,
     event: Event = None,
+    several: bool = False,
 ) -> Training:
-    """Applies the input rules once."""
+    """Applies the input rules once. `several` admits an outcome of three or more labels."""
     if offset is not None and not isinstance(offset, str):
         raise SurveyError(
             f"offset must name a column; got {type(offset).__name__}. "
@@ -142,7 +156,9 @@ def prepare(
         scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
 
     whole = partial(design._in_whole_sample, y)
-    response, values = Response.read(series, scheme.weights, whole, series.name in declared, event)
+    response, values = Response.read(
+        series, scheme.weights, whole, series.name in declared, event, several
+    )
     named = replace(response.variable, name=outcome_label(y, series.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
     predictors = Predictors.learn(frame, items, declared)

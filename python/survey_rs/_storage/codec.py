@@ -19,7 +19,7 @@ _COLUMN_TYPES = {str(t): t for t in (pl.Boolean, pl.Int64, pl.Float64, pl.String
 @dataclass(frozen=True)
 class Array:
     dtypes: tuple[str, ...]
-    dimensions: int = 1
+    dimensions: tuple[int, ...] = (1,)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def decode(schema: Any, data: Any, place: str = "model") -> Any:
         case Tagged(), {"type": str(tag)} if tag in schema.variants:
             return decode({"type": str, **schema.variants[tag]}, data, place)
         case Array(), {"dtype": dtype, "shape": shape} if dtype in schema.dtypes:
-            if len(shape) == schema.dimensions:
+            if len(shape) in schema.dimensions:
                 return unpack(data)
         case dict(), dict() if data.keys() == schema.keys():
             return {name: decode(schema[name], data[name], f"{place}.{name}") for name in schema}

@@ -87,6 +87,7 @@ def _trees(old: Record) -> Record:
         "thresholds": part("values", splits=True),
         "flags": part("flags", splits=True),
         "level_counts": part("level_counts", splits=True),
+        "labels": 0,
         "predictions": part("values", splits=False),
     }
     return _take(old, "variables", options="settings") | {"nodes": nodes}

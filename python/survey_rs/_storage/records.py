@@ -14,7 +14,9 @@ from survey_rs._storage.expressions import CALLS, LITERALS
 
 Record: TypeAlias = dict[str, Any]
 
-FLOATS, MATRIX = Array(("float64",)), Array(("float64",), 2)
+FLOATS, MATRIX = Array(("float64",)), Array(("float64",), (2,))
+#: A matrix, with a column per label, if the outcome has three or more.
+BY_LABEL = Array(("float64",), (1, 2))
 BOOLS, CODES, INDICES = Array(("bool",)), Array(("uint16",)), Array(("uint32",))
 #: The rule for intervals and tests. "classic" takes clusters minus strata degrees of freedom.
 INTERVALS = {"adjusted", "classic", "nchs"}
@@ -22,7 +24,7 @@ INTERVALS = {"adjusted", "classic", "nchs"}
 VARIABLE = {
     "name": str,
     "kind": {"number", "boolean", "date", "duration", "time", "category"},
-    # An outcome's last level is its event.
+    # Of an outcome's two levels, the last is its event.
     "levels": [str],
     "float_bits": Nullable(int),
     # Empty for dates that have none. Like `float_bits`, it is null where it is not known.
@@ -119,21 +121,23 @@ NODES = {
     "level_counts": CODES,
     # The levels that each split sends to its lighter child, one split after another.
     "levels": CODES,
-    # Per leaf.
+    # How many labels the outcome has, if three or more; else zero.
+    "labels": int,
+    # Per leaf: its mean, or a share for each label.
     "predictions": FLOATS,
 }
 NODE_FIGURES = {
     "rows": Array(("int64",)),
     "weights": FLOATS,
-    "estimates": FLOATS,
+    "estimates": BY_LABEL,
     "gains": FLOATS,
     "cuts": FLOATS,
 }
 LEAF_ERRORS = {
-    "se": FLOATS,
-    "lower": FLOATS,
-    "upper": FLOATS,
-    "corrected": Nullable(FLOATS),
+    "se": BY_LABEL,
+    "lower": BY_LABEL,
+    "upper": BY_LABEL,
+    "corrected": Nullable(BY_LABEL),
     "problem": Nullable(str),
     "intervals": INTERVALS,
 }

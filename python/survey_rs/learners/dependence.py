@@ -25,7 +25,7 @@ from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import FittedModel, as_design
 from survey_rs.design import Design
 from survey_rs.plots.panels import TitledFrame
-from survey_rs.terms.response import naming_event
+from survey_rs.terms.response import naming_event, several_labels
 
 MAX_POINTS = 10_000
 
@@ -42,6 +42,7 @@ def partial_dependence(
 ) -> pl.DataFrame:
     """Σ w ŷ(x with `variable` set to v) / Σ w, for each value v: columns `value` and `estimate`.
 
+    A model of three or more labels has a row for each `level` too, with its share.
     Rows that the model cannot predict are left out. The curve describes the model; it is causal
     only if the model is. `sv.plot` draws it.
 
@@ -80,10 +81,14 @@ def partial_dependence(
         for point in range(len(values)):
             fixed = frame.with_columns(values.new_from_index(point, frame.height).alias(place))
             predictions = model._predict_frame(fixed, unseen)
-            if not (complete := ~np.isnan(predictions)).any():
+            if not (complete := ~np.isnan(predictions.reshape(len(mass), -1)[:, 0])).any():
                 raise SurveyError(f"The model predicts no row at {moved.name} = {values[point]!r}.")
-            estimates.append(np.average(predictions[complete], weights=mass[complete]))
-    table = pl.DataFrame({"value": values, "estimate": pl.Series(estimates, dtype=pl.Float64)})
+            estimates.append(np.average(predictions[complete], axis=0, weights=mass[complete]))
+    labels = several_labels(model.outcome)
+    points = values.gather(np.repeat(np.arange(len(values)), len(labels) or 1))
+    table = pl.DataFrame({"value": points, "estimate": np.ravel(estimates)})
+    if labels:
+        table.insert_column(1, pl.Series("level", labels * len(values)))
     curve = TitledFrame(naming_event(table, model.outcome))
     curve.titles = {"value": moved.name, "estimate": f"Mean prediction of {model.outcome.name}"}
     return curve

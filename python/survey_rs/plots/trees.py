@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from survey_rs._errors import printable
+from survey_rs._frames import Floats
 from survey_rs.plots.canvas import (
     BAR,
     GREY,
@@ -35,7 +36,7 @@ LINE_HEIGHT = 1.25 * FONT_SIZE / 72
 WRAPS = (36, 28, 22, 18)
 WIDEST_WRAP = 60
 DIAGRAM_WIDTH = 6.0
-PANEL_WIDTH = 1.9
+PANEL_WIDTH, SHARE_PANEL_WIDTH = 1.9, 1.05
 GAP, PADDING, MARGIN, HEADER, FOOTER = 0.2, 0.24, 0.15, 0.35, 0.7
 PLOTTED_VARIABLES = 25
 
@@ -49,14 +50,14 @@ class Branch:
     parent: int
     depth: int
     condition: str
-    estimate: float
-    #: NaN unless this is a leaf.
-    lower: float
-    upper: float
+    #: One, or the share of each label on show. The ends are NaN unless this is a leaf.
+    estimates: Floats
+    lower: Floats
+    upper: Floats
     #: For a tip, its leaf's number or its range of them; else empty.
     leaves: str
-    #: Its rows, weight, estimate and standard error, as they are shown.
-    cells: tuple[str, str, str, str]
+    #: Its rows and weight as they are shown; then, unless it has shares, its estimate and error.
+    cells: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -69,30 +70,50 @@ class _Layout:
     height: float
 
 
-def plot_tree(branches: Sequence[Branch], target: str) -> "Figure":
+def plot_tree(branches: Sequence[Branch], target: str, labels: Sequence[str] = ()) -> "Figure":
+    """With `labels`, each has a panel for its shares."""
     layout = _lay_out(branches)
     tips = [index for index, branch in enumerate(branches) if branch.leaves]
-    table = [("Leaf", "n", "Weight", "Estimate (SE)"), *(_cells(branches[tip]) for tip in tips)]
+    titles = ("Leaf", "n", "Weight") if labels else ("Leaf", "n", "Weight", "Estimate (SE)")
+    table = [titles, *(_cells(branches[tip]) for tip in tips)]
     rights = [max(layout.ends)]
     for cells in zip(*table, strict=True):
         rights.append(rights[-1] + GAP + max(map(_width, cells)))
-    panel_left = rights[-1] + GAP
-    width, height = panel_left + PANEL_WIDTH + 2 * MARGIN, HEADER + layout.height + FOOTER
-    with canvas(width, height, columns=2) as (figure, (diagram, panel)):
+    names = [wrapped(label, 15, lines=3) for label in labels]
+    header = HEADER + LINE_HEIGHT * max((name.count("\n") for name in names), default=0)
+    panel_width = SHARE_PANEL_WIDTH if labels else PANEL_WIDTH
+    lefts = [rights[-1] + GAP + k * (panel_width + GAP) for k in range(len(labels) or 1)]
+    right_end = lefts[-1] + panel_width
+    width, height = right_end + 2 * MARGIN, header + layout.height + FOOTER
+    with canvas(width, height, columns=1 + len(lefts)) as (figure, (diagram, *panels)):
         figure.set_layout_engine("none")
         diagram.set_position((0, 0, 1, 1))
-        diagram.set(xlim=(0, width), ylim=(layout.height + FOOTER, -HEADER))
+        diagram.set(xlim=(0, width), ylim=(layout.height + FOOTER, -header))
         diagram.set_axis_off()
         _draw_branches(diagram, branches, layout)
         downs = [layout.downs[tip] for tip in tips]
         for down, cells in zip([-0.4 * HEADER, *downs], table, strict=True):
             for right, cell in zip(rights[1:], cells, strict=True):
                 diagram.text(right, down, cell, ha="right", va="center", size=FONT_SIZE)
-        diagram.hlines(-0.02, rights[0] + GAP, panel_left + PANEL_WIDTH, color=GREY, lw=0.6)
-        box = (panel_left / width, FOOTER / height, PANEL_WIDTH / width, layout.height / height)
-        panel.set_position(box)
-        panel.set_ylim(layout.height, 0)
-        _draw_estimates(panel, [branches[tip] for tip in tips], downs, branches[0].estimate, target)
+        diagram.hlines(-0.02, rights[0] + GAP, right_end, color=GREY, lw=0.6)
+        shown = [branches[tip] for tip in tips]
+        for column, (axes, left) in enumerate(zip(panels, lefts, strict=True)):
+            box = (left / width, FOOTER / height, panel_width / width, layout.height / height)
+            axes.set_position(box)
+            axes.set_ylim(layout.height, 0)
+            _draw_estimates(axes, shown, downs, branches[0].estimates[column], column)
+        merged = any("-" in tip.leaves for tip in shown)
+        key = "95% interval (single leaves only)" if merged else "95% interval (dashed: all rows)"
+        target = _sentence(_symbols(target))
+        if labels:
+            for column, (axes, name) in enumerate(zip(panels, names, strict=True)):
+                _label_shares(axes, name, [tip.estimates[column] for tip in shown], downs)
+            caption = literal(wrapped(f"{target}, in percent, with {key}", 18 * len(labels), 2))
+            middle, below = (lefts[0] + right_end) / 2, layout.height + FOOTER / 2
+            diagram.text(middle, below, caption, ha="center", va="top", size=FONT_SIZE)
+        else:
+            panels[0].set_title(key, size=FONT_SIZE)
+            panels[0].set_xlabel(literal(wrapped(target, 28, lines=3)), size=FONT_SIZE)
     return figure
 
 
@@ -143,8 +164,11 @@ def _width(text: str) -> float:
 
 
 def _cells(tip: Branch) -> tuple[str, ...]:
-    rows, share, estimate, se = tip.cells
-    return tip.leaves.replace("-", "–"), rows, share, estimate + f" ({se})" * bool(se)
+    sizes = (tip.leaves.replace("-", "–"), *tip.cells[:2])
+    if len(tip.estimates) > 1:
+        return sizes
+    estimate, se = tip.cells[2:]
+    return *sizes, f"{estimate} ({se})" if se else estimate
 
 
 def _draw_branches(axes: Any, branches: Sequence[Branch], layout: _Layout) -> None:
@@ -164,21 +188,32 @@ def _draw_branches(axes: Any, branches: Sequence[Branch], layout: _Layout) -> No
 
 
 def _draw_estimates(
-    axes: Any, tips: Sequence[Branch], downs: Sequence[float], overall: float, target: str
+    axes: Any, tips: Sequence[Branch], downs: Sequence[float], overall: float, column: int
 ) -> None:
     axes.axvline(overall, color=GREY, lw=0.7, ls="--")
-    axes.hlines(downs, [t.lower for t in tips], [t.upper for t in tips], color=PALETTE[0], lw=1.3)
-    axes.plot([tip.estimate for tip in tips], downs, "o", color=PALETTE[0], markersize=3.5)
-    merged = any("-" in tip.leaves for tip in tips)
-    title = "95% interval (single leaves only)" if merged else "95% interval (dashed: all rows)"
-    axes.set_title(title, size=FONT_SIZE)
-    axes.set_xlabel(literal(wrapped(_sentence(_symbols(target)), 28, lines=3)), size=FONT_SIZE)
+    lower, upper = [t.lower[column] for t in tips], [t.upper[column] for t in tips]
+    axes.hlines(downs, lower, upper, color=PALETTE[0], lw=1.3)
+    axes.plot([tip.estimates[column] for tip in tips], downs, "o", color=PALETTE[0], markersize=3.5)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     axes.locator_params(axis="x", nbins=4)
     axes.tick_params(labelsize=FONT_SIZE)
     axes.grid(axis="x", color="#E6E6E6", lw=0.6)
     axes.set_axisbelow(True)
+
+
+def _label_shares(axes: Any, name: str, shares: Sequence[float], downs: Sequence[float]) -> None:
+    axes.set_title(literal(name), size=FONT_SIZE)
+    axes.set_xlim(0, min(axes.get_xlim()[1], 1))
+    axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}")
+    axes.lines[-1].set_clip_on(False)
+    above = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
+    backing = {"boxstyle": "square,pad=0", "facecolor": "white", "lw": 0}
+    for share, down in zip(shares, downs, strict=True):
+        axes.annotate(
+            f"{100 * share:.1f}", (share, down), size=FONT_SIZE - 1, bbox=backing, **above
+        )
 
 
 def _sentence(text: str) -> str:

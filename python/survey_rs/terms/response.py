@@ -47,13 +47,25 @@ class Response:
 
     @classmethod
     def read(
-        cls, series: pl.Series, weights: Floats, whole: Whole, declared: bool, event: Event
+        cls,
+        series: pl.Series,
+        weights: Floats,
+        whole: Whole,
+        declared: bool,
+        event: Event,
+        several: bool = False,
     ) -> tuple[Self, Floats]:
-        """For a model: numbers, or two labels with the event last, which is coded 1."""
+        """For a model: numbers, or two labels with the event last, which is coded 1.
+
+        A model that takes `several` labels gets the position of each row's among them.
+        """
         is_coded = declared or (event is not None and not is_text(series.dtype))
         read = Predictors.learn(series.to_frame(), [series.name], [series.name] if is_coded else [])
         (variable,), (values,) = read.variables, read.columns
-        if variable.is_category:
+        if several and len(variable.levels) > 2:
+            _check_several(variable, event)
+            values = values.astype(np.float64)
+        elif variable.is_category:
             labels = _with_event_last(series.name, _two_labels(variable, whole), event)
             values = np.array([label == labels[1] for label in variable.levels], float).take(values)
             variable = replace(variable, levels=labels)
@@ -76,8 +88,35 @@ def is_zero_one(series: pl.Series, weights: Floats | None = None) -> bool:
 
 
 def naming_event(table: pl.DataFrame, outcome: Variable) -> pl.DataFrame:
-    """The table of a model, with a last column `event` if its outcome has labels."""
-    return table.with_columns(event=pl.lit(outcome.levels[-1])) if outcome.is_category else table
+    """The table of a model, with a last column `event` if its outcome has two labels."""
+    has_event = len(outcome.levels) == 2
+    return table.with_columns(event=pl.lit(outcome.levels[-1])) if has_event else table
+
+
+def several_labels(outcome: Variable) -> tuple[str, ...]:
+    """A model's labels if it has three or more, and so a share for each; else none."""
+    return outcome.levels if len(outcome.levels) > 2 else ()
+
+
+def refuse_several_labels(outcome: Variable, what: str, remedy: str, event: Event = None) -> None:
+    if labels := several_labels(outcome):
+        example = labels[-1] if event is None else event
+        raise SurveyError(
+            f"{what} needs an outcome of numbers or two labels, and {outcome.name!r} has "
+            f"{len(labels)} ({listing(labels)}). {remedy}To model one label, pass "
+            f"y=pl.col({outcome.name!r}) == {example!r}."
+        )
+
+
+def _check_several(variable: Variable, event: Event) -> None:
+    if len(variable.levels) > _core.MAX_LABELS:
+        raise SurveyError(
+            f"Outcome {variable.name!r} has {len(variable.levels):,} labels "
+            f"({listing(variable.levels)}); the limit is {_core.MAX_LABELS}. Merge the rare ones, "
+            "or cast the column if it holds numbers."
+        )
+    if event is not None:
+        refuse_several_labels(variable, "event=", "Leave it out, to model them all. ", event)
 
 
 def _two_labels(variable: Variable, whole: Whole) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import counted
+from survey_rs._errors import SurveyError, counted
 from survey_rs._frames import (
     Floats,
     FrameLike,
@@ -22,6 +22,7 @@ from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes, records
 from survey_rs._summary import format_number
+from survey_rs.terms.response import refuse_several_labels, several_labels
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 
@@ -67,6 +68,7 @@ class TreeModel(FittedModel):
             >>> tree.predict_cdf(pl.DataFrame({"meals": [10, 90]}), 700)["700"].round(2).to_list()
             [0.29, 0.93]
         """
+        refuse_several_labels(self.outcome, "predict_cdf", "Use predict_shares. ")
         at = list(at) if isinstance(at, Iterator) else at
         cutoffs = read_cutoffs(at, self.outcome.name, self.outcome.dtype)
         return self._distribution(frame, "predict_cdf", read_points("at", at), cutoffs, unseen)
@@ -87,6 +89,7 @@ class TreeModel(FittedModel):
             >>> tree.predict_quantile(pl.DataFrame({"meals": [10, 90]}), 0.5)["0.5"].to_list()
             [745.0, 565.0]
         """
+        refuse_several_labels(self.outcome, "predict_quantile", "Use predict_shares. ")
         shares = read_points("q", q)
         return self._distribution(frame, "predict_quantile", shares, shares.to_numpy(), unseen)
 
@@ -135,6 +138,12 @@ class TreeModel(FittedModel):
     def _predict(self, predictors: Predictors) -> Floats:
         return self.structure.predict(predictors)
 
+    def _share_labels(self) -> tuple[str, ...]:
+        labels = super()._share_labels()
+        if self.settings.clip is not None and self.settings.clip < 1:
+            raise SurveyError("Clipped below 1, these means are not shares. Fit without clip.")
+        return labels
+
     def _read(self, frame: FrameLike, unseen: Unseen) -> Predictors:
         return Predictors.read(self._collect(frame), self.variables, unseen)
 
@@ -156,6 +165,8 @@ class TreeModel(FittedModel):
     def _target_named(self, name: str) -> str:
         """What is predicted, in words."""
         outcome = self.outcome
+        if several_labels(outcome):
+            return f"shares of {outcome.name}"
         if outcome.is_category:
             return f"share with {name} = {outcome.levels[-1]}"
         target = f"{'share with' if outcome.kind == 'boolean' else 'mean'} {name}"

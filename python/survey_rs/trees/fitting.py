@@ -41,9 +41,13 @@ def fit_tree(
     each side. The search is exact. A leaf predicts its weighted mean, which for a binary outcome
     is a share. Null predictors are tried on each side of every cut, and alone.
 
+    With three or more labels, the sum runs over each label's indicator, which is Gini's criterion,
+    and a leaf has a share for each. The search is then exact for an unordered predictor with up to
+    12 levels in the node.
+
     Args:
         data: A `Design`, or a frame whose rows were drawn independently.
-        y: The outcome: numbers, a Boolean, or two labels.
+        y: The outcome: numbers, a Boolean, or up to 64 labels.
         x: The predictors: names, or a selector.
         weights: For a frame, its column of weights.
         categorical: Columns of numbers that are codes.
@@ -108,7 +112,7 @@ def fit_forest(
 
     Args:
         data: A `Design`, or a frame whose rows were drawn independently.
-        y: The outcome, a name or an expression: numbers, a Boolean, or two labels.
+        y: The outcome, a name or an expression: numbers, a Boolean, or up to 64 labels.
         x: The predictors: names, selectors or expressions.
         weights: For a frame, its column of weights.
         categorical: Columns of numbers that are codes.
@@ -117,7 +121,7 @@ def fit_forest(
         trees: How many trees to grow.
         seed: Fixes the draws of clusters and of variables.
         min_leaf: The fewest distinct respondents in a leaf; by default 5, or n / 10,000 if larger.
-            For a binary outcome it is at least √n / 2.
+            For a binary outcome, or labels, it is at least √n / 2.
         max_features: How many variables each node draws, or as a float their share; by default a
             third, and at least two.
         max_depth: The most cuts on the way to a leaf.
@@ -153,7 +157,9 @@ def _prepare(
 ) -> tuple[Training, list[str]]:
     """The rows to fit, and the names of the ordinal predictors."""
     data = data if isinstance(data, Design) else as_frame(data)
-    training = prepare(data, y, x, weights=weights, categorical=categorical, event=event)
+    training = prepare(
+        data, y, x, weights=weights, categorical=categorical, event=event, several=True
+    )
     if isinstance(ordinal, tuple | list) and not ordinal:
         return training, []
     frame = data.data if isinstance(data, Design) else data

@@ -23,7 +23,7 @@ from survey_rs.plots.trees import plot_importance
 from survey_rs.trees.base import TreeModel
 from survey_rs.trees.prediction_intervals import calibrate, check_numeric, widened
 from survey_rs.trees.settings import GrowthOptions, Settings
-from survey_rs.trees.structure import Structure
+from survey_rs.trees.structure import Structure, by_label
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +46,8 @@ class Forest(TreeModel):
 
     Attributes:
         oob_error: The weighted mean squared error of each row's prediction by the trees that
-            lacked its cluster. None if no row was ever left out.
+            lacked its cluster. None if no row was ever left out. For three or more labels, it is
+            the sum over their indicators, which is Brier's score.
         oob_r2: One minus its ratio to the weighted variance of those rows' outcomes.
     """
 
@@ -202,14 +203,14 @@ class ForestOptions(GrowthOptions):
         settings = self._settings(training, _default_min_leaf(training))
         trees = check_count("trees", self.trees, 1, MAX_TREES)
         max_features = _read_max_features(self.max_features, len(variables))
-        _check_size(trees, training.height, settings)
+        _check_size(trees, training, settings)
         training.scheme.warn_if_clusters_hidden("Trees are drawn")
         resampling = (*_clusters(training), trees, max_features, check_seed(seed))
         with progress_bar(trees, "Trees", progress) as watch:
             nodes, gains, out_of_bag, smallest_leaf = _core.grow_forest(
                 settings.for_core(training), settings, resampling, thread_count(), watch
             )
-        error, r2 = _score(training, out_of_bag)
+        error, r2 = _score(training, by_label(out_of_bag, len(training.labels)))
         return Forest(
             outcome=training.outcome,
             variables=variables,
@@ -233,7 +234,8 @@ class ForestOptions(GrowthOptions):
 def _default_min_leaf(training: Training) -> int:
     least = max(DEFAULT_MIN_LEAF, math.ceil(training.height / DEFAULT_MAX_LEAVES))
     # A share of a few rows is mostly noise, which averaging the trees does not remove.
-    return max(least, math.ceil(math.sqrt(training.height) / 2)) if training.is_binary else least
+    for_shares = max(least, math.ceil(math.sqrt(training.height) / 2))
+    return for_shares if training.response.is_share else least
 
 
 def _read_max_features(max_features: int | float | None, width: int) -> int:
@@ -245,12 +247,14 @@ def _read_max_features(max_features: int | float | None, width: int) -> int:
     return max(1, round(width * check_number("max_features", max_features, 0, 1, ends="(]")))
 
 
-def _check_size(trees: int, height: int, settings: Settings) -> None:
+def _check_size(trees: int, training: Training, settings: Settings) -> None:
+    # The shares of four labels take as much room as the nodes do.
+    height, limit = training.height, MAX_NODES * 4 // (4 + len(training.labels))
     depth = 32 if settings.max_depth is None else min(settings.max_depth, 32)
-    if (nodes := trees * min(height // settings.min_leaf, 2 ** (depth + 1))) > MAX_NODES:
+    if (nodes := trees * min(height // settings.min_leaf, 2 ** (depth + 1))) > limit:
         raise SurveyError(
             f"{trees:,} trees of {height:,} rows could have about {nodes:,} nodes; the limit is "
-            f"{MAX_NODES:,}. Fit fewer trees, or raise min_leaf."
+            f"{limit:,}. Fit fewer trees, or raise min_leaf."
         )
 
 
@@ -263,10 +267,14 @@ def _clusters(training: Training) -> tuple[Indices, Indices]:
 
 def _score(training: Training, predictions: Floats) -> tuple[float | None, float | None]:
     """The weighted mean squared error and R² of the rows that have a prediction."""
-    known = ~np.isnan(predictions)
+    columns = predictions.reshape(training.height, -1).T
+    known = ~np.isnan(columns[0])
     if not known.any():
         return None, None
-    y, weights = training.y[known], training.weights[known]
-    error = float(np.average((y - predictions[known]) ** 2, weights=weights))
-    variance = float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
-    return error, 1 - error / variance if variance > 0 and y.min() < y.max() else None
+    weights, error, variance = training.weights[known], 0.0, 0.0
+    for rows, predicted in zip(training.by_label(), columns, strict=True):
+        y = rows.y[known]
+        error += float(np.average((y - predicted[known]) ** 2, weights=weights))
+        variance += float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+    varies = variance > 0 and np.ptp(training.y[known]) > 0
+    return error, 1 - error / variance if varies else None

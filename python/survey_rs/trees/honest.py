@@ -8,6 +8,7 @@ from survey_rs._models import Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._variance import Grouping
 from survey_rs.trees.partition import Partition
+from survey_rs.trees.structure import side_by_side
 
 
 def halves(training: Training, seed: int) -> tuple[Training, Training]:
@@ -39,24 +40,28 @@ def estimated_on(grown: Partition, estimating: Training, total_weight: float) ->
 
 def measured_on(tree: Partition, training: Training, total_weight: float) -> Partition:
     """The same boxes with these rows' figures, whose weights are scaled to `total_weight`."""
-    structure, y = tree.structure, tree.settings.clipped(training.y)
+    structure, parents = tree.structure, tree.structure.parents[1:]
     leaves, count = structure.apply(training.predictors), len(structure.leaf_nodes)
     scaled = training.weights * (total_weight / training.weights.sum())
-    centre = np.average(y, weights=scaled)
-    rows, weights, totals = (
-        structure.leaf_sums(np.bincount(leaves, values, count))
-        for values in (None, scaled, scaled * (y - centre))
+    rows, weights = (
+        structure.leaf_sums(np.bincount(leaves, each, count)) for each in (None, scaled)
     )
-    means, parents = totals / weights, structure.parents[1:]
-    gains = np.bincount(parents, weights[1:] * (means[1:] - means[parents]) ** 2, len(rows))
-    estimates = (centre + means).clip(y.min(), y.max())
+    columns, gains, sum_of_squares = [], np.zeros(len(rows)), 0.0
+    for outcome in training.by_label():
+        y = tree.settings.clipped(outcome.y)
+        centre = np.average(y, weights=scaled)
+        means = structure.leaf_sums(np.bincount(leaves, scaled * (y - centre), count)) / weights
+        gains += np.bincount(parents, weights[1:] * (means[1:] - means[parents]) ** 2, len(rows))
+        sum_of_squares += float((scaled * (y - centre) ** 2).sum())
+        columns.append((centre + means).clip(y.min(), y.max()))
+    estimates = side_by_side(columns)
     figures = replace(
         tree.figures,
         rows=rows,
         weights=weights,
         estimates=estimates,
-        gains=gains.astype(np.float64),
-        sum_of_squares=float((scaled * (y - centre) ** 2).sum()),
+        gains=gains,
+        sum_of_squares=sum_of_squares,
     )
     structure = structure.pruned(structure.is_split, estimates)
     return Partition(tree.outcome, tree.variables, tree.settings, structure, figures, training)

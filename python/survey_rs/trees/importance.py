@@ -52,9 +52,12 @@ def _fold_gains(
 
 def gains_on(tree: Partition, held: Training) -> Floats:
     """Per variable, Σ w (y − the node's mean)(the child's mean − the node's) over its splits."""
-    settings, means = tree.settings, tree.figures.estimates
-    data = settings.for_core(replace(held, y=settings.clipped(held.y)))
-    return np.array(_core.held_out_gains(tree.structure, means, data, thread_count()))
+    settings, gains = tree.settings, np.zeros(len(tree.variables))
+    for part, rows in tree._by_label(held):
+        means = np.ascontiguousarray(part.figures.estimates)
+        data = settings.for_core(replace(rows, y=settings.clipped(rows.y)))
+        gains += _core.held_out_gains(tree.structure, means, data, thread_count())
+    return gains
 
 
 def check_gains(tree: Partition, kept: Floats | None) -> None:

@@ -3,19 +3,35 @@
 import heapq
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 
 import numpy as np
 
 from survey_rs._errors import counted
 from survey_rs._frames import Bools, Floats
 from survey_rs._summary import aligned
+from survey_rs.plots.canvas import wrapped
 from survey_rs.plots.trees import Branch
+from survey_rs.terms.response import several_labels
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import Wording, boxes
 from survey_rs.trees.tables import LeafErrors
 
 #: Longer sets of levels are cut short. The tables list them in full.
 LISTED_LEVELS = 5
+#: Of an outcome with more labels, the commonest are shown.
+SHOWN_LABELS = 8
+#: The characters that a share and its interval take.
+TITLE_WIDTH = 16
+
+
+def shown_labels(tree: Partition) -> dict[int, str]:
+    """The outcome's labels on show, by their codes; none unless it has several."""
+    labels = several_labels(tree.outcome)
+    if not labels:
+        return {}
+    commonest = np.argsort(-tree.figures.estimates[0], kind="stable")[:SHOWN_LABELS]
+    return {code: labels[code] for code in sorted(commonest.tolist())}
 
 
 def outline(tree: Partition, errors: LeafErrors, most_tips: int) -> list[Branch]:
@@ -28,23 +44,28 @@ def outline(tree: Partition, errors: LeafErrors, most_tips: int) -> list[Branch]
     counts = structure.subtree_sums((~structure.is_split).astype(np.int64))
     shown = zip(np.flatnonzero(nodes), boxes(top, tree.variables, figures.cuts[nodes]), strict=True)
     branches, show = [], _formatter(figures.estimates[nodes], errors.se)
+    codes = list(shown_labels(tree)) or [0]
+    estimates, se, lower, upper = (
+        values.reshape(len(values), -1)[:, codes]
+        for values in (figures.estimates, errors.se, errors.lower, errors.upper)
+    )
+    unknown = np.full(len(codes), np.nan)
     for index, (node, box) in enumerate(shown):
         parent, first, count = int(top.parents[index]), int(firsts[node]), counts[node]
         column = int(top.columns[parent])
-        se, lower, upper = (
-            a[first] if count == 1 else np.nan for a in (errors.se, errors.lower, errors.upper)
-        )
-        estimate, share = figures.estimates[node], figures.weights[node] / figures.weights[0]
+        cells = [f"{figures.rows[node]:,}", f"{figures.weights[node] / figures.weights[0]:.1%}"]
+        if not structure.labels:
+            cells += [show(estimates[node, 0]), show(se[first, 0]) if count == 1 else ""]
         numbers = f"{first}" if count == 1 else f"{first}-{first + count - 1}"
         branch = Branch(
             parent=parent,
             depth=int(top.depths[index]),
             condition=wording.condition(column, box[column]) if index else "all",
-            estimate=estimate,
-            lower=lower,
-            upper=upper,
+            estimates=estimates[node],
+            lower=lower[first] if count == 1 else unknown,
+            upper=upper[first] if count == 1 else unknown,
             leaves="" if splits[node] else numbers,
-            cells=(f"{figures.rows[node]:,}", f"{share:.1%}", show(estimate), show(se)),
+            cells=tuple(cells),
         )
         branches.append(branch)
     return branches
@@ -53,17 +74,40 @@ def outline(tree: Partition, errors: LeafErrors, most_tips: int) -> list[Branch]
 def as_text(tree: Partition, errors: LeafErrors, most_tips: int) -> str:
     """The outline as indented rules beside their figures."""
     branches = outline(tree, errors, most_tips)
-    show = _formatter(np.array([branch.estimate for branch in branches]), errors.se)
-    lines = [("", "n", "weight", "estimate", "se", "lower", "upper", "leaf")]
-    lines += [
-        ("  " * b.depth + b.condition, *b.cells, show(b.lower), show(b.upper), b.leaves)
-        for b in branches
+    if labels := shown_labels(tree):
+        titles, figures = list(labels.values()), _share_cells(branches)
+    else:
+        show = _formatter(np.array([branch.estimates for branch in branches]), errors.se)
+        titles = ["estimate", "se", "lower", "upper"]
+        figures = [[show(branch.lower[0]), show(branch.upper[0])] for branch in branches]
+    # A long label takes several lines, so that it stays over its own column.
+    headings = [
+        wrapped(title, TITLE_WIDTH).split("\n") for title in ("", "n", "weight", *titles, "leaf")
     ]
-    text = aligned(lines, flush_right=[False] + [True] * 7)
+    lines = list(zip_longest(*headings, fillvalue=""))
+    for branch, cells in zip(branches, figures, strict=True):
+        lines.append(("  " * branch.depth + branch.condition, *branch.cells, *cells, branch.leaves))
+    text = aligned(lines, flush_right=[False, True, True, *[not labels] * len(titles), True])
+    if labels:
+        intervals = "" if errors.problem else ", with 95% intervals"
+        text += f"\nShares are in percent{intervals}."
+    if len(labels) < tree.structure.labels:
+        text += f" These are the {len(labels)} commonest of {tree.structure.labels} labels."
     if len(branches) < len(tree.structure.columns):
         total = counted(len(tree.structure.leaf_nodes), "leaf", "leaves")
         text += f"\nOnly the top is shown. See .leaves for all {total}, or .prune() the tree."
     return text
+
+
+def _share_cells(branches: list[Branch]) -> list[list[str]]:
+    """Each share in percent, with its interval if it has one. The points line up."""
+    width = len(f"{100 * max(branch.estimates.max() for branch in branches):.1f}")
+
+    def cell(share: float, lower: float, upper: float) -> str:
+        interval = "" if math.isnan(lower) else f" ({100 * lower:.1f}-{100 * upper:.1f})"
+        return f"{100 * share:{width}.1f}{interval}"
+
+    return [list(map(cell, b.estimates, b.lower, b.upper)) for b in branches]
 
 
 def _formatter(estimates: Floats, errors: Floats) -> Callable[[float], str]:

@@ -1,5 +1,6 @@
 """A grown tree, before any table is made of it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,13 +11,14 @@ from survey_rs import _core
 from survey_rs._frames import Bools, Indices, Predictors, Variable
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Training
+from survey_rs.terms.response import refuse_several_labels
 from survey_rs.trees.settings import Settings
-from survey_rs.trees.structure import NodeFigures, Structure
+from survey_rs.trees.structure import NodeFigures, Structure, by_label
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Partition:
-    """The boxes that one tree cuts the predictors into, and the outcome's mean in each."""
+    """The boxes that one tree cuts the predictors into, and the mean or shares in each."""
 
     outcome: Variable
     variables: tuple[Variable, ...]
@@ -27,10 +29,13 @@ class Partition:
 
     @classmethod
     def _grow(cls, training: Training, settings: Settings, progress: bool | None = False) -> Self:
+        if settings.clip is not None:
+            refuse_several_labels(training.outcome, "clip", "Leave it out. ")
         with progress_bar(training.height, "Rows", progress) as watch:
             nodes, figures = _core.grow_tree(
                 settings.for_core(training), settings, thread_count(), watch
             )
+        figures["estimates"] = by_label(figures["estimates"], nodes["labels"])
         outcome, variables = training.outcome, training.predictors.variables
         tree = cls(
             outcome, variables, settings, Structure(**nodes), NodeFigures(**figures), training
@@ -44,6 +49,27 @@ class Partition:
         return Partition(
             self.outcome, self.variables, self.settings, structure, figures, self.training
         )
+
+    def _by_label(self, training: Training) -> Iterator[tuple["Partition", Training]]:
+        """These boxes and rows as those of one outcome, for each of several labels in turn.
+
+        Only the estimates are that label's. The gains and the predictions stay those of all.
+        """
+        columns = self.figures.estimates.reshape(len(self.figures.rows), -1).T
+        for estimates, rows in zip(columns, training.by_label(), strict=True):
+            figures = replace(self.figures, estimates=estimates)
+            yield (
+                Partition(
+                    rows.outcome, self.variables, self.settings, self.structure, figures, None
+                ),
+                rows,
+            )
+
+    def _unit(self, training: Training) -> float:
+        """The largest deviation of an outcome from the mean, or for several labels 1."""
+        if training.labels:
+            return 1.0
+        return np.abs(self.settings.clipped(training.y) - self.figures.estimates[0]).max() or 1.0
 
     def _apply(self, predictors: Predictors) -> Indices:
         return self.structure.apply(predictors)

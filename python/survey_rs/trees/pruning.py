@@ -3,6 +3,7 @@
 import heapq
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -97,6 +98,10 @@ class _Fold:
     rows: Indices
     leaves: Indices
 
+    def by_label(self) -> list[Self]:
+        columns = self.estimates.reshape(len(self.costs), -1).T
+        return [replace(self, estimates=column) for column in columns]
+
     def errors(self, y: Floats, weights: Floats, costs: Floats) -> Floats:
         """The held-out rows' weighted sum of squared errors, when pruned at each of `costs`."""
         structure, count = self.structure, len(self.structure.leaf_nodes)
@@ -140,14 +145,16 @@ def cross_validated_splits(
     middles = np.append(np.inf, np.sqrt(steps[:-1]) * np.sqrt(steps[1:]))
     shared = (training, tree.settings, training.scheme.folds(count, run.seed))
     fits = run.repeat(_grow_fold, shared, range(count), "Folds")
-    y, weights = tree.settings.clipped(training.y), training.weights / training.weights.sum()
-    errors = np.sum([fit.errors(y, weights, middles) for fit in fits], axis=0).clip(0)
-    best, scale = int(errors.argmin()), np.abs(y - tree.figures.estimates[0]).max() or 1.0
+    outcomes = [tree.settings.clipped(rows.y) for rows in training.by_label()]
+    parts = [pair for fit in fits for pair in zip(fit.by_label(), outcomes, strict=True)]
+    weights = training.weights / training.weights.sum()
+    errors = np.sum([fit.errors(y, weights, middles) for fit, y in parts], axis=0).clip(0)
+    best, scale = int(errors.argmin()), tree._unit(training)
 
     def losses(candidate: int) -> Floats:
         found = np.zeros(training.height)
-        for fit in fits:
-            found[fit.rows] = ((y[fit.rows] - fit.predict(middles[candidate])) / scale) ** 2
+        for fit, y in parts:
+            found[fit.rows] += ((y[fit.rows] - fit.predict(middles[candidate])) / scale) ** 2
         return found
 
     def excess(candidate: int, least: Floats) -> Floats:

@@ -18,6 +18,7 @@ from survey_rs._variance import Grouping, Scheme
 from survey_rs._variance.folds import assign_folds
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import best_splits
+from survey_rs.trees.structure import side_by_side
 
 #: The z² that the best cut of noise reaches: on a number or two levels among a few predictors, and
 #: what each further unordered level adds, since the search sorts the levels by their means.
@@ -31,7 +32,10 @@ CLUSTERED_DEPTH = 4
 
 @dataclass(frozen=True, eq=False)
 class SelectionEffect:
-    """Each leaf's estimated bias, and the factor on the variance of what is left."""
+    """Each leaf's estimated bias, and the factor on the variance of what is left.
+
+    Several labels have a column of biases each, and those of a leaf add to zero.
+    """
 
     bias: Floats
     inflation: float
@@ -40,10 +44,9 @@ class SelectionEffect:
     def of(cls, tree: Partition, training: Training, is_pruned: bool) -> Self:
         count = len(tree.structure.leaf_nodes)
         if count == 1:
-            return cls(np.zeros(1), 1.0)
-        y, scheme = tree.settings.clipped(training.y), training.scheme
-        unit = np.abs(y - tree.figures.estimates[0]).max() or 1.0
-        process = replace(training, scheme=_of_process(scheme))
+            return cls(np.zeros_like(tree.figures.estimates), 1.0)
+        unit = tree._unit(training)
+        process = replace(training, scheme=_of_process(training.scheme))
         suspects, changes, variances, weights = _in_halves(tree, process, is_pruned, unit)
         # Where no half has a doubtful split, nothing speaks against taking one for noise.
         prior = 0.01 * (weights @ variances) + np.finfo(float).tiny
@@ -51,9 +54,11 @@ class SelectionEffect:
         slope = float(np.clip(slope, 0, 1))
         left = weights @ ((changes - slope * suspects) ** 2 - variances)
         inflation = max(left / (weights @ variances), 1.0) if variances.any() else 1.0
-        bias = slope * unit * _suspect_parts(tree, process, tree._training_leaves, unit)
+        bias = (
+            slope * unit * side_by_side(_suspect_parts(tree, process, tree._training_leaves, unit))
+        )
         # The part of the population that was sampled has no noise for a search to find.
-        return cls(bias * _unsampled_share(scheme, process.scheme, tree, y / unit), inflation)
+        return cls(bias * _unsampled_share(training, process.scheme, tree, unit), inflation)
 
 
 def _of_process(scheme: Scheme) -> Scheme:
@@ -61,12 +66,17 @@ def _of_process(scheme: Scheme) -> Scheme:
     return replace(scheme.superpopulation(), replication=None, steps=(), intervals="classic")
 
 
-def _unsampled_share(scheme: Scheme, process: Scheme, tree: Partition, y: Floats) -> float:
+def _unsampled_share(training: Training, process: Scheme, tree: Partition, unit: float) -> float:
+    scheme = training.scheme
     if not scheme.structure.first.fractions.any():
         return 1.0
     leaves = Grouping(tree._training_leaves, len(tree.structure.leaf_nodes))
     plain = replace(process, structure=scheme.structure)
-    design, whole = (np.nansum(GroupedRows(s, leaves).mean(y).se ** 2) for s in (plain, process))
+    design = whole = 0.0
+    for rows in training.by_label():
+        y = tree.settings.clipped(rows.y) / unit
+        design += np.nansum(GroupedRows(plain, leaves).mean(y).se ** 2)
+        whole += np.nansum(GroupedRows(process, leaves).mean(y).se ** 2)
     return float(min(design / whole, 1)) if whole else 0.0
 
 
@@ -85,14 +95,15 @@ def _in_halves(tree: Partition, training: Training, is_pruned: bool, unit: float
             half = half._subtree(best_splits(half.structure, half.figures.gains, most))
         size, leaves = len(half.structure.leaf_nodes), half._training_leaves
         elsewhere = GroupedRows(other.scheme, Grouping(half._apply(other.predictors), size))
-        fresh = elsewhere.mean(settings.clipped(other.y) / unit)
-        changes = half.figures.estimates[half.structure.leaf_nodes] / unit - fresh.values
         shares = own.weights / np.bincount(leaves, own.weights).take(leaves)
         effective_rows = 1 / np.bincount(leaves, shares**2)
         suspects = _suspect_parts(half, own, leaves, unit)
-        figures = np.array([suspects, changes, fresh.se**2, effective_rows])
-        found.append(figures[:, ~np.isnan(figures).any(0)])
-        if sum(each.shape[1] for each in found) >= ENOUGH_LEAVES:
+        for (part, rows), suspect in zip(half._by_label(other), suspects, strict=True):
+            fresh = elsewhere.mean(settings.clipped(rows.y) / unit)
+            changes = part.figures.estimates[half.structure.leaf_nodes] / unit - fresh.values
+            figures = np.array([suspect, changes, fresh.se**2, effective_rows])
+            found.append(figures[:, ~np.isnan(figures).any(0)])
+        if sum(each.shape[1] for each in found) >= ENOUGH_LEAVES * len(suspects):
             break
     return np.hstack(found)
 
@@ -113,26 +124,34 @@ def _halves(training: Training) -> Iterator[tuple[Training, Training]]:
         yield second, first
 
 
-def _suspect_parts(tree: Partition, training: Training, leaves: Indices, unit: float) -> Floats:
-    """Per leaf, Σ δ·min(1, (c/z²)²) over its path, in this `unit`.
+def _suspect_parts(
+    tree: Partition, training: Training, leaves: Indices, unit: float
+) -> list[Floats]:
+    """Per label and leaf, Σ δ·min(1, (c/z²)²) over its path, in this `unit`.
 
     δ is a child's mean less its parent's, z the split's z-score, and c what noise reaches.
+    A split of several labels has the largest of their scores.
     """
     structure = tree.structure
     means = (tree.figures.estimates - tree.figures.estimates[0]) / unit
     parents = structure.parents.clip(0)
-    scores = _squared_scores(tree, training, leaves, unit)
+    each = [_squared_scores(part, rows, leaves, unit) for part, rows in tree._by_label(training)]
+    scores = np.max(each, axis=0)
     doubts = (_noise_reach(tree) / np.maximum(scores, _noise_reach(tree))) ** 2
-    parts = ((means - means[parents]) * doubts[parents]).tolist()
-    for node, parent in enumerate(parents.tolist()[1:], start=1):
-        parts[node] += parts[parent]
-    return np.array(parts)[structure.leaf_nodes]
+    steps = (means - means[parents]).reshape(len(parents), -1).T * doubts[parents]
+    by_label = steps.tolist()
+    for parts in by_label:
+        for node, parent in enumerate(parents.tolist()[1:], start=1):
+            parts[node] += parts[parent]
+    return [np.array(parts)[structure.leaf_nodes] for parts in by_label]
 
 
 def _noise_reach(tree: Partition) -> Floats:
     levels = [0 if v.name in tree.settings.ordinal else len(v.levels) for v in tree.variables]
     further = (np.array(levels) - 2).clip(0)[tree.structure.columns.clip(0)]
     many = 2 * np.log(max(len(levels) / FEW_PREDICTORS, 1))
+    # The largest of several labels' scores is that of so many more tries.
+    many += 2 * np.log(max(tree.structure.labels, 1))
     return NOISE_REACH + REACH_PER_LEVEL * further + many
 
 

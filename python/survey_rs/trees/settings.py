@@ -26,10 +26,11 @@ class Settings:
 
     def for_core(
         self, training: Training
-    ) -> tuple[list[Floats | tuple[Codes, int]], list[bool], Floats, Floats]:
+    ) -> tuple[list[Floats | tuple[Codes, int]], list[bool], Floats, Floats, int]:
         ordinal = set(self.ordinal)
         ordered = [name in ordinal for name in training.predictors.names]
-        return training.predictors.for_core(), ordered, training.y, training.weights
+        columns = training.predictors.for_core()
+        return columns, ordered, training.y, training.weights, len(training.labels)
 
     def clipped(self, y: Floats) -> Floats:
         return y if self.clip is None else y.clip(-self.clip, self.clip)

@@ -15,19 +15,36 @@ from survey_rs._jobs import thread_count
 from survey_rs._storage import Record, require
 
 
+def by_label(values: Floats, labels: int) -> Floats:
+    """The core's flat `values`, with a column for each label if there are several."""
+    return values.reshape(-1, labels) if labels else values
+
+
+def side_by_side(columns: Sequence[Floats]) -> Floats:
+    """The figures of a single outcome as they are, or those of several labels in columns."""
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _are_shares(shares: Floats) -> bool:
+    return bool((shares >= 0).all() and np.allclose(shares.sum(axis=1), 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """One tree or many, node by node in preorder: a split, all on its left, all on its right."""
 
     #: The variable that each node cuts, or -1 for a leaf.
     columns: NDArray[np.int32]
-    #: A leaf's prediction, or a numeric cut's threshold.
+    #: A numeric cut's threshold, or a leaf's mean. A leaf of several labels has zero.
     values: Floats
     #: Sums of the core's `NULLS_LEFT`, `LEFT_HEAVIER`, `SAW_NULLS` and `FALLBACK`.
     flags: NDArray[np.uint8]
     #: How many entries of `levels` each node has: the levels that go to its lighter child.
     level_counts: Codes
     levels: Codes
+    #: How many labels the outcome has, if three or more; and their shares, leaf after leaf.
+    labels: int
+    shares: Floats
 
     def record(self) -> Record:
         splits = np.flatnonzero(self.is_split)
@@ -37,7 +54,8 @@ class Structure:
             "flags": self.flags[splits],
             "level_counts": self.level_counts[splits],
             "levels": self.levels,
-            "predictions": self.values.compress(~self.is_split),
+            "labels": self.labels,
+            "predictions": self.predictions,
         }
 
     @classmethod
@@ -54,9 +72,14 @@ class Structure:
         bounded = (np.abs(record["predictions"]) <= 2 * MAX_MAGNITUDE).all()
         require(bounded, "a prediction is out of range")
         values = by_node("thresholds", splits)
-        np.copyto(values, by_node("predictions", leaves), where=columns < 0)
+        if labels := record["labels"]:
+            shares = record["predictions"]
+            require(_are_shares(shares.reshape(len(leaves), labels)), "a share is out of range")
+        else:
+            shares = np.empty(0)
+            np.copyto(values, by_node("predictions", leaves), where=columns < 0)
         flags, level_counts = by_node("flags", splits), by_node("level_counts", splits)
-        return cls(columns, values, flags, level_counts, record["levels"])
+        return cls(columns, values, flags, level_counts, record["levels"], labels, shares)
 
     def count_trees(self, variables: Sequence[Variable]) -> int:
         """Raises a ValueError unless the arrays are whole trees on these variables."""
@@ -67,10 +90,16 @@ class Structure:
         return _core.count_trees(self, [len(variable.levels) for variable in variables])
 
     def predict(self, predictors: Predictors) -> Floats:
-        return _core.predict_trees(self, (predictors.for_core(), predictors.height), thread_count())
+        rows = (predictors.for_core(), predictors.height)
+        return by_label(_core.predict_trees(self, rows, thread_count()), self.labels)
 
     def apply(self, predictors: Predictors) -> Indices:
         return _core.leaf_numbers(self, (predictors.for_core(), predictors.height), thread_count())
+
+    @property
+    def predictions(self) -> Floats:
+        """Leaf after leaf: its mean, or a share for each label."""
+        return self.shares if self.labels else self.values.compress(~self.is_split)
 
     def has(self, flag: int) -> Bools:
         return self.flags & flag > 0
@@ -140,14 +169,27 @@ class Structure:
         return np.append(True, splits[self.parents[1:]])
 
     def pruned(self, splits: Bools, estimates: Floats) -> Self:
-        """The tree of these `splits` alone, whose leaves predict their nodes' `estimates`."""
+        """The tree of these `splits` alone, whose leaves predict their nodes' `estimates`.
+
+        For several labels, those have a column for each.
+        """
         kept = self.remaining(splits)
+        if estimates.ndim == 2:
+            labels, shares, means = (
+                estimates.shape[1],
+                estimates[kept & ~splits].ravel(),
+                np.zeros(1),
+            )
+        else:
+            labels, shares, means = 0, np.empty(0), estimates
         return type(self)(
             np.where(splits, self.columns, np.int32(-1))[kept],
-            np.where(splits, self.values, estimates)[kept],
+            np.where(splits, self.values, means)[kept],
             (self.flags * splits)[kept],
             (self.level_counts * splits)[kept],
             self.levels[np.repeat(splits, self.level_counts)],
+            labels,
+            shares,
         )
 
 
@@ -157,6 +199,7 @@ class NodeFigures:
 
     rows: NDArray[np.int64]
     weights: Floats
+    #: For several labels, a column of shares for each.
     estimates: Floats
     #: The fall in the weighted sum of squared errors; zero for a leaf.
     gains: Floats
@@ -165,9 +208,11 @@ class NodeFigures:
     #: The root's weighted sum of squared errors.
     sum_of_squares: float
 
-    def check(self, count: int) -> None:
-        arrays = (self.rows, self.weights, self.estimates, self.gains, self.cuts)
-        if any(array.shape != (count,) or not np.isfinite(array).all() for array in arrays):
+    def check(self, count: int, labels: int) -> None:
+        arrays = (self.rows, self.weights, self.gains, self.cuts, self.estimates)
+        shapes = [(count,)] * 4 + [(count, labels) if labels else (count,)]
+        is_finite = all(np.isfinite(array).all() for array in arrays)
+        if [array.shape for array in arrays] != shapes or not is_finite:
             raise ValueError("the nodes' figures do not match the tree")
         is_negative = min(self.rows.min(), self.weights.min()) <= 0 or self.gains.min() < 0
         if is_negative or not 0 <= self.sum_of_squares < np.inf:

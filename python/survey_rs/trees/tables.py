@@ -9,19 +9,24 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError, listing, warn
 from survey_rs._frames import Floats, to_series
-from survey_rs._inference import GroupedRows
+from survey_rs._inference import Estimate, GroupedRows
 from survey_rs._models import Training
 from survey_rs._variance import Grouping
+from survey_rs.terms.response import several_labels
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.rules import ABOVE_ALL, Wording, boxes
 from survey_rs.trees.selection import SelectionEffect
+from survey_rs.trees.structure import side_by_side
 
 CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True, eq=False)
 class LeafErrors:
-    """Per leaf, the standard error of its domain mean and its interval; NaN where there is none."""
+    """Per leaf, the standard error of its domain mean and its interval; NaN where there is none.
+
+    Several labels have a column each.
+    """
 
     se: Floats
     lower: Floats
@@ -37,36 +42,62 @@ class LeafErrors:
     def measure(
         cls, tree: Partition, training: Training, *, is_pruned: bool, is_honest: bool
     ) -> Self:
-        estimates, rule = (
-            tree.figures.estimates[tree.structure.leaf_nodes],
-            training.scheme.intervals,
-        )
-        rows = GroupedRows(training.scheme, Grouping(tree._training_leaves, len(estimates)))
-        y = tree.settings.clipped(training.y)
+        leaf_nodes, rule = tree.structure.leaf_nodes, training.scheme.intervals
+        estimates = tree.figures.estimates[leaf_nodes]
+        rows = GroupedRows(training.scheme, Grouping(tree._training_leaves, len(leaf_nodes)))
         try:
-            means = replace(rows.mean(y), values=estimates)
+            means = [_leaf_means(part, each, rows) for part, each in tree._by_label(training)]
             effect = None if is_honest else SelectionEffect.of(tree, training, is_pruned)
         except SurveyError as error:
-            unknown = np.full(len(estimates), np.nan)
+            unknown = np.full(estimates.shape, np.nan)
             return cls(unknown, unknown, unknown, unknown, str(error), rule)
-        if training.is_binary:
-            means = replace(means, bounds=rows.share_bounds)
-        if effect is None:
-            return cls(means.se, *means.interval(CONFIDENCE), estimates, None, rule)
-        corrected = (estimates - effect.bias).clip(y.min(), y.max())
-        if rule != "adjusted":
-            return cls(means.se, *means.interval(CONFIDENCE), corrected, None, rule)
-        se = np.maximum(means.adjusted_se, means.se * np.sqrt(effect.inflation))
-        if training.is_binary:
-            se = _se_of_share_at(corrected, estimates, se, rows.share_bounds.effective_rows)
-        lower, upper = means.bounds(corrected, se, means.df, CONFIDENCE)
-        ends = np.minimum(lower, estimates), np.maximum(upper, estimates)
-        return cls(means.se, *ends, corrected, None, rule)
+        corrected = (
+            estimates if effect is None else _in_range(estimates - effect.bias, tree, training)
+        )
+        if effect is None or rule != "adjusted":
+            ends = [mean.interval(CONFIDENCE) for mean in means]
+        else:
+            centres = corrected.reshape(len(leaf_nodes), -1).T
+            effective_rows = (
+                rows.share_bounds.effective_rows if training.response.is_share else None
+            )
+            ends = [
+                _interval_about(centre, mean, effect.inflation, effective_rows)
+                for centre, mean in zip(centres, means, strict=True)
+            ]
+        lower, upper = map(side_by_side, zip(*ends, strict=True))
+        return cls(side_by_side([mean.se for mean in means]), lower, upper, corrected, None, rule)
 
-    def check(self, count: int) -> None:
+    def check(self, shape: tuple[int, ...]) -> None:
         arrays = (self.se, self.lower, self.upper, self.corrected)
-        if any(array.shape != (count,) for array in arrays if array is not None):
+        if any(array.shape != shape for array in arrays if array is not None):
             raise ValueError("the leaves' errors do not match the tree")
+
+
+def _leaf_means(tree: Partition, training: Training, rows: GroupedRows) -> Estimate:
+    estimates = tree.figures.estimates[tree.structure.leaf_nodes]
+    means = replace(rows.mean(tree.settings.clipped(training.y)), values=estimates)
+    return replace(means, bounds=rows.share_bounds) if training.is_binary else means
+
+
+def _in_range(values: Floats, tree: Partition, training: Training) -> Floats:
+    """Means within the range of the outcome, or shares that add to 1."""
+    if training.labels:
+        shares = values.clip(0)
+        return shares / shares.sum(axis=1, keepdims=True)
+    y = tree.settings.clipped(training.y)
+    return values.clip(y.min(), y.max())
+
+
+def _interval_about(
+    corrected: Floats, means: Estimate, inflation: float, effective_rows: Floats | None
+) -> tuple[Floats, Floats]:
+    """It is stretched to hold the estimate too. Only shares have `effective_rows`."""
+    se = np.maximum(means.adjusted_se, means.se * np.sqrt(inflation))
+    if effective_rows is not None:
+        se = _se_of_share_at(corrected, means.values, se, effective_rows)
+    lower, upper = means.bounds(corrected, se, means.df, CONFIDENCE)
+    return np.minimum(lower, means.values), np.maximum(upper, means.values)
 
 
 def _se_of_share_at(
@@ -83,16 +114,17 @@ def _se_of_share_at(
 def leaf_table(nodes: pl.DataFrame, errors: LeafErrors) -> pl.DataFrame:
     if errors.problem is not None:
         raise SurveyError(errors.problem)
-    if (gaps := np.flatnonzero(np.isnan(errors.lower))).size:
+    if (gaps := np.unique(np.nonzero(np.isnan(errors.lower))[0])).size:
         warn(
             f"There is no interval for {'leaf' if gaps.size == 1 else 'leaves'} "
             f"{listing(gaps.tolist())}: too few clusters to leave degrees of freedom. They are "
             "null. Prune the tree, or raise min_leaf."
         )
-    figures = [to_series(name, getattr(errors, name)) for name in ("se", "lower", "upper")]
-    corrected = np.full(len(errors.se), np.nan) if errors.corrected is None else errors.corrected
-    figures.append(to_series("corrected", corrected))
-    table = nodes.drop_nulls("leaf").select("leaf", "rule", "n", "weight", "estimate")
+    figures = [to_series(name, getattr(errors, name).ravel()) for name in ("se", "lower", "upper")]
+    corrected = np.full(errors.se.shape, np.nan) if errors.corrected is None else errors.corrected
+    figures.append(to_series("corrected", corrected.ravel()))
+    level = ["level"] if "level" in nodes.columns else []
+    table = nodes.drop_nulls("leaf").select("leaf", "rule", "n", "weight", *level, "estimate")
     return table.hstack(figures)
 
 
@@ -117,7 +149,6 @@ def node_table(tree: Partition) -> pl.DataFrame:
         "rule": [wording.rule(box) for box in boxes(structure, tree.variables, figures.cuts)],
         "n": figures.rows,
         "weight": figures.weights,
-        "estimate": figures.estimates,
         "variable": names.scatter(structure.leaf_nodes, None),
         "threshold": where(has_threshold, structure.values, pl.Float64),
         "nulls": where(structure.is_split, sides, pl.String),
@@ -126,4 +157,10 @@ def node_table(tree: Partition) -> pl.DataFrame:
             structure.is_split, figures.gains / (figures.sum_of_squares or 1.0), pl.Float64
         ),
     }
-    return pl.DataFrame(table)
+    labels = several_labels(tree.outcome)
+    nodes = pl.DataFrame(table)[np.repeat(np.arange(len(columns)), len(labels) or 1)]
+    place = nodes.get_column_index("variable")
+    nodes.insert_column(place, pl.Series("estimate", figures.estimates.ravel()))
+    if labels:
+        nodes.insert_column(place, pl.Series("level", labels * len(columns)))
+    return nodes

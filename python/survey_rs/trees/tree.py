@@ -24,7 +24,7 @@ from survey_rs.trees.base import TreeModel
 from survey_rs.trees.diagnostics import Diagnostics
 from survey_rs.trees.honest import estimated_on, halves, measured_on
 from survey_rs.trees.importance import check_gains, gains_on, held_out_gains
-from survey_rs.trees.outline import as_text, outline
+from survey_rs.trees.outline import as_text, outline, shown_labels
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import (
     PRUNING_SCHEMA,
@@ -47,7 +47,7 @@ MAX_PLOTTED_LEAVES = 200
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree(Partition, TreeModel):
-    """A regression tree of a survey, from `fit_tree`. Leaves are numbered from 0, left to right."""
+    """A tree of a survey, from `fit_tree`. Leaves are numbered from 0, left to right."""
 
     kind: ClassVar[str] = "tree"
 
@@ -64,12 +64,13 @@ class Tree(Partition, TreeModel):
 
     def __post_init__(self) -> None:
         self._check_structure(trees=1)
-        self.figures.check(len(self.structure.columns))
+        self.figures.check(len(self.structure.columns), self.structure.labels)
         if self.training is None and (self.kept_errors is None or self.kept_diagnostics is None):
             raise ValueError("a tree without its rows needs its tables")
-        for kept in (self.kept_errors, self.kept_diagnostics):
-            if kept is not None:
-                kept.check(len(self.structure.leaf_nodes))
+        if self.kept_errors is not None:
+            self.kept_errors.check(self.figures.estimates[self.structure.leaf_nodes].shape)
+        if self.kept_diagnostics is not None:
+            self.kept_diagnostics.check(len(self.structure.leaf_nodes))
         check_gains(self, self.kept_gains)
         if self.pruning_errors is not None and self.pruning_errors.schema != PRUNING_SCHEMA:
             raise ValueError("the pruning table has the wrong columns")
@@ -80,6 +81,7 @@ class Tree(Partition, TreeModel):
 
         `estimate` and `se` are those of a domain mean. The search picks leaves for their noise too,
         so `corrected` takes out its estimated effect, and the 95% interval allows for it.
+        With three or more labels, a leaf has a row for each `level`, whose share is the estimate.
         """
         return naming_event(leaf_table(self._nodes, self._errors), self.outcome)
 
@@ -90,6 +92,7 @@ class Tree(Partition, TreeModel):
         Beside `node`, `parent`, `depth`, `leaf`, `rule`, `n`, `weight` and `estimate`, a split has
         its `variable`, its exact `threshold`, the side that `nulls` take, why it was made (`split`
         is `"gain"` or `"median"`), and its `gain` as a share of the root's sum of squares.
+        With three or more labels, a node has a row for each `level`.
         """
         return naming_event(self._nodes.clone(), self.outcome)
 
@@ -212,7 +215,10 @@ class Tree(Partition, TreeModel):
             >>> figure = tree.plot()
         """
         most = check_count("max_leaves", max_leaves, 1, MAX_PLOTTED_LEAVES)
-        return plot_tree(outline(self, self._errors, most), self._target)
+        labels, target = list(shown_labels(self).values()), self._target
+        if len(labels) < self.structure.labels:
+            target += f" (the {len(labels)} commonest of {self.structure.labels} labels)"
+        return plot_tree(outline(self, self._errors, most), target, labels)
 
     def _keeping(self, splits: Bools, pruning_errors: pl.DataFrame | None) -> Self:
         subtree = self._subtree(splits)
@@ -321,7 +327,7 @@ class Tree(Partition, TreeModel):
         if self.is_honest:
             notes.append("Honest: grown on half the clusters. The figures are the other half's.")
         leaf_nodes = self.structure.leaf_nodes
-        if (self.structure.values[leaf_nodes] != figures.estimates[leaf_nodes]).any():
+        if (self.structure.predictions != figures.estimates[leaf_nodes].ravel()).any():
             notes.append("It predicts the corrected values.")
         if self._errors.problem:
             notes.append(f"No standard errors: {self._errors.problem}")

@@ -8,20 +8,21 @@ use super::arrays::{Aligned1, ColumnArray, Floats, Indices, columns};
 use super::run::run;
 use crate::Column;
 use crate::ecdf::Ecdf;
-use crate::tree::{self, Data, Node, Nodes, Resampling, Rules};
+use crate::tree::{self, Data, Figures, Nodes, Resampling, Rules};
 
 type Dict<'py> = Bound<'py, PyDict>;
 type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
-/// Predictor columns, which of them are ordinal, the outcome and the weights.
+/// Predictor columns, which of them are ordinal, the outcome, the weights, and how many labels
+/// the outcome has.
 #[derive(FromPyObject)]
-struct DataArrays<'py>(Vec<ColumnArray<'py>>, Vec<bool>, Floats<'py>, Floats<'py>);
+struct DataArrays<'py>(Vec<ColumnArray<'py>>, Vec<bool>, Floats<'py>, Floats<'py>, usize);
 
 impl DataArrays<'_> {
     fn with<T>(&self, task: impl FnOnce(&Data) -> PyResult<T>) -> PyResult<T> {
-        let Self(arrays, ordered, y, weights) = self;
+        let Self(arrays, ordered, y, weights, labels) = self;
         let (y, weights) = (y.as_slice()?, weights.as_slice()?);
-        task(&Data { columns: &columns(arrays, y.len())?, ordered, y, weights })
+        task(&Data { columns: &columns(arrays, y.len())?, ordered, y, labels: *labels, weights })
     }
 }
 
@@ -63,6 +64,8 @@ struct NodeArrays<'py> {
     flags: Aligned1<'py, u8>,
     level_counts: Aligned1<'py, u16>,
     levels: Aligned1<'py, u16>,
+    labels: usize,
+    shares: Floats<'py>,
 }
 
 impl NodeArrays<'_> {
@@ -73,6 +76,8 @@ impl NodeArrays<'_> {
             flags: self.flags.as_slice()?.into(),
             level_counts: self.level_counts.as_slice()?.into(),
             levels: self.levels.as_slice()?.into(),
+            labels: self.labels,
+            shares: self.shares.as_slice()?.into(),
         })
     }
 }
@@ -85,21 +90,20 @@ fn structure<'py>(py: Python<'py>, nodes: Nodes) -> PyResult<Dict<'py>> {
     fields.set_item("flags", nodes.flags.into_owned().into_pyarray(py))?;
     fields.set_item("level_counts", nodes.level_counts.into_owned().into_pyarray(py))?;
     fields.set_item("levels", nodes.levels.into_owned().into_pyarray(py))?;
+    fields.set_item("labels", nodes.labels)?;
+    fields.set_item("shares", nodes.shares.into_owned().into_pyarray(py))?;
     Ok(fields)
 }
 
 /// The fields of a Python `NodeFigures`.
-fn figures<'py>(py: Python<'py>, nodes: &[Node]) -> PyResult<Dict<'py>> {
-    let floats = |read: fn(&Node) -> f64| PyArray1::from_iter(py, nodes.iter().map(read));
+fn figures(py: Python<'_>, figures: Figures) -> PyResult<Dict<'_>> {
     let fields = PyDict::new(py);
-    let rows = nodes.iter().map(|node| node.summary.rows as i64);
-    fields.set_item("rows", PyArray1::from_iter(py, rows))?;
-    fields.set_item("weights", floats(|node| node.summary.weight))?;
-    fields.set_item("estimates", floats(|node| node.summary.mean))?;
-    fields.set_item("gains", floats(|node| node.split.as_ref().map_or(0.0, |s| s.gain)))?;
-    let readable = |node: &Node| node.split.as_ref().map_or(0.0, |s| s.readable_threshold());
-    fields.set_item("cuts", floats(readable))?;
-    fields.set_item("sum_of_squares", nodes[0].summary.sse)?;
+    fields.set_item("rows", figures.rows.into_pyarray(py))?;
+    fields.set_item("weights", figures.weights.into_pyarray(py))?;
+    fields.set_item("estimates", figures.estimates.into_pyarray(py))?;
+    fields.set_item("gains", figures.gains.into_pyarray(py))?;
+    fields.set_item("cuts", figures.cuts.into_pyarray(py))?;
+    fields.set_item("sum_of_squares", figures.sse)?;
     Ok(fields)
 }
 
@@ -112,9 +116,9 @@ fn grow_tree<'py>(
     watch: Option<Py<PyAny>>,
 ) -> PyResult<(Dict<'py>, Dict<'py>)> {
     let rules = settings.into();
-    let nodes =
+    let tree =
         data.with(|data| run(py, threads, watch, |job| tree::grow_tree(data, rules, job)))?;
-    Ok((structure(py, Nodes::pack(&nodes))?, figures(py, &nodes)?))
+    Ok((structure(py, tree.nodes)?, figures(py, tree.figures)?))
 }
 
 /// `plan` is each row's cluster, each cluster's stratum, the trees, `mtry` and the seed.
@@ -224,6 +228,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("NULLS_LEFT", tree::NULLS_LEFT)?;
     module.add("LEFT_HEAVIER", tree::LEFT_HEAVIER)?;
     module.add("SAW_NULLS", tree::SAW_NULLS)?;
+    module.add("MAX_LABELS", tree::MAX_LABELS)?;
     module.add("FALLBACK", tree::FALLBACK)?;
     module.add_function(wrap_pyfunction!(grow_tree, module)?)?;
     module.add_function(wrap_pyfunction!(grow_forest, module)?)?;

@@ -10,31 +10,31 @@ use super::sums::Sums;
 const COUNTED_CELLS: usize = 16;
 
 #[derive(Debug)]
-pub struct Cells {
+pub struct Cells<const K: usize> {
     len: usize,
     /// These have room for at least [`MAX_BINS`] cells.
     ids: Vec<u16>,
-    sums: Vec<Sums>,
+    sums: Vec<Sums<K>>,
     /// Working memory for sorting: each cell's mean, id and index.
     order: Vec<(f64, u16, u16)>,
-    spare: Vec<Sums>,
+    spare: Vec<Sums<K>>,
 }
 
-impl Default for Cells {
+impl<const K: usize> Default for Cells<K> {
     fn default() -> Self {
         let (ids, sums) = (vec![0; MAX_BINS], vec![Sums::default(); MAX_BINS]);
         Self { len: 0, ids, sums, order: Vec::new(), spare: Vec::new() }
     }
 }
 
-impl Cells {
+impl<const K: usize> Cells<K> {
     #[inline(always)]
     pub fn ids(&self) -> &[u16] {
         &self.ids[..self.len]
     }
 
     #[inline(always)]
-    pub fn sums(&self) -> &[Sums] {
+    pub fn sums(&self) -> &[Sums<K>] {
         &self.sums[..self.len]
     }
 
@@ -44,7 +44,7 @@ impl Cells {
         &mut self,
         most: usize,
         ids: impl Iterator<Item = usize>,
-        mut read: impl FnMut(usize) -> Sums,
+        mut read: impl FnMut(usize) -> Sums<K>,
     ) {
         if self.ids.len() < most {
             self.ids.resize(most, 0);
@@ -61,23 +61,23 @@ impl Cells {
     }
 
     #[inline(always)]
-    pub fn copy_from(&mut self, table: &[Sums]) {
+    pub fn copy_from(&mut self, table: &[Sums<K>]) {
         self.load(table.len(), 0..table.len(), |id| table[id]);
     }
 
-    /// Orders the cells by their means. Those within `tie` of each other keep their order.
+    /// Orders the cells by a `mean` of their sums. Those within `tie` of each other keep their order.
     #[inline(always)]
-    pub fn sort(&mut self, tie: f64) {
-        if self.len > COUNTED_CELLS || !self.sort_few(tie) {
-            self.sort_any(tie);
+    pub fn sort(&mut self, tie: f64, mean: impl Fn(&Sums<K>) -> f64) {
+        if self.len > COUNTED_CELLS || !self.sort_few(tie, &mean) {
+            self.sort_any(tie, &mean);
         }
     }
 
     /// Gives up, changing nothing, if any means are tied.
     #[inline(always)]
-    fn sort_few(&mut self, tie: f64) -> bool {
+    fn sort_few(&mut self, tie: f64, mean: impl Fn(&Sums<K>) -> f64) -> bool {
         let (mut means, mut ids) = ([f64::INFINITY; COUNTED_CELLS], [0; COUNTED_CELLS]);
-        means.iter_mut().zip(self.sums()).for_each(|(mean, sums)| *mean = sums.mean());
+        means.iter_mut().zip(self.sums()).for_each(|(out, sums)| *out = mean(sums));
         self.spare.resize(self.sums.len(), Sums::default());
         let mut taken = 0_u32;
         for ((&mean, &id), &sums) in means.iter().zip(&self.ids).zip(&self.sums[..self.len]) {
@@ -94,14 +94,28 @@ impl Cells {
         distinct
     }
 
-    fn sort_any(&mut self, tie: f64) {
+    fn sort_any(&mut self, tie: f64, mean: impl Fn(&Sums<K>) -> f64) {
         let cells = self.sums[..self.len].iter().zip(&self.ids).enumerate();
         self.order.clear();
-        self.order.extend(cells.map(|(index, (sums, &id))| (sums.mean(), id, index as u16)));
+        self.order.extend(cells.map(|(index, (sums, &id))| (mean(sums), id, index as u16)));
         self.order.sort_unstable_by(|(mean, ..), (other, ..)| mean.total_cmp(other));
         for tied in self.order.chunk_by_mut(|(mean, ..), (next, ..)| next - mean <= tie) {
             tied.sort_unstable_by_key(|&(_, _, index)| index);
         }
+        self.follow_order();
+    }
+
+    /// Puts the cells at these `indices` first, second and so on. None at all leaves them be.
+    pub fn reorder(&mut self, indices: &[u16]) {
+        if !indices.is_empty() {
+            self.order.clear();
+            self.order
+                .extend(indices.iter().map(|&index| (0.0, self.ids[usize::from(index)], index)));
+            self.follow_order();
+        }
+    }
+
+    fn follow_order(&mut self) {
         self.spare.resize(self.sums.len(), Sums::default());
         for (rank, &(_, id, index)) in self.order.iter().enumerate() {
             (self.ids[rank], self.spare[rank]) = (id, self.sums[usize::from(index)]);
@@ -118,8 +132,10 @@ mod tests {
     fn tied_cells_keep_their_order() {
         let sorted = |means: &[f64]| {
             let mut cells = Cells::default();
-            cells.copy_from(&means.iter().map(|&mean| Sums::of_row(2.0, mean)).collect::<Vec<_>>());
-            cells.sort(0.01);
+            cells.copy_from(
+                &means.iter().map(|&mean| Sums::of_row(2.0, mean, &[0.0])).collect::<Vec<_>>(),
+            );
+            cells.sort(0.01, |sums| sums.mean()[0]);
             cells.ids().to_vec()
         };
         assert_eq!(sorted(&[3.0, 1.0, 2.0]), [1, 2, 0]);

@@ -1,20 +1,22 @@
 //! What a cut is chosen for: the least squared error, or the most even weights.
 
+use std::array::from_fn;
+
 use super::rows::Summary;
-use super::sums::Sums;
+use super::sums::{Sums, dot};
 
 /// Scores this close, relative to their size, are tied. Adding the same rows in another order
 /// moves a score by far less, so the tie rule and not rounding decides between equal cuts.
 pub const TIE: f64 = 1e-10;
 
-pub trait Criterion: Copy + Send + Sync {
-    /// Whether unordered levels are lined up by their means, and not left in level order.
+pub trait Criterion<const K: usize>: Copy + Send + Sync {
+    /// Whether unordered levels are lined up by their outcomes, and not left in level order.
     const SORTS_LEVELS: bool;
 
-    fn score(&self, left: Sums, right: Sums) -> f64;
+    fn score(&self, left: Sums<K>, right: Sums<K>) -> f64;
 
     /// At least the score of every cut that shares out `cell` between `left` and `right`.
-    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64;
+    fn bound(&self, left: Sums<K>, cell: Sums<K>, right: Sums<K>) -> f64;
 
     /// A score that rounding alone could give.
     fn rounding(&self) -> f64;
@@ -28,36 +30,40 @@ pub struct Gain {
 }
 
 impl Gain {
-    pub fn new(node: &Summary) -> Self {
+    pub fn new<const K: usize>(node: &Summary<K>) -> Self {
         Self { per_weight: 1.0 / node.weight, sse: node.sse }
     }
 
-    /// W_L·W_R/W times the squared difference of means, if up to `shift` of Σ w·d crossed the cut.
+    /// W_L·W_R/W times the squared distance of the means, if up to `shift` of Σ w·d crossed the cut.
     #[inline(always)]
-    fn shifted(&self, left: Sums, right: Sums, shift: f64) -> f64 {
+    fn shifted<const K: usize>(&self, left: Sums<K>, right: Sums<K>, shift: f64) -> f64 {
         let left_share = left.weight * self.per_weight;
         let right_share = right.weight * self.per_weight;
-        let excess = (left.total * right_share - right.total * left_share).abs() + shift;
+        let excess: [f64; K] =
+            from_fn(|k| left.total[k] * right_share - right.total[k] * left_share);
+        let length = if K == 1 { excess[0].abs() } else { dot(&excess, &excess).sqrt() };
+        let excess = length + shift;
         excess / (left.weight * right_share) * excess
     }
 }
 
-impl Criterion for Gain {
+impl<const K: usize> Criterion<K> for Gain {
     const SORTS_LEVELS: bool = true;
 
     #[inline(always)]
-    fn score(&self, left: Sums, right: Sums) -> f64 {
+    fn score(&self, left: Sums<K>, right: Sums<K>) -> f64 {
         self.shifted(left, right, 0.0)
     }
 
     /// By Cauchy and Schwarz, Σ w·d over any part of the cell is within √(weight · sse)/2 of
     /// that part's proportional share. The gain is convex in the left side's sums, so over this
-    /// parallelogram it is largest at a corner.
+    /// cylinder it is largest on the rim of an end.
     #[inline(always)]
-    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
+    fn bound(&self, left: Sums<K>, cell: Sums<K>, right: Sums<K>) -> f64 {
         let per_weight = 1.0 / cell.weight;
+        let mean = from_fn(|k| cell.total[k] * per_weight);
         // The last term covers what the subtraction may have lost.
-        let sse = cell.squares - cell.total * per_weight * cell.total + TIE * self.sse;
+        let sse = cell.squares - dot(&mean, &cell.total) + TIE * self.sse;
         let bound = if left.rows == 0.0 || right.rows == 0.0 {
             // No cut gains more than setting the cell apart and then fitting it perfectly.
             let rest = left + right;
@@ -80,16 +86,16 @@ impl Criterion for Gain {
 #[derive(Debug, Clone, Copy)]
 pub struct Balance;
 
-impl Criterion for Balance {
+impl<const K: usize> Criterion<K> for Balance {
     const SORTS_LEVELS: bool = false;
 
     #[inline(always)]
-    fn score(&self, left: Sums, right: Sums) -> f64 {
+    fn score(&self, left: Sums<K>, right: Sums<K>) -> f64 {
         left.weight.min(right.weight)
     }
 
     #[inline(always)]
-    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
+    fn bound(&self, left: Sums<K>, cell: Sums<K>, right: Sums<K>) -> f64 {
         self.score(left, right) + cell.weight
     }
 
@@ -107,11 +113,17 @@ mod tests {
 
     #[test]
     fn no_cut_inside_a_cell_beats_its_bound() {
+        check_bounds::<1>(|random| random.random());
+        check_bounds::<5>(|random| f64::from(random.random_range(0..4)));
+    }
+
+    fn check_bounds<const K: usize>(outcome: fn(&mut ChaCha8Rng) -> f64) {
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        let sum = |rows: &[Sums]| rows.iter().fold(Sums::default(), |sum, &row| sum + row);
+        let sum = |rows: &[Sums<K>]| rows.iter().fold(Sums::default(), |sum, &row| sum + row);
         for _ in 0..5000 {
-            let mut row = || Sums::of_row(random.random::<f64>().powi(4), random.random());
-            let rows: Vec<Sums> = (0..10).map(|_| row()).collect();
+            let mut row =
+                || Sums::of_row(random.random::<f64>().powi(4), outcome(&mut random), &[0.2; K]);
+            let rows: Vec<Sums<K>> = (0..10).map(|_| row()).collect();
             let criterion = Gain { per_weight: 1.0 / sum(&rows).weight, sse: sum(&rows).sse() };
             let (start, end) = (random.random_range(0..4), random.random_range(6..=10));
             let bound =

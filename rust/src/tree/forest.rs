@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::bags::bag_factors;
 use super::bins::Binning;
-use super::data::Data;
+use super::data::{Data, with_width};
 use super::grow::{FeatureSampler, Grower, PendingNode, Rules};
 use super::nodes::Nodes;
 use super::out_of_bag::OutOfBag;
@@ -35,42 +35,57 @@ pub struct Forest {
     /// Per column, the out-of-bag gain of its splits over all trees. It may be negative.
     pub gains: Vec<f64>,
     /// Each row's mean prediction by the trees that lacked its cluster; NaN if none did.
+    /// With labels, a row has a share for each.
     pub out_of_bag: Vec<f64>,
     pub smallest_leaf: usize,
 }
 
-struct FittedTree {
+struct FittedTree<const K: usize> {
     nodes: Nodes<'static>,
+    /// Per node.
+    means: Vec<[f64; K]>,
     out_of_bag: OutOfBag,
     smallest_leaf: usize,
 }
 
 /// Takes trees as they finish and adds them up in their own order, so the sums keep their bits.
-struct ForestSums {
+struct ForestSums<const K: usize> {
     forest: Forest,
     /// Per row, the trees that lacked its cluster.
     counts: Vec<u32>,
     added: usize,
     /// Trees that finished before their turn.
-    waiting: BTreeMap<usize, FittedTree>,
+    waiting: BTreeMap<usize, FittedTree<K>>,
 }
 
-impl ForestSums {
-    fn new(height: usize, width: usize) -> Self {
-        let (gains, out_of_bag) = (vec![0.0; width], vec![0.0; height]);
-        let forest = Forest { gains, out_of_bag, smallest_leaf: usize::MAX, ..Forest::default() };
+impl<const K: usize> ForestSums<K> {
+    fn new(data: &Data) -> Self {
+        let height = data.y.len();
+        let forest = Forest {
+            nodes: Nodes::new(data.labels),
+            gains: vec![0.0; data.columns.len()],
+            out_of_bag: vec![0.0; height * data.labels.max(1)],
+            smallest_leaf: usize::MAX,
+        };
         Self { forest, counts: vec![0; height], added: 0, waiting: BTreeMap::new() }
     }
 
-    fn add(&mut self, index: usize, tree: FittedTree) {
+    fn outputs(&self) -> usize {
+        self.forest.nodes.labels.clamp(1, K)
+    }
+
+    fn add(&mut self, index: usize, tree: FittedTree<K>) {
         self.waiting.insert(index, tree);
         while let Some(tree) = self.waiting.remove(&self.added) {
-            let forest = &mut self.forest;
+            let (outputs, forest) = (self.outputs(), &mut self.forest);
             forest.nodes.append(&tree.nodes);
             forest.gains.iter_mut().zip(tree.out_of_bag.gains).for_each(|(sum, gain)| *sum += gain);
             forest.smallest_leaf = forest.smallest_leaf.min(tree.smallest_leaf);
             for (row, leaf) in tree.out_of_bag.leaves {
-                forest.out_of_bag[row as usize] += tree.nodes.values[leaf as usize];
+                let sums = &mut forest.out_of_bag[row as usize * outputs..][..outputs];
+                sums.iter_mut()
+                    .zip(&tree.means[leaf as usize])
+                    .for_each(|(sum, mean)| *sum += mean);
                 self.counts[row as usize] += 1;
             }
             self.added += 1;
@@ -78,8 +93,10 @@ impl ForestSums {
     }
 
     fn finish(mut self) -> Forest {
-        let sums = self.forest.out_of_bag.iter_mut();
-        sums.zip(self.counts).for_each(|(sum, count)| *sum /= f64::from(count));
+        let outputs = self.outputs();
+        for (sums, count) in self.forest.out_of_bag.chunks_mut(outputs).zip(self.counts) {
+            sums.iter_mut().for_each(|sum| *sum /= f64::from(count));
+        }
         self.forest
     }
 }
@@ -90,13 +107,22 @@ pub fn grow_forest(data: &Data, rules: Rules, sampling: Resampling, job: &Job) -
     ensure(sampling.trees > 0 && sampling.mtry > 0, "a forest needs a tree and a column to draw")?;
     let known = sampling.clusters.iter().all(|&cluster| (cluster as usize) < sampling.strata.len());
     ensure(known && sampling.clusters.len() == data.y.len(), "each row needs a cluster")?;
+    with_width!(data, grow_forest_of(data, rules, sampling, job))
+}
+
+fn grow_forest_of<const K: usize>(
+    data: &Data,
+    rules: Rules,
+    sampling: Resampling,
+    job: &Job,
+) -> Result<Forest> {
     let (binning, bins) = Binning::new(data, job)?;
     let stratum_count = sampling.strata.iter().max().map_or(0, |&last| last as usize + 1);
     let no_shrinkage = vec![1.0; stratum_count];
     let bootstrap = Bootstrap::new(sampling.strata, &no_shrinkage, sampling.seed)?;
     let grower = Grower { binning: &binning, rules, job };
     let builder = TreeBuilder { data, sampling, bins: &bins, bootstrap, grower };
-    let sums = Mutex::new(ForestSums::new(data.y.len(), data.columns.len()));
+    let sums = Mutex::new(ForestSums::<K>::new(data));
     // Each thread takes the next tree when it is free, and reuses its memory.
     (0..sampling.trees).par_bridge().try_for_each_init(Bag::default, |bag, tree| {
         let fitted = builder.grow(tree, bag)?;
@@ -113,16 +139,16 @@ struct Bag {
     bins: Vec<u8>,
 }
 
-struct TreeBuilder<'a> {
+struct TreeBuilder<'a, const K: usize> {
     data: &'a Data<'a>,
     sampling: Resampling<'a>,
     bins: &'a [u8],
     bootstrap: Bootstrap<'a>,
-    grower: Grower<'a>,
+    grower: Grower<'a, K>,
 }
 
-impl TreeBuilder<'_> {
-    fn grow(&self, tree: usize, bag: &mut Bag) -> Result<FittedTree> {
+impl<const K: usize> TreeBuilder<'_, K> {
+    fn grow(&self, tree: usize, bag: &mut Bag) -> Result<FittedTree<K>> {
         let (width, stride) = (self.data.columns.len(), self.grower.binning.stride);
         self.draw(tree, &mut bag.rows)?;
         let in_bag = self.copy_bins(bag);
@@ -132,7 +158,8 @@ impl TreeBuilder<'_> {
             random.set_stream(!(tree as u64));
             FeatureSampler { random, mtry: self.sampling.mtry }
         });
-        let (mut nodes, mut means, mut smallest_leaf) = (Nodes::default(), Vec::new(), usize::MAX);
+        let (mut nodes, mut means, mut smallest_leaf) =
+            (Nodes::new(self.data.labels), Vec::new(), usize::MAX);
         let rows = Rows { rows: &mut bag.rows, bins: &mut bag.bins, stride };
         // Trees run side by side, so each keeps all its nodes on one thread.
         self.grower.grow(PendingNode::root(rows), sampler, Some, |node| {
@@ -143,7 +170,7 @@ impl TreeBuilder<'_> {
         let left_out = (0..self.data.y.len()).filter(|&row| !in_bag[row]);
         let out_of_bag = OutOfBag::measure(&nodes, &means, self.data, left_out, self.grower.job)?;
         self.grower.job.advance(1);
-        Ok(FittedTree { nodes, out_of_bag, smallest_leaf })
+        Ok(FittedTree { nodes, means, out_of_bag, smallest_leaf })
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.

@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use super::bins::Binning;
 use super::criterion::{Balance, Gain};
-use super::data::Data;
+use super::data::{Data, with_width};
 use super::histogram::Histogram;
-use super::nodes::{Node, Position};
+use super::nodes::{Figures, Node, Nodes, Position};
 use super::rows::{Row, Rows, Summary};
 use super::scan::{BestSplit, Cut};
 use super::search::{NodeView, Searcher};
@@ -34,29 +34,46 @@ pub struct Rules {
     pub max_depth: usize,
 }
 
-/// The nodes in preorder. `job` advances by the rows of each finished leaf.
-pub fn grow_tree(data: &Data, rules: Rules, job: &Job) -> Result<Vec<Node>> {
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tree {
+    pub nodes: Nodes<'static>,
+    pub figures: Figures,
+}
+
+/// `job` advances by the rows of each finished leaf.
+pub fn grow_tree(data: &Data, rules: Rules, job: &Job) -> Result<Tree> {
     data.check()?;
+    with_width!(data, grow_tree_of(data, rules, job))
+}
+
+fn grow_tree_of<const K: usize>(data: &Data, rules: Rules, job: &Job) -> Result<Tree> {
     let (binning, mut bins) = Binning::new(data, job)?;
     let ids = (0..data.y.len()).into_par_iter().with_min_len(1 << 14);
     let mut rows: Vec<Row> = ids.map(|id| Row::new(data, id, 1.0)).collect();
-    let root = PendingNode::root(Rows { rows: &mut rows, bins: &mut bins, stride: binning.stride });
+    let root =
+        PendingNode::<K>::root(Rows { rows: &mut rows, bins: &mut bins, stride: binning.stride });
     let (grower, parts) = (Grower { binning: &binning, rules, job }, Mutex::new(Vec::new()));
     rayon::scope(|scope| grow_in_parallel(grower, root, scope, &parts));
     let parts = parts.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let mut nodes = parts.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    nodes.sort_unstable_by_key(|node| node.position);
-    Ok(nodes)
+    let mut grown = parts.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    grown.sort_unstable_by_key(|node| node.position);
+    let mut nodes = Nodes::new(data.labels);
+    let mut figures = Figures { sse: grown[0].summary.sse, ..Figures::default() };
+    for node in &grown {
+        nodes.push(node);
+        figures.push(node, data.labels);
+    }
+    Ok(Tree { nodes, figures })
 }
 
 /// Grows a subtree here, handing its large subtrees to whichever thread is free.
-fn grow_in_parallel<'a>(
-    grower: Grower<'a>,
-    node: PendingNode<'a>,
+fn grow_in_parallel<'a, const K: usize>(
+    grower: Grower<'a, K>,
+    node: PendingNode<'a, K>,
     scope: &Scope<'a>,
-    parts: &'a Mutex<Vec<Result<Vec<Node>>>>,
+    parts: &'a Mutex<Vec<Result<Vec<Node<K>>>>>,
 ) {
-    let keep = |sibling: PendingNode<'a>| {
+    let keep = |sibling: PendingNode<'a, K>| {
         if sibling.rows.bins.len() < PARALLEL_BYTES {
             return Some(sibling);
         }
@@ -71,18 +88,18 @@ fn grow_in_parallel<'a>(
 }
 
 /// A node that has yet to be cut.
-pub(super) struct PendingNode<'a> {
+pub(super) struct PendingNode<'a, const K: usize> {
     rows: Rows<'a>,
-    summary: Summary,
+    summary: Summary<K>,
     position: Position,
     /// The columns cut on the path from the root, least recent first.
     used: Vec<u32>,
-    histogram: Option<Histogram>,
+    histogram: Option<Histogram<K>>,
 }
 
-impl<'a> PendingNode<'a> {
+impl<'a, const K: usize> PendingNode<'a, K> {
     pub fn root(rows: Rows<'a>) -> Self {
-        let summary = rows.summarize(rows.rows[0].y);
+        let summary = rows.summarize(rows.first_outcome());
         Self { rows, summary, position: Position::default(), used: Vec::new(), histogram: None }
     }
 }
@@ -104,21 +121,21 @@ impl FeatureSampler {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Grower<'a> {
+pub(super) struct Grower<'a, const K: usize> {
     pub binning: &'a Binning<'a>,
     pub rules: Rules,
     pub job: &'a Job,
 }
 
-impl Grower<'_> {
+impl<const K: usize> Grower<'_, K> {
     /// Calls `emit` on the nodes in preorder. `keep` gives back each right child, unless it sends
     /// it to another thread.
     pub fn grow<'r>(
         &self,
-        root: PendingNode<'r>,
+        root: PendingNode<'r, K>,
         mut sampler: Option<FeatureSampler>,
-        keep: impl Fn(PendingNode<'r>) -> Option<PendingNode<'r>>,
-        mut emit: impl FnMut(Node),
+        keep: impl Fn(PendingNode<'r, K>) -> Option<PendingNode<'r, K>>,
+        mut emit: impl FnMut(Node<K>),
     ) -> Result<()> {
         let mut searcher = Searcher::default();
         let mut columns: Vec<u32> = (0..self.binning.features.len() as u32).collect();
@@ -141,25 +158,25 @@ impl Grower<'_> {
         Ok(())
     }
 
-    fn may_cut(&self, node: &PendingNode) -> bool {
+    fn may_cut(&self, node: &PendingNode<K>) -> bool {
         node.rows.len() / 2 >= self.rules.min_leaf
             && node.position.depth < self.rules.max_depth
             && !node.summary.is_constant
     }
 
-    fn is_large(&self, node: &PendingNode) -> bool {
+    fn is_large(&self, node: &PendingNode<K>) -> bool {
         node.rows.len() * self.binning.features.len() >= ROWS_PER_BIN * self.binning.total_bins
     }
 
-    fn histogram(&self, node: &PendingNode, centre: f64) -> Result<Histogram> {
+    fn histogram(&self, node: &PendingNode<K>, centre: [f64; K]) -> Result<Histogram<K>> {
         Histogram::new(self.binning, &node.rows, &node.summary, centre, self.job)
     }
 
     /// The cut to make, and whether it is the fallback.
     fn choose(
         &self,
-        node: &PendingNode,
-        searcher: &mut Searcher,
+        node: &PendingNode<K>,
+        searcher: &mut Searcher<K>,
         columns: &mut [u32],
         sampler: &mut Option<FeatureSampler>,
     ) -> Result<Option<(Cut, bool)>> {
@@ -193,10 +210,10 @@ impl Grower<'_> {
     /// The split, and its left and right children.
     fn divide<'r>(
         &self,
-        node: PendingNode<'r>,
+        node: PendingNode<'r, K>,
         (cut, is_fallback): (Cut, bool),
-        searcher: &Searcher,
-    ) -> Result<(Split, PendingNode<'r>, PendingNode<'r>)> {
+        searcher: &Searcher<K>,
+    ) -> Result<(Split, PendingNode<'r, K>, PendingNode<'r, K>)> {
         let PendingNode { rows, summary, position, mut used, histogram } = node;
         let feature = &self.binning.features[cut.column];
         let levels = searcher.levels.split_at(searcher.levels_left);
@@ -219,10 +236,14 @@ impl Grower<'_> {
     }
 
     /// Sums the smaller child's rows, and gets the larger child's sums by subtraction.
-    fn pass_histogram(&self, whole: Histogram, mut children: [&mut PendingNode; 2]) -> Result<()> {
+    fn pass_histogram(
+        &self,
+        whole: Histogram<K>,
+        mut children: [&mut PendingNode<K>; 2],
+    ) -> Result<()> {
         children.sort_by_key(|child| child.rows.len());
         let [smaller, larger] = children;
-        let is_usable = |histogram: &Histogram, node: &PendingNode| {
+        let is_usable = |histogram: &Histogram<K>, node: &PendingNode<K>| {
             self.may_cut(node) && histogram.is_precise_for(&node.summary, self.rules.min_leaf)
         };
         if self.is_large(larger) && is_usable(&whole, larger) {
@@ -239,16 +260,17 @@ impl Grower<'_> {
 mod tests {
     use super::*;
     use crate::Column;
-    use crate::tree::{Nodes, predict};
+    use crate::tree::predict;
 
     #[test]
     fn a_step_inside_a_bin_is_found() {
         let x: Vec<f64> = (0..20_000).map(|row| f64::from(row * 7919 % 20_000)).collect();
         let y: Vec<f64> = x.iter().map(|&x| f64::from(x > 12_345.0)).collect();
         let (columns, weights) = ([Column::Numeric(&x)], vec![0.3; x.len()]);
-        let data = Data { columns: &columns, ordered: &[false], y: &y, weights: &weights };
+        let data =
+            Data { columns: &columns, ordered: &[false], y: &y, labels: 0, weights: &weights };
         let rules = Rules { min_leaf: 10, min_gain: 0.01, fallback: true, max_depth: usize::MAX };
-        let nodes = Nodes::pack(&grow_tree(&data, rules, &Job::default()).unwrap());
+        let nodes = grow_tree(&data, rules, &Job::default()).unwrap().nodes;
         assert_eq!(*nodes.values, [12_345.5, 0.0, 1.0]);
         assert_eq!(predict(&nodes, &columns, &Job::default()).unwrap(), y);
     }

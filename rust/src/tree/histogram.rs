@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::bins::Binning;
 use super::rows::{PIECE_ROWS, Row, Rows, Summary};
-use super::sums::Sums;
+use super::sums::{Sums, squared_distance};
 use crate::simd::vectorized;
 use crate::{Job, Result};
 
@@ -26,20 +26,20 @@ pub type Slot = (u32, u32);
 
 /// The sums of every column, kept so that a child's follow from its sibling's by subtraction.
 #[derive(Debug)]
-pub struct Histogram {
-    pub table: Vec<Sums>,
-    pub centre: f64,
+pub struct Histogram<const K: usize> {
+    pub table: Vec<Sums<K>>,
+    pub centre: [f64; K],
     /// The weight and squares of the rows first summed, which set the size of rounding errors.
     weight: f64,
     squares: f64,
 }
 
-impl Histogram {
+impl<const K: usize> Histogram<K> {
     pub fn new(
         binning: &Binning,
         rows: &Rows,
-        node: &Summary,
-        centre: f64,
+        node: &Summary<K>,
+        centre: [f64; K],
         job: &Job,
     ) -> Result<Self> {
         let features = binning.features.iter().enumerate();
@@ -56,7 +56,7 @@ impl Histogram {
         for other in tables {
             table.iter_mut().zip(other).for_each(|(sums, other)| *sums += other);
         }
-        let squares = node.sse + node.weight * (node.mean - centre).powi(2);
+        let squares = node.sse + node.weight * squared_distance(&node.mean, &centre);
         Ok(Self { table, centre, weight: node.weight, squares })
     }
 
@@ -66,7 +66,7 @@ impl Histogram {
     }
 
     /// Whether the rounding errors in these sums are too small to sway the cuts of `node`.
-    pub fn is_precise_for(&self, node: &Summary, min_leaf: usize) -> bool {
+    pub fn is_precise_for(&self, node: &Summary<K>, min_leaf: usize) -> bool {
         let leaf_rows = min_leaf.min(MAX_COUNTED_ROWS) as f64;
         self.squares <= MAX_CANCELLATION * node.sse
             && self.weight <= node.min_weight * MAX_WEIGHT_RATIO * leaf_rows
@@ -74,12 +74,12 @@ impl Histogram {
 }
 
 /// Adds each row to its bin of each of `slots`.
-pub fn accumulate(
+pub fn accumulate<const K: usize>(
     binning: &Binning,
     slots: &[Slot],
     (rows, bins): (&[Row], &[u8]),
-    centre: f64,
-    table: &mut [Sums],
+    centre: [f64; K],
+    table: &mut [Sums<K>],
     job: &Job,
 ) -> Result<()> {
     let stride = binning.stride;
@@ -96,16 +96,16 @@ pub fn accumulate(
 }
 
 #[inline(always)]
-fn add_rows(
+fn add_rows<const K: usize>(
     slots: &[Slot],
     rows: &[Row],
     bins: &[u8],
     stride: usize,
-    centre: f64,
-    table: &mut [Sums],
+    centre: [f64; K],
+    table: &mut [Sums<K>],
 ) {
     for (row, bins) in rows.iter().zip(bins.chunks_exact(stride)) {
-        let sums = Sums::of_row(row.weight, row.y - centre);
+        let sums = Sums::of_row(row.weight, row.y, &centre);
         for &(column, offset) in slots {
             table[offset as usize + usize::from(bins[column as usize])] += sums;
         }

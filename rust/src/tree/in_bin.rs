@@ -13,12 +13,12 @@ const SORTED_POINTS: usize = 20;
 struct Point {
     key: i64,
     weight: f64,
-    deviation: f64,
+    y: f64,
 }
 
 impl Point {
-    fn sums(&self) -> Sums {
-        Sums::of_row(self.weight, self.deviation)
+    fn sums<const K: usize>(&self, centre: &[f64; K]) -> Sums<K> {
+        Sums::of_row(self.weight, self.y, centre)
     }
 }
 
@@ -40,7 +40,7 @@ struct OpenPoints {
 }
 
 impl OpenPoints {
-    fn new(open: &[OpenCell]) -> Self {
+    fn new<const K: usize>(open: &[OpenCell<K>]) -> Self {
         let (mut wanted, mut next, mut count) = ([false; MAX_BINS], [0; MAX_BINS], 0);
         for cell in open {
             (wanted[usize::from(cell.id)], next[usize::from(cell.id)]) = (true, count as u32);
@@ -57,21 +57,22 @@ impl OpenPoints {
     }
 }
 
-pub struct InBinSearch<'a, C> {
-    pub best: &'a mut BestSplit<C>,
-    pub sequence: &'a mut Sequence,
+pub struct InBinSearch<'a, C, const K: usize> {
+    pub best: &'a mut BestSplit<C, K>,
+    pub sequence: &'a mut Sequence<K>,
+    pub centre: [f64; K],
 }
 
-impl<C: Criterion> InBinSearch<'_, C> {
+impl<C: Criterion<K>, const K: usize> InBinSearch<'_, C, K> {
     /// Tries every cut inside the `open` bins, which are all of the column that has these `values`.
-    pub fn search(&mut self, rows: &Rows, values: &[f64], centre: f64, open: &[OpenCell]) {
+    pub fn search(&mut self, rows: &Rows, values: &[f64], open: &[OpenCell<K>]) {
         let mut gathered = OpenPoints::new(open);
         let wanted = gathered.wanted;
         let is_open = |bin| wanted[usize::from(bin)];
         rows.visit(open[0].column, is_open, |row, bin| {
             // The key holds the row's id until the next loop.
             let key = i64::from(row.id);
-            gathered.add(bin, Point { key, weight: row.weight, deviation: row.y - centre });
+            gathered.add(bin, Point { key, weight: row.weight, y: row.y });
         });
         // A loop of its own lets the processor wait for many of these scattered reads at once.
         for point in &mut gathered.points {
@@ -80,7 +81,7 @@ impl<C: Criterion> InBinSearch<'_, C> {
         self.search_cells(&mut gathered.points, open, None);
     }
 
-    fn search_cells(&mut self, mut points: &mut [Point], open: &[OpenCell], bin: Option<u16>) {
+    fn search_cells(&mut self, mut points: &mut [Point], open: &[OpenCell<K>], bin: Option<u16>) {
         for cell in open {
             let (inside, rest) = points.split_at_mut(cell.rows);
             points = rest;
@@ -96,12 +97,12 @@ impl<C: Criterion> InBinSearch<'_, C> {
         }
     }
 
-    fn search_sorted(&mut self, points: &mut [Point], cell: &OpenCell, bin: u16) {
+    fn search_sorted(&mut self, points: &mut [Point], cell: &OpenCell<K>, bin: u16) {
         points.sort_unstable_by_key(|point| point.key);
         // The last of the points that share a value carries their sums.
         let mut tied = Sums::default();
         self.sequence.cells.load(points.len(), 0..points.len(), |index| {
-            tied += points[index].sums();
+            tied += points[index].sums(&self.centre);
             let is_last = points.get(index + 1).is_none_or(|next| next.key != points[index].key);
             if is_last { std::mem::take(&mut tied) } else { Sums::default() }
         });
@@ -109,7 +110,7 @@ impl<C: Criterion> InBinSearch<'_, C> {
     }
 
     /// Each call narrows the range of keys at least fourfold, which bounds the recursion.
-    fn search_buckets(&mut self, points: &[Point], cell: &OpenCell, bin: u16) {
+    fn search_buckets(&mut self, points: &[Point], cell: &OpenCell<K>, bin: u16) {
         let extremes = |(low, high): (i64, i64), p: &Point| (low.min(p.key), high.max(p.key));
         let (low, high) = points.iter().fold((i64::MAX, i64::MIN), extremes);
         let Some(range_bits) = high.abs_diff(low).checked_ilog2() else { return };
@@ -117,7 +118,9 @@ impl<C: Criterion> InBinSearch<'_, C> {
         let shift = (range_bits + 1).saturating_sub(bucket_bits);
         let bucket = |point: &Point| (point.key.wrapping_sub(low) as u64 >> shift) as u8;
         let mut table = vec![Sums::default(); 1 << bucket_bits];
-        points.iter().for_each(|point| table[usize::from(bucket(point))] += point.sums());
+        points
+            .iter()
+            .for_each(|point| table[usize::from(bucket(point))] += point.sums(&self.centre));
         self.sequence.cells.copy_from(&table);
         let last_key = |id: u16| low.wrapping_add_unsigned(((u64::from(id) + 1) << shift) - 1);
         self.scan(cell.column, &cell.outer, bin, last_key);
@@ -135,7 +138,13 @@ impl<C: Criterion> InBinSearch<'_, C> {
         }
     }
 
-    fn scan(&mut self, column: usize, outer: &OuterSums, bin: u16, last_key: impl Fn(u16) -> i64) {
+    fn scan(
+        &mut self,
+        column: usize,
+        outer: &OuterSums<K>,
+        bin: u16,
+        last_key: impl Fn(u16) -> i64,
+    ) {
         let cuts = self.sequence.cells.ids().len() - 1;
         if let Some(index) = self.best.scan(column, self.sequence, cuts, outer) {
             self.best.locate((bin, bin), value_of(last_key(self.sequence.cells.ids()[index])));

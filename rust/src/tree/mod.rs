@@ -1,4 +1,4 @@
-//! Regression trees and forests, with exact weighted splits.
+//! Trees and forests of numbers or labels, with exact weighted splits.
 //!
 //! Every column is coded once into at most 256 ordered bins (`bins`). A node sums its rows by bin
 //! (`histogram`), scores the cuts between bins, and bounds the best score inside each bin that
@@ -6,7 +6,8 @@
 //! result is that of trying every gap, at nearly the cost of a binned search.
 //!
 //! Start at `grow`, which asks `search` for each node's best cut and has `split` carry it out.
-//! `sse` is always the weighted sum of squared errors about the rows' own mean.
+//! `sse` is always the weighted sum of squared errors about the rows' own mean, added over the
+//! outcome's `K` coordinates (`sums`). The grower is compiled for a few values of `K`.
 
 mod bag_quantiles;
 mod bags;
@@ -26,14 +27,15 @@ mod rows;
 mod scan;
 mod search;
 mod split;
+mod subsets;
 mod sums;
 
 pub use bag_quantiles::out_of_bag_quantiles;
 pub use conditional::conditional_distributions;
-pub use data::Data;
+pub use data::{Data, MAX_LABELS};
 pub use forest::{Forest, Resampling, grow_forest};
-pub use grow::{Rules, grow_tree};
-pub use nodes::{Node, Nodes};
+pub use grow::{Rules, Tree, grow_tree};
+pub use nodes::{Figures, Nodes};
 pub use out_of_bag::held_out_gains;
 pub use route::{leaf_numbers, predict};
 pub use split::{FALLBACK, LEFT_HEAVIER, NULLS_LEFT, SAW_NULLS};

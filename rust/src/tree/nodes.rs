@@ -12,9 +12,9 @@ use crate::error::ensure;
 
 /// A node as it is grown.
 #[derive(Debug, Clone)]
-pub struct Node {
-    pub(super) position: Position,
-    pub summary: Summary,
+pub(super) struct Node<const K: usize> {
+    pub position: Position,
+    pub summary: Summary<K>,
     pub split: Option<Split>,
 }
 
@@ -29,12 +29,39 @@ pub(super) struct Position {
 pub struct Nodes<'a> {
     /// The column that each node cuts, or −1 for a leaf.
     pub columns: Cow<'a, [i32]>,
-    /// A leaf's prediction, or a numeric cut's threshold.
+    /// A numeric cut's threshold, or a leaf's mean. A leaf of labels has zero.
     pub values: Cow<'a, [f64]>,
     pub flags: Cow<'a, [u8]>,
     /// How many entries of `levels` each node has: those that go to its lighter child, ascending.
     pub level_counts: Cow<'a, [u16]>,
     pub levels: Cow<'a, [u16]>,
+    /// How many labels the outcome has, or zero; and their shares, leaf after leaf.
+    pub labels: usize,
+    pub shares: Cow<'a, [f64]>,
+}
+
+/// What a single tree knows of each node, beyond how it routes rows.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Figures {
+    pub rows: Vec<i64>,
+    pub weights: Vec<f64>,
+    /// A mean, or a share for each label, node after node.
+    pub estimates: Vec<f64>,
+    pub gains: Vec<f64>,
+    /// The readable thresholds.
+    pub cuts: Vec<f64>,
+    /// Of the root.
+    pub sse: f64,
+}
+
+impl Figures {
+    pub(super) fn push<const K: usize>(&mut self, node: &Node<K>, labels: usize) {
+        self.rows.push(node.summary.rows as i64);
+        self.weights.push(node.summary.weight);
+        self.estimates.extend(&node.summary.mean[..labels.max(1)]);
+        self.gains.push(node.split.as_ref().map_or(0.0, |split| split.gain));
+        self.cuts.push(node.split.as_ref().map_or(0.0, Split::readable_threshold));
+    }
 }
 
 /// What routing needs to know of a node, beyond its own entries.
@@ -53,16 +80,18 @@ pub(super) struct Linked<'a> {
 }
 
 impl Nodes<'_> {
-    pub fn pack(grown: &[Node]) -> Self {
-        let mut nodes = Self::default();
-        grown.iter().for_each(|node| nodes.push(node));
-        nodes
+    pub(super) fn new(labels: usize) -> Self {
+        Self { labels, ..Self::default() }
     }
 
-    pub(super) fn push(&mut self, node: &Node) {
+    pub(super) fn push<const K: usize>(&mut self, node: &Node<K>) {
         let (column, value, flags, levels) = match &node.split {
             Some(split) => (split.column as i32, split.threshold(), split.flags, &split.levels[..]),
-            None => (-1, node.summary.mean, 0, &[][..]),
+            None if K == 1 => (-1, node.summary.mean[0], 0, &[][..]),
+            None => {
+                self.shares.to_mut().extend(&node.summary.mean[..self.labels]);
+                (-1, 0.0, 0, &[][..])
+            }
         };
         self.columns.to_mut().push(column);
         self.values.to_mut().push(value);
@@ -77,6 +106,7 @@ impl Nodes<'_> {
         self.flags.to_mut().extend_from_slice(&other.flags);
         self.level_counts.to_mut().extend_from_slice(&other.level_counts);
         self.levels.to_mut().extend_from_slice(&other.levels);
+        self.shares.to_mut().extend_from_slice(&other.shares);
     }
 
     /// The number of trees, if the arrays describe whole trees on columns with these numbers of
@@ -122,11 +152,24 @@ impl Nodes<'_> {
         }
         ensure(count > 0 && awaiting_right.is_empty(), "a tree is cut short")?;
         ensure(levels == self.levels.len(), "the nodes' levels do not add up")?;
+        let leaves = leaves_before(count, roots.len());
+        ensure(self.shares.len() == leaves * self.labels, "the shares do not match the leaves")?;
         Ok(Linked { nodes: self, links, roots })
     }
 }
 
+/// In so many nodes of whole trees: each has one leaf more than it has splits.
+fn leaves_before(nodes: usize, trees: usize) -> usize {
+    nodes.midpoint(trees)
+}
+
 impl Linked<'_> {
+    /// The labels' shares in a `leaf` node of this `tree`.
+    pub fn shares(&self, tree: usize, leaf: usize) -> &[f64] {
+        let number = leaves_before(self.roots[tree], tree) + self.links[leaf].target as usize;
+        &self.nodes.shares[number * self.nodes.labels..][..self.nodes.labels]
+    }
+
     pub fn levels(&self, node: usize) -> &[u16] {
         let first = self.links[node].first_level as usize;
         &self.nodes.levels[first..first + usize::from(self.nodes.level_counts[node])]
@@ -143,7 +186,7 @@ mod tests {
             values: vec![0.0; columns.len()].into(),
             flags: vec![0; columns.len()].into(),
             level_counts: vec![0; columns.len()].into(),
-            levels: Cow::default(),
+            ..Nodes::default()
         }
     }
 

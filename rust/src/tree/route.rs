@@ -102,9 +102,11 @@ fn partition(ids: &mut [u32], aside: &mut [u32], goes_left: impl Fn(usize) -> bo
 }
 
 /// Runs `task(router, rows, their part of the output)` on blocks of rows, in parallel.
+/// Each row has `outputs` entries.
 fn by_blocks<T: Clone + Default + Send>(
     trees: &Linked,
     columns: &[Column],
+    outputs: usize,
     task: impl Fn(&mut Router, Range<usize>, &mut [T]) -> Result<()> + Sync,
 ) -> Result<Vec<T>> {
     let height = columns.first().map_or(0, Column::len);
@@ -112,10 +114,10 @@ fn by_blocks<T: Clone + Default + Send>(
     let ideal = (4 * trees.links.len() / trees.roots.len()).clamp(4096, 1 << 16);
     let blocks = height.div_ceil(ideal).next_multiple_of(rayon::current_num_threads());
     let size = height.div_ceil(blocks.max(1)).max(256);
-    let mut out = vec![T::default(); height];
-    out.par_chunks_mut(size).enumerate().try_for_each_init(
+    let mut out = vec![T::default(); height * outputs];
+    out.par_chunks_mut(size * outputs).enumerate().try_for_each_init(
         || Router::new(trees, columns),
-        |router, (index, out)| task(router, index * size..index * size + out.len(), out),
+        |router, (index, out)| task(router, index * size..index * size + out.len() / outputs, out),
     )?;
     Ok(out)
 }
@@ -123,20 +125,28 @@ fn by_blocks<T: Clone + Default + Send>(
 /// Each row's leaf in the first tree, numbered from the left.
 pub fn leaf_numbers(nodes: &Nodes, columns: &[Column], job: &Job) -> Result<Vec<u32>> {
     let trees = nodes.link(columns.len())?;
-    by_blocks(&trees, columns, |router, rows, out| {
+    by_blocks(&trees, columns, 1, |router, rows, out| {
         router.route(0, rows.clone(), job, |leaf, ids| {
             ids.iter().for_each(|&id| out[id as usize - rows.start] = trees.links[leaf].target);
         })
     })
 }
 
-/// Each row's mean prediction over the trees.
+/// Each row's mean prediction over the trees: a number, or a share for each label.
 pub fn predict(nodes: &Nodes, columns: &[Column], job: &Job) -> Result<Vec<f64>> {
     let trees = nodes.link(columns.len())?;
-    by_blocks(&trees, columns, |router, rows, out: &mut [f64]| {
-        for &root in &trees.roots {
+    by_blocks(&trees, columns, nodes.labels.max(1), |router, rows, out: &mut [f64]| {
+        for (tree, &root) in trees.roots.iter().enumerate() {
             router.route(root, rows.clone(), job, |leaf, ids| {
-                ids.iter().for_each(|&id| out[id as usize - rows.start] += nodes.values[leaf]);
+                let places = ids.iter().map(|&id| id as usize - rows.start);
+                if nodes.labels == 0 {
+                    return places.for_each(|place| out[place] += nodes.values[leaf]);
+                }
+                let shares = trees.shares(tree, leaf);
+                for place in places {
+                    let sums = &mut out[place * shares.len()..];
+                    sums.iter_mut().zip(shares).for_each(|(sum, share)| *sum += share);
+                }
             })?;
         }
         out.iter_mut().for_each(|sum| *sum /= trees.roots.len() as f64);

@@ -1,10 +1,12 @@
 //! A node's rows. They are moved as the tree grows, so that every pass reads memory in order.
 
+use std::array::from_fn;
+
 use rayon::prelude::*;
 
 use super::bins::{MAX_BINS, WORD};
 use super::data::Data;
-use super::sums::Sums;
+use super::sums::{Sums, deviation};
 
 /// Rows examined at a time, so that picking some of them needs no branch.
 const BLOCK: usize = 128;
@@ -32,11 +34,11 @@ impl Row {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Summary {
+pub struct Summary<const K: usize> {
     pub rows: usize,
     pub weight: f64,
-    pub mean: f64,
-    /// Σ w (y − mean)²
+    pub mean: [f64; K],
+    /// Σ w |y − mean|²
     pub sse: f64,
     pub min_weight: f64,
     pub is_constant: bool,
@@ -55,30 +57,41 @@ impl Rows<'_> {
         self.rows.len()
     }
 
+    pub fn first_outcome<const K: usize>(&self) -> [f64; K] {
+        deviation(self.rows[0].y, &[0.0; K])
+    }
+
     /// `centre` is a guess at the mean. A poor one would cost precision, so it is improved.
-    pub fn summarize(&self, mut centre: f64) -> Summary {
+    pub fn summarize<const K: usize>(&self, mut centre: [f64; K]) -> Summary<K> {
         let first = self.rows[0].y;
         let is_constant = self.rows.iter().all(|row| row.y == first);
         if is_constant {
-            centre = first;
+            centre = self.first_outcome();
         }
         let (mut sums, mut min_weight) = self.sum_about(centre);
         for _ in 0..MAX_RECENTRINGS {
             if sums.sse() >= MIN_SSE_SHARE * sums.squares {
                 break;
             }
-            centre += sums.mean();
+            centre = mean_of(&sums, centre);
             (sums, min_weight) = self.sum_about(centre);
         }
-        let (mean, sse) = (centre + sums.mean(), sums.sse());
+        let mean = if K == 1 { mean_of(&sums, centre) } else { self.shares() };
+        let sse = sums.sse();
         Summary { rows: self.len(), weight: sums.weight, mean, sse, min_weight, is_constant }
     }
 
+    /// Each label's share. Summed about zero, it is exactly 0 or 1 where it should be.
+    fn shares<const K: usize>(&self) -> [f64; K] {
+        self.sum_about([0.0; K]).0.mean()
+    }
+
     /// The sums, and the smallest weight.
-    fn sum_about(&self, centre: f64) -> (Sums, f64) {
-        let add = |a: (Sums, f64), b: (Sums, f64)| (a.0 + b.0, if b.1 < a.1 { b.1 } else { a.1 });
+    fn sum_about<const K: usize>(&self, centre: [f64; K]) -> (Sums<K>, f64) {
+        let add =
+            |a: (Sums<K>, f64), b: (Sums<K>, f64)| (a.0 + b.0, if b.1 < a.1 { b.1 } else { a.1 });
         let none = (Sums::default(), f64::INFINITY);
-        let term = |row: &Row| (Sums::of_row(row.weight, row.y - centre), row.weight);
+        let term = |row: &Row| (Sums::of_row(row.weight, row.y, &centre), row.weight);
         let sum = |rows: &[Row]| rows.iter().map(term).fold(none, add);
         if self.len() < 2 * PIECE_ROWS {
             return sum(self.rows);
@@ -94,7 +107,7 @@ impl Rows<'_> {
         for &bin in self.bins[column..].iter().step_by(self.stride) {
             // A shift past the end of a word gives zero. Indexing would make each row wait.
             let bit = |word: usize| u32::from(bin).wrapping_sub(64 * word as u32);
-            words = std::array::from_fn(|word| words[word] | 1_u64.unbounded_shl(bit(word)));
+            words = from_fn(|word| words[word] | 1_u64.unbounded_shl(bit(word)));
         }
         let (mut bins, mut count) = ([0_u8; MAX_BINS], 0);
         for (word, mut bits) in words.into_iter().enumerate() {
@@ -198,6 +211,12 @@ impl Rows<'_> {
         let theirs = other.bins[other_index * self.stride..][..self.stride].as_chunks_mut().0;
         ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| std::mem::swap(ours, theirs));
     }
+}
+
+/// The mean of rows that have these sums about `centre`.
+fn mean_of<const K: usize>(sums: &Sums<K>, centre: [f64; K]) -> [f64; K] {
+    let offset = sums.mean();
+    from_fn(|k| centre[k] + offset[k])
 }
 
 /// Lists the indices below `len` that pass `test`, and counts them.

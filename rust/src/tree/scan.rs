@@ -8,10 +8,10 @@ use super::sums::Sums;
 
 /// The rest of a node's rows, as seen from a sequence of cells.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct OuterSums {
-    pub before: Sums,
-    pub after: Sums,
-    pub nulls: Sums,
+pub struct OuterSums<const K: usize> {
+    pub before: Sums<K>,
+    pub after: Sums<K>,
+    pub nulls: Sums<K>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -36,17 +36,17 @@ impl Cut {
 
 /// Cells in order, with the working memory to scan them.
 #[derive(Debug, Default)]
-pub struct Sequence {
-    pub cells: Cells,
+pub struct Sequence<const K: usize> {
+    pub cells: Cells<K>,
     /// The sum of all that follows each cell. Subtracting from a total would lose light rows.
-    following: Vec<Sums>,
+    following: Vec<Sums<K>>,
     /// After each cell: the scores with the nulls on the right and left, and the rows before it.
     scores: Vec<([f64; 2], f64)>,
 }
 
-impl Sequence {
+impl<const K: usize> Sequence<K> {
     #[inline(always)]
-    fn sum_backwards(&mut self, mut after: Sums) {
+    fn sum_backwards(&mut self, mut after: Sums<K>) {
         let sums = self.cells.sums();
         if self.following.len() < sums.len() {
             self.following.resize(sums.len(), after);
@@ -61,17 +61,17 @@ impl Sequence {
 
 /// A cell whose rows must be told apart before the search can end.
 #[derive(Debug, Clone, Copy)]
-pub struct OpenCell {
+pub struct OpenCell<const K: usize> {
     pub column: usize,
     pub id: u16,
     pub rows: usize,
     pub bound: f64,
-    pub outer: OuterSums,
+    pub outer: OuterSums<K>,
 }
 
 /// The best admissible cut so far.
 #[derive(Debug, Clone, Copy)]
-pub struct BestSplit<C> {
+pub struct BestSplit<C, const K: usize> {
     criterion: C,
     min_leaf: f64,
     /// No lower score can win or tie.
@@ -79,9 +79,14 @@ pub struct BestSplit<C> {
     pub cut: Option<Cut>,
 }
 
-impl<C: Criterion> BestSplit<C> {
+impl<C: Criterion<K>, const K: usize> BestSplit<C, K> {
     pub fn new(criterion: C, min_leaf: usize, least: f64) -> Self {
         Self { criterion, min_leaf: min_leaf as f64, min_score: least * (1.0 - TIE), cut: None }
+    }
+
+    /// The same rules, with no score to beat.
+    pub fn restarted(self) -> Self {
+        Self { min_score: 0.0, cut: None, ..self }
     }
 
     /// Keeps `cut` if it is the best so far, and says whether it is.
@@ -108,9 +113,9 @@ impl<C: Criterion> BestSplit<C> {
     pub fn scan(
         &mut self,
         column: usize,
-        sequence: &mut Sequence,
+        sequence: &mut Sequence<K>,
         cuts: usize,
-        outer: &OuterSums,
+        outer: &OuterSums<K>,
     ) -> Option<usize> {
         sequence.sum_backwards(outer.after);
         let (mut before, nulls, mut top) = (outer.before, outer.nulls, f64::NEG_INFINITY);
@@ -138,13 +143,13 @@ impl<C: Criterion> BestSplit<C> {
     }
 
     #[inline(always)]
-    fn score(&self, left: Sums, right: Sums) -> f64 {
+    pub fn score(&self, left: Sums<K>, right: Sums<K>) -> f64 {
         let admissible = (left.rows >= self.min_leaf) & (right.rows >= self.min_leaf);
         select_unpredictable(admissible, self.criterion.score(left, right), f64::NEG_INFINITY)
     }
 
     #[inline(always)]
-    fn tied_from(&self, score: f64) -> f64 {
+    pub fn tied_from(&self, score: f64) -> f64 {
         score * (1.0 - TIE) - self.criterion.rounding()
     }
 
@@ -153,10 +158,10 @@ impl<C: Criterion> BestSplit<C> {
     pub fn list_open(
         &self,
         column: usize,
-        sequence: &Sequence,
-        outer: &OuterSums,
+        sequence: &Sequence<K>,
+        outer: &OuterSums<K>,
         mixed: impl Fn(u16) -> bool,
-        open: &mut Vec<OpenCell>,
+        open: &mut Vec<OpenCell<K>>,
     ) {
         let (mut before, nulls) = (outer.before, outer.nulls);
         let cells = sequence.cells.ids().iter().zip(sequence.cells.sums());
@@ -178,7 +183,7 @@ impl<C: Criterion> BestSplit<C> {
     }
 
     #[inline(always)]
-    fn bound(&self, left: Sums, cell: Sums, right: Sums) -> f64 {
+    fn bound(&self, left: Sums<K>, cell: Sums<K>, right: Sums<K>) -> f64 {
         if left.rows + cell.rows <= self.min_leaf || right.rows + cell.rows <= self.min_leaf {
             return f64::NEG_INFINITY;
         }

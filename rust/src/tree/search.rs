@@ -10,6 +10,7 @@ use super::histogram::{Histogram, Slot, accumulate};
 use super::in_bin::InBinSearch;
 use super::rows::{PIECE_ROWS, Rows, Summary};
 use super::scan::{BestSplit, Cut, OpenCell, OuterSums, Sequence};
+use super::subsets::SubsetSearch;
 use super::sums::Sums;
 use crate::simd::vectorized;
 use crate::{Job, Result};
@@ -23,44 +24,44 @@ const SPARSE_BINS_PER_ROW: usize = 2;
 const LEVEL_TIE: f64 = 1e-9;
 
 /// A node, as the search sees it.
-pub struct NodeView<'a> {
+pub struct NodeView<'a, const K: usize> {
     pub binning: &'a Binning<'a>,
     pub rows: &'a Rows<'a>,
-    pub summary: &'a Summary,
-    pub histogram: Option<&'a Histogram>,
+    pub summary: &'a Summary<K>,
+    pub histogram: Option<&'a Histogram<K>>,
     pub job: &'a Job,
 }
 
-impl NodeView<'_> {
-    fn centre(&self) -> f64 {
+impl<const K: usize> NodeView<'_, K> {
+    fn centre(&self) -> [f64; K] {
         self.histogram.map_or(self.summary.mean, |histogram| histogram.centre)
     }
 }
 
 /// One thread's working memory.
 #[derive(Default)]
-pub struct Searcher {
+pub struct Searcher<const K: usize> {
     /// Sums by bin for nodes without a histogram, and by level. Both are zero between searches.
-    table: Vec<Sums>,
-    level_table: Vec<Sums>,
+    table: Vec<Sums<K>>,
+    level_table: Vec<Sums<K>>,
     slots: Vec<Slot>,
-    sequence: Sequence,
-    open: Vec<OpenCell>,
+    sequence: Sequence<K>,
+    open: Vec<OpenCell<K>>,
+    subsets: SubsetSearch<K>,
     /// If the last cut found is on a category: the node's levels in order, and how many go left.
     pub levels: Vec<u16>,
     pub levels_left: usize,
 }
 
-impl Searcher {
-    pub fn best_cut<C: Criterion>(
+impl<const K: usize> Searcher<K> {
+    pub fn best_cut<C: Criterion<K>>(
         &mut self,
-        node: &NodeView,
+        node: &NodeView<K>,
         columns: &[u32],
-        mut best: BestSplit<C>,
+        mut best: BestSplit<C, K>,
     ) -> Result<Option<Cut>> {
         self.open.clear();
         for columns in columns.chunks(COLUMNS_AT_ONCE) {
-            node.job.check()?;
             self.sum_columns(node, columns)?;
             vectorized(
                 #[inline(always)]
@@ -70,13 +71,14 @@ impl Searcher {
                     }
                 },
             );
+            node.job.check()?;
         }
         self.open_bins(node, &mut best)?;
         Ok(best.cut)
     }
 
     /// Lays the columns out in `table`, and sums them there unless the node has a histogram.
-    fn sum_columns(&mut self, node: &NodeView, columns: &[u32]) -> Result<()> {
+    fn sum_columns(&mut self, node: &NodeView<K>, columns: &[u32]) -> Result<()> {
         let mut size = 0;
         self.slots.clear();
         for &column in columns {
@@ -92,7 +94,12 @@ impl Searcher {
     }
 
     #[inline(always)]
-    fn scan_column<C: Criterion>(&mut self, node: &NodeView, slot: Slot, best: &mut BestSplit<C>) {
+    fn scan_column<C: Criterion<K>>(
+        &mut self,
+        node: &NodeView<K>,
+        slot: Slot,
+        best: &mut BestSplit<C, K>,
+    ) {
         let column = slot.0 as usize;
         let feature = &node.binning.features[column];
         let nulls = self.load_bins(node, slot, feature);
@@ -103,7 +110,12 @@ impl Searcher {
             }
             if C::SORTS_LEVELS && !ordered {
                 let standard_deviation = (node.summary.sse / node.summary.weight).sqrt();
-                self.sequence.cells.sort(LEVEL_TIE * standard_deviation);
+                let (cells, tie) = (&mut self.sequence.cells, LEVEL_TIE * standard_deviation);
+                if K == 1 {
+                    cells.sort(tie, |sums| sums.mean()[0]);
+                } else {
+                    self.subsets.line_up(cells, nulls, *best, tie, node.job);
+                }
             }
         }
         // A cut after the last cell sets the nulls apart; without nulls there is one cut fewer.
@@ -131,7 +143,12 @@ impl Searcher {
 
     /// Makes a cell of each bin that has rows, and gives the sums of the nulls.
     #[inline(always)]
-    fn load_bins(&mut self, node: &NodeView, (column, offset): Slot, feature: &Feature) -> Sums {
+    fn load_bins(
+        &mut self,
+        node: &NodeView<K>,
+        (column, offset): Slot,
+        feature: &Feature,
+    ) -> Sums<K> {
         let (cells, null_bin) = (&mut self.sequence.cells, feature.null_bin);
         if let Some(histogram) = node.histogram {
             let table = &histogram.table[feature.range()];
@@ -151,7 +168,7 @@ impl Searcher {
     }
 
     /// Makes a cell of each level, for a category whose levels all share bin 0.
-    fn load_levels(&mut self, node: &NodeView, column: usize, codes: &[u16], levels: usize) {
+    fn load_levels(&mut self, node: &NodeView<K>, column: usize, codes: &[u16], levels: usize) {
         let (table, centre, mut present) = (&mut self.level_table, node.centre(), Vec::new());
         table.resize(levels.max(table.len()), Sums::default());
         let is_known = |bin| bin == 0;
@@ -160,7 +177,7 @@ impl Searcher {
             if table[level].rows == 0.0 {
                 present.push(level);
             }
-            table[level] += Sums::of_row(row.weight, row.y - centre);
+            table[level] += Sums::of_row(row.weight, row.y, &centre);
         });
         present.sort_unstable();
         let cells = &mut self.sequence.cells;
@@ -168,14 +185,20 @@ impl Searcher {
     }
 
     /// Searches inside the bins whose bound could still win.
-    fn open_bins<C: Criterion>(&mut self, node: &NodeView, best: &mut BestSplit<C>) -> Result<()> {
+    fn open_bins<C: Criterion<K>>(
+        &mut self,
+        node: &NodeView<K>,
+        best: &mut BestSplit<C, K>,
+    ) -> Result<()> {
         self.open.retain(|cell| cell.bound >= best.min_score);
-        let search = |open: &[OpenCell], best: &mut BestSplit<C>, sequence: &mut Sequence| {
-            if let Kind::Numbers { values, .. } = node.binning.features[open[0].column].kind {
-                InBinSearch { best, sequence }.search(node.rows, values, node.centre(), open);
-            }
-            node.job.check()
-        };
+        let search =
+            |open: &[OpenCell<K>], best: &mut BestSplit<C, K>, sequence: &mut Sequence<K>| {
+                if let Kind::Numbers { values, .. } = node.binning.features[open[0].column].kind {
+                    InBinSearch { best, sequence, centre: node.centre() }
+                        .search(node.rows, values, open);
+                }
+                node.job.check()
+            };
         let mut by_column = self.open.chunk_by(|a, b| a.column == b.column);
         if node.rows.len() < 2 * PIECE_ROWS {
             return by_column.try_for_each(|open| search(open, best, &mut self.sequence));
@@ -184,7 +207,7 @@ impl Searcher {
             let mut in_column = *best;
             search(open, &mut in_column, &mut Sequence::default()).map(|()| in_column.cut)
         };
-        let by_column: Vec<&[OpenCell]> = by_column.collect();
+        let by_column: Vec<&[OpenCell<K>]> = by_column.collect();
         let cuts: Vec<_> = by_column.into_par_iter().map(search_alone).collect::<Result<_>>()?;
         for cut in cuts.into_iter().flatten() {
             best.offer(cut);

@@ -6,6 +6,7 @@ use super::bins::{Feature, Kind, MAX_BINS};
 use super::criterion::TIE;
 use super::rows::{Rows, Summary};
 use super::scan::Cut;
+use super::sums::squared_distance;
 
 pub const NULLS_LEFT: u8 = 1;
 /// Levels that the node does not list, unseen ones included, follow its heavier child.
@@ -60,7 +61,11 @@ pub struct ChosenCut<'a> {
 }
 
 impl ChosenCut<'_> {
-    pub fn divide<'r>(&self, rows: Rows<'r>, node: &Summary) -> (Split, [(Rows<'r>, Summary); 2]) {
+    pub fn divide<'r, const K: usize>(
+        &self,
+        rows: Rows<'r>,
+        node: &Summary<K>,
+    ) -> (Split, [(Rows<'r>, Summary<K>); 2]) {
         let (gap, [left_rows, right_rows]) = match &self.feature.kind {
             Kind::Numbers { values, edges, mixed } => {
                 let is_mixed = |bin: u16| mixed.get(usize::from(bin)) == Some(&true);
@@ -87,7 +92,8 @@ impl ChosenCut<'_> {
             | flag_if(left_heavier, LEFT_HEAVIER)
             | flag_if(saw_nulls, SAW_NULLS)
             | flag_if(self.is_fallback, FALLBACK);
-        let gain = left.weight / node.weight * right.weight * (left.mean - right.mean).powi(2);
+        let gain =
+            left.weight / node.weight * right.weight * squared_distance(&left.mean, &right.mean);
         let levels = self.lighter_levels(left_heavier);
         let split = Split { column: self.cut.column, gap, levels, flags, gain };
         (split, [(left_rows, left), (right_rows, right)])
