@@ -152,3 +152,31 @@ def test_a_total_that_cannot_be_negative_has_its_interval_on_the_log_scale():
     signed, positive = sv.Design(frame).total("y", by="g")["estimate", "lower", "upper"].rows()
     assert signed[1] + signed[2] == pytest.approx(2 * signed[0])
     assert positive[1] * positive[2] == pytest.approx(positive[0] ** 2)
+
+
+def test_a_rate_with_no_case_has_the_bound_of_its_count():
+    design = sv.Design(noise(50, sick=False, years=2.0))
+    assert design.ratio("sick", "years")["upper"].item() == pytest.approx((1 - 0.025**0.02) / 2)
+
+
+def test_a_ratio_to_one_case_is_still_far_from_one():
+    design = sv.Design(noise(4000, old=ROW >= 2000, sick=(ROW == 0) | (ROW >= 3500)))
+    assert design.compare("sick", "old", scale="ratio")["lower"].item() > 50
+
+
+def test_a_share_that_the_design_fixes_has_no_floor():
+    frame = noise(60, rare=ROW < 20, w=pl.when(ROW < 20).then(1.0).otherwise(50.0))
+    design = sv.Design(frame, weights="w", strata="rare")
+    assert design.mean("rare")["upper"].item() == pytest.approx(20 / 2020)
+    assert design.total("rare")["upper"].item() == pytest.approx(20)
+
+
+def test_a_small_stratum_taken_in_full_has_an_interval_of_no_width():
+    frame = noise(40, h=ROW < 10, size=pl.when(ROW < 10).then(10).otherwise(900))
+    row = sv.Design(frame, strata="h", fpc="size").mean("y", by="h").row(1, named=True)
+    assert row["lower"] == row["estimate"] == row["upper"]
+
+
+def test_a_perfect_association_of_several_groups_has_a_test():
+    design = sv.Design(noise(90, third=ROW // 30, early=ROW < 60))
+    assert design.test("early", by="third")["p_value"].item() < 1e-6

@@ -56,7 +56,7 @@ class Estimate:
     def with_bounds(self, bounds: ShareBounds | CountBounds) -> Self:
         """The same estimate, known to be a share or a count."""
         return replace(
-            self, bounds=bounds, allowance=bounds.allowance(self.values), is_of_cases=True
+            self, bounds=bounds, allowance=bounds.allowance(self.values, self.se), is_of_cases=True
         )
 
     @property
@@ -76,7 +76,9 @@ class Estimate:
     def adjusted_se(self) -> Floats:
         """The standard error that intervals and tests take."""
         variances = self.se**2 + np.sum([part.excess for part in self.parts.values()], axis=0)
-        if self.allowance is not None and not self._has_own_allowance:
+        # On the log scale, the variance of few cases is already large.
+        is_logarithmic = self.bounds is intervals.logarithmic
+        if self.allowance is not None and not (self._has_own_allowance or is_logarithmic):
             variances += self.allowance
         return np.sqrt(variances)
 
@@ -171,7 +173,7 @@ class Estimate:
     __radd__, __rmul__ = __add__, __mul__
 
     def log(self) -> "Estimate":
-        return apply(np.log, lambda a: (1 / a,), self)
+        return apply(np.log, lambda a: (1 / a,), replace(self, allowance=None))
 
     def exp(self) -> "Estimate":
         return apply(np.exp, lambda a: (np.exp(a),), self)

@@ -12,6 +12,14 @@ from survey_rs._inference.intervals import critical_value, skewed, symmetric
 #: With no case in n rows, Agresti and Caffo's interval for a difference reaches about 3/n, which
 #: is that of a standard error of this many cases.
 UNSEEN_CASES = 1.5
+#: A standard error that is as sure as one from more cases than this needs less and less help.
+FEW_CASES = 10
+
+
+def _fewness(amounts: Floats, se: Floats) -> Floats:
+    """1 for a share or a count of few cases, falling as 1 / cases; (amount / se)² counts them."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(amounts > 0, np.minimum(FEW_CASES * (se / amounts) ** 2, 1), 1)
 
 
 def is_edge(p: Floats) -> np.ndarray:
@@ -61,7 +69,8 @@ class ShareBounds:
         else:
             lower, upper = _log_odds(p, critical_value(df, confidence) * se)
         unseen = self.unseen_share(is_edge(p), df, confidence)
-        return np.minimum(lower, 1 - unseen), np.maximum(upper, unseen)
+        above, below = (unseen * _fewness(side, se) for side in (p, 1 - p))
+        return np.minimum(lower, 1 - below), np.maximum(upper, above)
 
     def korn_graubard_size(self, p: Floats, se: Floats, df: Floats, confidence: float) -> Floats:
         """p(1 − p) / se², less for few degrees of freedom, and at most the number of rows."""
@@ -95,15 +104,16 @@ class ShareBounds:
                 rows = np.where(edge, np.minimum(self.rows, rows) * discount, rows)
             return 1 - ((1 - confidence) / 2) ** (1 / rows)
 
-    def allowance(self, values: Floats) -> Floats | None:
+    def allowance(self, values: Floats, se: Floats) -> Floats | None:
         """A variance for the cases that a rare share may have missed, to add in any function of it.
 
-        It fades towards a share of one half, and beside the variance of many cases.
+        It fades towards a share of one half, and with many cases.
         """
         if self.rule != "adjusted":
             return None
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.square(UNSEEN_CASES * (1 - 2 * values) / self.effective_rows)
+            unseen = UNSEEN_CASES * (1 - 2 * values) / self.effective_rows
+        return unseen**2 * _fewness(np.minimum(values, 1 - values), se)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,9 +163,11 @@ class CountBounds:
         lower, upper = plain(values, se, df, confidence)
         edge = (values == 0) | np.isclose(values, self.sizes, rtol=1e-12, atol=0)
         unseen = self.sizes * self.shares.unseen_share(edge, df, confidence)
-        return np.minimum(lower, self.sizes - unseen), np.maximum(upper, unseen)
+        others = np.where(edge & (values > 0), 0, self.sizes - values)
+        above, below = (unseen * _fewness(side, se) for side in (values, others))
+        return np.minimum(lower, self.sizes - below), np.maximum(upper, above)
 
-    def allowance(self, values: Floats) -> Floats | None:
+    def allowance(self, values: Floats, se: Floats) -> Floats | None:
         with np.errstate(divide="ignore", invalid="ignore"):
-            allowance = self.shares.allowance(values / self.sizes)
+            allowance = self.shares.allowance(values / self.sizes, se / self.sizes)
         return None if allowance is None else np.nan_to_num(allowance * self.sizes**2)

@@ -107,7 +107,14 @@ class DesignColumns(Distributed):
     def ratios(self) -> Iterator[Estimate]:
         """The first column's totals over that of the second."""
         (over,), _ = read_numbers(self.columns[1:])
-        return self.rows.ratios(self._arrays, np.nan_to_num(over))
+        rows, over = self.rows, np.nan_to_num(over)
+        ratios = rows.ratios(self._arrays, over)
+        if not self._is_share or over.min() < 0:
+            return ratios
+        # A rate is a count of cases over a divisor, and has the bounds of that count.
+        counts, divisors = rows.count_bounds, rows.scheme.totals([over], rows.groups)[:, 0]
+        sizes = counts.sizes / np.where(divisors > 0, divisors, np.nan)
+        return map(partial(Estimate.with_bounds, bounds=replace(counts, sizes=sizes)), ratios)
 
     def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
         return self.rows.means([partial(function, self.rows.groups) for function in functions])

@@ -138,8 +138,10 @@ class Association:
         if len(estimates) == 1 and len(groups) == 2:
             return _t_test(estimates[0].take(groups[1:]), estimates[0].take(groups[:1]))
 
-        # Summed over rare cells, the allowances for unseen cases would swamp any difference.
-        estimates = [replace(each, allowance=None) for each in estimates]
+        # Summed over rare cells, the allowances for unseen cases would swamp any difference. But
+        # where every cell is all or none, they are the only variance that there is.
+        if any((each.se[groups] > ROUNDING).any() for each in estimates):
+            estimates = [replace(each, allowance=None) for each in estimates]
         values, matrix = self._in_groups(estimates, groups, adjusted=True)
         df = np.min([each.df[groups] for each in estimates], axis=0)
         if not df.any():

@@ -246,9 +246,11 @@ def _holm(pairs: Sequence[Pair], alpha: float) -> Iterator[Pair]:
 
 def _check_unticked(title: str, overall: pl.DataFrame) -> None:
     """Refuses a question that was saved as ticks and blanks, in which every share would be 100%."""
-    if (overall["estimate"] > 1 - 1e-12).all() and overall["n"].n_unique() > 1:
+    ticked = overall.filter(pl.col("estimate") > 1 - 1e-12)
+    has_blanks = (ticked["n"] < overall["n"].max()).any()
+    if has_blanks or ticked.height == overall.height > 1:
         raise SurveyError(
-            f"The options of {title!r} ({listing(overall['level'])}) are only ever true or null, "
+            f"The options of {title!r} ({listing(ticked['level'])}) are only ever true or null, "
             "and null means not asked. If it means not chosen, fill it in for those who were "
             "asked, as with with_columns(pl.col(...).fill_null(False))."
         )

@@ -80,11 +80,10 @@ def fit_tree(
             fallback=fallback,
             max_depth=max_depth,
             clip=clip,
+            honest=honest,
             ordinal=ordered,
         )
-        if honest:
-            return options._grow_honestly(training, seed, progress)
-        return options._grow(training, progress)
+        return options._tree(training, seed, progress)
 
 
 def fit_forest(

@@ -348,6 +348,7 @@ class TreeOptions(GrowthOptions):
         min_gain: As in `fit_tree`.
         fallback: As in `fit_tree`.
         clip: As in `fit_tree`.
+        honest: As in `fit_tree`.
         leaves: Prunes each tree to this size.
 
     Examples:
@@ -358,9 +359,12 @@ class TreeOptions(GrowthOptions):
     min_gain: float = 0.01
     fallback: Fallback = "median"
     clip: Clip = None
+    honest: bool = False
     leaves: int | None = None
 
-    def _grow_honestly(self, training: Training, seed: int, progress: bool | None) -> Tree:
+    def _tree(self, training: Training, seed: int, progress: bool | None = False) -> Tree:
+        if not self.honest:
+            return self._grow(training, progress)
         growing, estimating = halves(training, seed)
         tree = estimated_on(self._grow(growing, progress), estimating, training.weights.sum())
         return Tree(**_fields(tree), is_honest=True, growing=growing)
@@ -377,7 +381,7 @@ class TreeOptions(GrowthOptions):
         return tree if self.leaves is None else tree.prune(self.leaves)
 
     def _fit_varying(self, training: Training, seed: int) -> Fitted:
-        return ModelFit(self._grow(training))
+        return ModelFit(self._tree(training, seed))
 
 
 def _fields(tree: Partition) -> dict[str, Any]:

@@ -104,10 +104,11 @@ impl Leverage {
                 - product(&(&plain * &plain), &plain),
         ];
         // Nothing is left where one cluster alone decides θ.
-        if traces[0] <= ALIASED * diagonal[0] {
+        if diagonal[0] > 0.0 && traces[0] <= ALIASED * diagonal[0] {
             return (1.0, 0.0);
         }
-        ((self.diagonal_traces(variances)[0] / traces[0]).sqrt(), effective_df(traces))
+        let scale = self.diagonal_traces(variances)[0] / traces[0];
+        (if traces[0] > 0.0 { scale.sqrt() } else { 1.0 }, effective_df(traces))
     }
 
     /// Q·v. Clusters outside the domain have v = 0, and are left out of the result.
