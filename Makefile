@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(CURDIR)/$(VENV)
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint format dist check-install check-oldest-rust docs bench
+.PHONY: build demo test lint format dist check-install check-oldest-rust docs bench truth
 
 $(VENV)/.ready: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -59,3 +59,7 @@ docs: build $(VENV)/.group-docs
 
 bench: build $(VENV)/.group-bench
 	$(BIN)/python benches/speed.py $(AREAS) $(if $(DATA),--data $(DATA))
+
+# The samples are so small that more threads only add overhead.
+truth: build
+	OMP_NUM_THREADS=1 POLARS_MAX_THREADS=1 $(BIN)/python -m benches.truth $(AREAS)

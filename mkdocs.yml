@@ -42,6 +42,7 @@ nav:
       - methods/regression.md
       - methods/matching.md
       - methods/assisted.md
+      - truth.md
   - Reference:
       - inputs.md
       - recipes.md

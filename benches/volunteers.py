@@ -61,22 +61,6 @@ def synthetic(size: int = 200_000) -> World:
     return World(census, ["age", "education", "domain", "urban", "income", "hours"])
 
 
-def consumers(survey: pl.DataFrame) -> World:
-    """The Consumer Expenditure Survey's rows as a population: real outcomes, invented selection."""
-    age, income = pl.col("AGE"), pl.col("FINCBTAX").rank() / pl.len()
-    prime = (-(((age - 42) / 15) ** 2)).exp()
-    census = survey.filter(pl.col("TOTEXPCQ") > 0).select(
-        "AGE", "FINCBTAX", "FAM_SIZE", "VEHQ",
-        pl.col("EDUCA", "CUTENURE").cast(pl.String),
-        domain=pl.col("FAM_SIZE").clip(1, 4),
-        amount=pl.col("TOTEXPCQ").log(),
-        event=pl.col("TOTEXPCQ") > pl.col("TOTEXPCQ").quantile(0.7),
-        lure=prime + 2 * income**2 + 0.6 * prime * (pl.col("FAM_SIZE") > 2),
-        reach=1 / pl.col("FINLWT21").clip(pl.col("FINLWT21").quantile(0.1)),
-    )  # fmt: skip
-    return World(census, ["AGE", "FINCBTAX", "FAM_SIZE", "VEHQ", "EDUCA", "CUTENURE"])
-
-
 def to_pandas(sample: pl.DataFrame, reference: sv.Design, y: str, x: list[str]):
     """Both samples as inps prefers them."""
     frames = sample[[*x, y]], reference.data[[*x, "weight"]]
