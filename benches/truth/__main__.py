@@ -22,6 +22,7 @@ AREAS = (
     "tables",
     "learners",
     "trees",
+    "held_out",
     "selection",
     "volunteers",
 )
