@@ -25,7 +25,6 @@ from survey_rs._frames import (
 from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition, refers_to
 from survey_rs._inference import Domains, Estimate, GroupedRows
 from survey_rs._inference.baseline import Baseline
-from survey_rs._inference.intervals import skewed
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary, Training, as_design, prepare
 from survey_rs._models.learner import Fitted, RunOptions
@@ -118,11 +117,8 @@ class AssistedOutcome(Observed):
             known = self.rows.mean(np.zeros(self.training.height))
             yield replace(known + self.sizes, values=self.sizes)
         elif total:
-            scaled = mean * self.sizes
-            is_skewed = self.rows.scheme.is_adjusted and self.training.y.min() >= 0
             yield replace(
-                scaled,
-                bounds=skewed if is_skewed and not mean.is_of_cases else scaled.bounds,
+                mean * self.sizes,
                 baseline=lambda: self._baseline().times(self.sizes),
                 is_of_cases=mean.is_of_cases,
             )
