@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -59,7 +60,7 @@ class Estimate:
             self, bounds=bounds, allowance=bounds.allowance(self.values, self.se), is_of_cases=True
         )
 
-    @property
+    @cached_property
     def nominal_df(self) -> Floats:
         """The degrees of freedom that the classic rule would give."""
         nominal = [p.df if p.nominal_df is None else p.nominal_df for p in self.parts.values()]
@@ -67,15 +68,15 @@ class Estimate:
             [*zip((p.mean_squares for p in self.parts.values()), nominal, strict=True)]
         )
 
-    @property
+    @cached_property
     def se(self) -> Floats:
-        variances = np.sum([part.mean_squares for part in self.parts.values()], axis=0)
+        variances = sum(part.mean_squares for part in self.parts.values())
         return np.where(np.isnan(self.values), np.nan, np.sqrt(variances))
 
-    @property
+    @cached_property
     def adjusted_se(self) -> Floats:
         """The standard error that intervals and tests take."""
-        variances = self.se**2 + np.sum([part.excess for part in self.parts.values()], axis=0)
+        variances = self.se**2 + sum(part.excess for part in self.parts.values())
         # On the log scale, the variance of few cases is already large.
         is_logarithmic = self.bounds is intervals.logarithmic
         if self.allowance is not None and not (self._has_own_allowance or is_logarithmic):

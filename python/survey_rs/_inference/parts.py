@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class Part:
     def mean_squares(self) -> Floats:
         return self.variances if self.bias is None else self.variances + self.bias**2
 
-    @property
+    @cached_property
     def inflation(self) -> Floats:
         """The factor on `variances` that intervals and tests take."""
         ones = np.ones(len(self.variances))
@@ -38,7 +39,7 @@ class Part:
             return ones
         return np.divide(self.adjusted, self.variances, out=ones, where=self.variances > 0)
 
-    @property
+    @cached_property
     def excess(self) -> Floats:
         """What intervals and tests add to `mean_squares`."""
         return self.variances * (self.inflation - 1)

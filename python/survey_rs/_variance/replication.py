@@ -16,9 +16,9 @@ from survey_rs._variance.structure import Stage, Structure
 
 MAX_REPLICATES = 100_000
 #: The rank of published weights is first sought in this many rows per replicate, in each domain.
-RANK_ROWS = 2
+RANK_ROWS = 1.5
 #: An effective rank is known to about 3% from this many rows.
-EFFECTIVE_RANK_ROWS = 2_000
+EFFECTIVE_RANK_ROWS = 1.5_000
 
 
 class DomainCounts(NamedTuple):
@@ -187,7 +187,7 @@ class Published(Replication):
     def _ranks(self, domains: DomainCounts, full: float) -> tuple[Floats, Floats]:
         """The rank and the effective rank. Full ones, the usual case, show in a few of the rows."""
         codes, count = domains.groups.codes, domains.groups.count
-        step = max(1, len(codes) // (RANK_ROWS * len(self.columns) * count))
+        step = max(1, int(len(codes) / (RANK_ROWS * len(self.columns) * count)))
         found, is_open = np.zeros((count, 2)), np.ones(count, bool)
         while is_open.any():
             groups = Grouping(codes[::step].copy(), count)

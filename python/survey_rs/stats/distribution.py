@@ -108,20 +108,24 @@ def quantiles(
         shares, values, steps, shares_below(observed, steps), strict=True
     ):
         centre = np.where(step < value, q, share.values)
-        margin = critical_value(share.df, confidence) * share.adjusted_se
-        is_bounded = _extremes_suffice(q, share, confidence) & (share.df < share.nominal_df)
-        ends = _woodruff(functions, q, centre, margin, is_bounded)
-        # The standard error is that of the classic interval, so that it is the same under any rule.
-        nominal = share.nominal_df
-        t = critical_value(np.where(nominal > 0, nominal, share.df), confidence)
-        lower, upper = _woodruff(functions, q, centre, t * share.se)
+        below = functions.below(value[:, None])[:, 0]
+        t, nominal = critical_value(share.df, confidence), share.nominal_df
+        margin, is_widened = t * share.adjusted_se, share.df < nominal
+        is_bounded = (
+            _extremes_suffice(q, share, confidence) & is_widened if is_widened.any() else None
+        )
+        ends = lower, upper = _woodruff(functions, q, centre, below, margin, is_bounded)
+        # On tied values the estimate may stand at one end, so a difference must reach the other.
+        is_tied = _at(functions, value) - below > margin / 2
+        farther = np.where(is_tied, np.fmax(upper - value, value - lower) / t, 0)
+        if (share.df != nominal).any() or (share.adjusted_se != share.se).any():
+            # The standard error is that of the classic interval, so that no rule changes it.
+            t = critical_value(np.where(nominal > 0, nominal, share.df), confidence)
+            lower, upper = _woodruff(functions, q, centre, below, t * share.se)
         inverse_density = (upper - lower) / (2 * t) / np.where(share.se == 0, 1, share.se)
         estimate = replace(share, allowance=None).mapped_onto(value, -inverse_density)
         estimate = _with_variants(observed, estimate, partial(_quantile_of, q=q))
-        # On tied values the estimate may stand at one end, so a difference must reach the other.
-        farther = np.fmax(ends[1] - value, value - ends[0]) / critical_value(share.df, confidence)
-        is_tied = _at(functions, value) - functions.below(value[:, None])[:, 0] > margin / 2
-        allowance = np.where(is_tied, np.fmax(farther**2 - estimate.adjusted_se**2, 0), 0)
+        allowance = np.fmax(farther**2 - estimate.adjusted_se**2, 0) if is_tied.any() else None
         yield replace(
             estimate,
             values=value,
@@ -135,15 +139,15 @@ def _woodruff(
     functions: _core.Distributions,
     q: float,
     centre: Floats,
+    below: Floats,
     margin: Floats,
     is_bounded: Bools | None = None,
 ) -> tuple[Floats, Floats]:
-    """The values at which F reaches `centre` ± `margin`.
+    """The values at which F reaches `centre` ± `margin`. `below` is F just under the estimate.
 
     On tied values F's step can be wider than the margin. An interval about the top of that step
     would never look below it, nor ever leave out the next value, so it is then taken about q.
     """
-    below = functions.below(_quantile_of(functions, q)[:, None])[:, 0]
     is_tied = centre - margin > below
     low = np.where(is_tied, np.maximum(q - margin, 0), centre - margin)
     high = np.where(is_tied, q, centre) + margin
