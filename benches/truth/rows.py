@@ -54,6 +54,8 @@ class Shortfall(NamedTuple):
 
     guard: Band
     reason: str
+    #: In place of the row's own, where it is the width that falls short.
+    widest: float | None = None
 
 
 @dataclass(frozen=True)

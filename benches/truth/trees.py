@@ -22,7 +22,7 @@ from .populations import (
     side_stream,
     weak_signal,
 )
-from .rows import AT_LEAST, COVERS, Band, Study, average, covers, happens
+from .rows import AT_LEAST, COVERS, Band, Shortfall, Study, average, covers, happens
 
 OF_SCHOOLS = ["meals", "ell", "mobility", "stype"]
 WITH_LEVELS = ["x", "noise0", "noise1", "county"]
@@ -66,7 +66,7 @@ def extreme(name, pick):
     return replace(leaves(name, "full", MOSTLY, pick), widest=1.5)
 
 
-def study(condition, draw, population, y, x, band, runs):
+def study(condition, draw, population, y, x, band, runs, **options):
     def fit(design):
         full = sv.fit_tree(design, y, x)
         honest = sv.fit_tree(design, y, x, honest=True)
@@ -80,7 +80,21 @@ def study(condition, draw, population, y, x, band, runs):
         leaves("6 leaves", "small", band),
         leaves("honest tree", "honest", COVERS),
     ]
-    return Study(condition, draw, rows, runs, fit)
+    return Study(condition, draw, rows, runs, fit, **options)
+
+
+def three_labels(seed):
+    design = rare_outcome(seed)
+    toss = pl.Series(side_stream(seed + 2).random(design.data.height) < 0.5)
+    rest = pl.when(toss).then(pl.lit("fair")).otherwise(pl.lit("well"))
+    return design.with_columns(health=pl.when("ill").then(pl.lit("ill")).otherwise(rest))
+
+
+def shares_with_truth(design):
+    full, risk = sv.fit_tree(design, "health", WITH_LEVELS), pl.col("truth")
+    truth = pl.when(level="ill").then(risk).otherwise((1 - risk) / 2)
+    trees = {"full": full, "small": full.prune(6)}
+    return {k: with_truth(t, EXPECTED, "ill").with_columns(truth=truth) for k, t in trees.items()}
 
 
 def subgroup(seed):
@@ -151,6 +165,25 @@ STUDIES = [
         WITH_LEVELS,
         AT_LEAST,
         runs=100,
+        shortfalls={
+            "its lowest leaf": Shortfall(
+                MOSTLY,
+                "It covers, but is wide. That leaf has hardly a case, so its classic interval is "
+                "tiny and ends far below the truth.",
+                widest=4.5,
+            )
+        },
+    ),
+    Study(
+        "Leaves of three labels, one with those risks, and the same predictors",
+        three_labels,
+        [
+            leaves("full tree", "full", AT_LEAST),
+            leaves("6 leaves", "small", AT_LEAST),
+            leaves("its highest share", "small", MOSTLY, lambda t: t.top_k(1, by="estimate")),
+        ],
+        runs=100,
+        fit=shares_with_truth,
     ),
     Study(
         "`prune()` in 10,000 rows",

@@ -17,7 +17,7 @@ from survey_rs._frames import (
     label_strings,
     read_weights,
 )
-from survey_rs._variance import Scheme
+from survey_rs._variance import Intervals, Scheme
 from survey_rs.design import Design
 from survey_rs.design.stages import read_labels
 
@@ -47,7 +47,9 @@ def inclusion_probabilities(size: pl.Series | Sequence[float] | Floats, n: int) 
     return pl.Series("probability", np.where(chances >= 1 - 1e-12, 1.0, chances))
 
 
-def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
+def pps(
+    population: FrameLike, size: str, n: int, *, seed: int = 0, intervals: Intervals = "adjusted"
+) -> Design:
     """n distinct units, with probability proportional to the column `size`.
 
     Units large enough to be certain form a stratum of their own, which adds no variance. The rest
@@ -59,6 +61,7 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
         size: The column that measures each unit's size.
         n: The sample's size.
         seed: Fixes the draw.
+        intervals: As in `Design`.
 
     Examples:
         >>> census = sv.datasets.load("apipop").drop_nulls("enroll")
@@ -75,7 +78,9 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
     drawn = chances[chosen]
     fractions = np.where(drawn == 1, 1.0, drawn[drawn < 1].sum() / max(draws, 1))
     plan = pl.DataFrame({"certain": drawn == 1, "probability": drawn, "fpc": fractions})
-    scheme = Design(plan, probs="probability", strata="certain", fpc="fpc").scheme
+    scheme = Design(
+        plan, probs="probability", strata="certain", fpc="fpc", intervals=intervals
+    ).scheme
     factors = np.divide(1 - drawn, 1 - fractions, out=np.ones(n), where=drawn < 1)
     stage = replace(scheme.structure.first, unit_factors=factors)
     return _drawn(
@@ -84,7 +89,12 @@ def pps(population: FrameLike, size: str, n: int, *, seed: int = 0) -> Design:
 
 
 def stratified(
-    population: FrameLike, strata: str, n: int | Mapping[Any, int], *, seed: int = 0
+    population: FrameLike,
+    strata: str,
+    n: int | Mapping[Any, int],
+    *,
+    seed: int = 0,
+    intervals: Intervals = "adjusted",
 ) -> Design:
     """A simple random sample, without replacement, from each level of the column `strata`.
 
@@ -94,6 +104,7 @@ def stratified(
         n: `{level: sample size}`, or a total to allocate in proportion to the strata's sizes,
             with at least two units from each.
         seed: Fixes the draw.
+        intervals: As in `Design`.
 
     Examples:
         >>> census = sv.datasets.load("apipop")
@@ -107,11 +118,19 @@ def stratified(
     wanted = _given_sizes(n, levels, sizes) if isinstance(n, Mapping) else _allocate(n, sizes)
     chosen = _sample_within(codes, wanted, random)
     plan = pl.DataFrame({"stratum": codes[chosen], "fpc": (wanted / sizes)[codes[chosen]]})
-    return _drawn(frame, chosen, Design(plan, strata="stratum", fpc="fpc").scheme, strata)
+    return _drawn(
+        frame, chosen, Design(plan, strata="stratum", fpc="fpc", intervals=intervals).scheme, strata
+    )
 
 
 def two_stage(
-    population: FrameLike, clusters: str, n_clusters: int, n_within: int | None, *, seed: int = 0
+    population: FrameLike,
+    clusters: str,
+    n_clusters: int,
+    n_within: int | None,
+    *,
+    seed: int = 0,
+    intervals: Intervals = "adjusted",
 ) -> Design:
     """A simple random sample of clusters, then one of `n_within` units inside each.
 
@@ -125,6 +144,7 @@ def two_stage(
         n_clusters: How many clusters to draw.
         n_within: How many units to draw in each.
         seed: Fixes the draw.
+        intervals: As in `Design`.
 
     Examples:
         >>> census = sv.datasets.load("apipop")
@@ -142,7 +162,13 @@ def two_stage(
     chosen = _sample_within(codes, wanted, random)
     plan = pl.DataFrame({"cluster": codes[chosen], "within": (wanted / sizes)[codes[chosen]]})
     plan, fractions = plan.with_columns(between=count / len(sizes)), ["between", "within"]
-    design = Design(plan, probs=fractions, clusters="cluster", fpc=fractions if most > 1 else None)
+    design = Design(
+        plan,
+        probs=fractions,
+        clusters="cluster",
+        fpc=fractions if most > 1 else None,
+        intervals=intervals,
+    )
     return _drawn(frame, chosen, design.scheme, clusters)
 
 

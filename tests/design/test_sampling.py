@@ -96,3 +96,13 @@ def test_simulate_summarizes_each_label():
     ]
     with pytest.raises(sv.SurveyError, match=r"truth has no value .*'g': 'a'"):
         sv.simulate(lambda seed: seed, estimate, truth.head(1), runs=4)
+
+
+def test_a_drawn_sample_takes_the_rule_for_intervals():
+    census = sv.datasets.load("apipop").drop_nulls("enroll")
+    draws = [
+        sv.sampling.pps(census, "enroll", 60, intervals="classic"),
+        sv.sampling.stratified(census, "stype", 60, intervals="classic"),
+        sv.sampling.two_stage(census, "dnum", 20, 3, intervals="classic"),
+    ]
+    assert [design.mean("api00")["df"].item() for design in draws] == [59, 57, 19]
