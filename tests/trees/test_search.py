@@ -110,3 +110,33 @@ def test_a_pruning_error_has_the_standard_error_of_its_difference():
     gap = design.with_columns(gap=losses[0] - losses[1]).mean("gap").row(0, named=True)
     assert table["error"][0] - table["error"][1] == pytest.approx(gap["estimate"])
     assert table["se"].to_list() == pytest.approx([gap["se"], 0])
+
+
+def test_an_honest_leaf_with_no_case_has_an_upper_bound():
+    design = survey(7).with_columns(ill=(pl.col("age") > 60) & (pl.col("noise") > 0))
+    leaves = sv.fit_tree(design, "ill", X, honest=True).leaves.filter(pl.col("estimate") < 1e-9)
+    assert leaves.height > 1
+    assert leaves["upper"].min() > 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_honest_tree_keeps_the_weight_of_a_stratum_with_three_clusters(seed):
+    row = np.arange(240)
+    frame = pl.DataFrame({"h": row // 60, "psu": row // 20, "x": row % 7, "y": 100.0 * (row < 60)})
+    design = sv.Design(frame, strata="h", clusters="psu")
+    root = sv.fit_tree(design, "y", "x", honest=True, seed=seed).nodes["estimate"][0]
+    assert root == pytest.approx(25)
+
+
+def test_the_lowest_leaf_of_an_amount_that_is_often_zero_covers():
+    hits = []
+    for seed in range(30):
+        random = np.random.default_rng(seed)
+        frame = pl.DataFrame({name: random.random(1500) for name in "abc"})
+        chance = np.where(frame["a"] < 0.3, 0.02, 0.6)
+        frame = frame.with_columns(y=(random.random(1500) < chance) * random.exponential(size=1500))
+        tree = sv.fit_tree(frame, "y", list("abc"))
+        lowest = tree.leaves.sort("estimate").row(0, named=True)
+        truth = chance[(tree.apply(frame) == lowest["leaf"]).to_numpy()].mean()
+        hits.append(lowest["lower"] <= truth <= lowest["upper"])
+    assert sum(hits) >= 28

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from survey_rs._errors import SurveyError
+from survey_rs._frames import Bools
 from survey_rs._models import Training
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._variance import Grouping
@@ -19,9 +21,28 @@ def halves(training: Training, seed: int) -> tuple[Training, Training]:
     """
     scheme = replace(training.scheme.superpopulation(), intervals="adjusted")
     whole = replace(training, scheme=scheme)
+    if len(np.unique(scheme.clusters)) < 2:
+        raise SurveyError("An honest tree needs two halves, and the rows lie in one cluster.")
     folds = scheme.folds(2, seed)
-    growing, estimating = (whole.take(np.flatnonzero(folds == k).astype(np.uint32)) for k in (0, 1))
-    return growing, estimating
+    return _half(whole, folds == 0), _half(whole, folds == 1)
+
+
+def _half(whole: Training, is_chosen: Bools) -> Training:
+    """These rows, with each stratum's weight restored: one of three clusters stands for three."""
+    half = whole.take(np.flatnonzero(is_chosen).astype(np.uint32))
+    stage = whole.scheme.structure.first
+    every, chosen = (
+        np.bincount(
+            stage.strata.take(np.unique(rows.scheme.clusters)), minlength=len(stage.sampled)
+        )
+        for rows in (whole, half)
+    )
+    factors = np.where(chosen > 0, every / chosen.clip(1), 2).take(stage.row_strata)
+    if whole.scheme.hides_clusters or (factors == 2).all():
+        return half
+    weights = whole.scheme.sample_weights * factors
+    scheme = replace(half.scheme, sample_weights=weights, replication=None, steps=())
+    return replace(half, scheme=scheme)
 
 
 def estimated_on(grown: Partition, estimating: Training, total_weight: float) -> Partition:
@@ -53,7 +74,9 @@ def measured_on(tree: Partition, training: Training, total_weight: float) -> Par
         means = structure.leaf_sums(np.bincount(leaves, scaled * (y - centre), count)) / weights
         gains += np.bincount(parents, weights[1:] * (means[1:] - means[parents]) ** 2, len(rows))
         sum_of_squares += float((scaled * (y - centre) ** 2).sum())
-        columns.append((centre + means).clip(y.min(), y.max()))
+        # Uncentred, a leaf with no case has a share of exactly zero.
+        totals = structure.leaf_sums(np.bincount(leaves, scaled * y, count))
+        columns.append((totals / weights).clip(y.min(), y.max()))
     estimates = side_by_side(columns)
     figures = replace(
         tree.figures,

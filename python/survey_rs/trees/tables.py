@@ -10,6 +10,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, listing, warn
 from survey_rs._frames import Floats, to_series
 from survey_rs._inference import Estimate, GroupedRows
+from survey_rs._inference.shares import UNSEEN_CASES
 from survey_rs._models import Training
 from survey_rs._variance import Grouping
 from survey_rs.terms.response import several_labels
@@ -61,8 +62,9 @@ class LeafErrors:
             effective_rows = (
                 rows.share_bounds.effective_rows if training.response.is_share else None
             )
+            unseen = _unseen_amounts(tree, training, rows)
             ends = [
-                _interval_about(centre, mean, effect.inflation, effective_rows)
+                _interval_about(centre, mean, effect.inflation, effective_rows, unseen)
                 for centre, mean in zip(centres, means, strict=True)
             ]
         lower, upper = map(side_by_side, zip(*ends, strict=True))
@@ -90,14 +92,36 @@ def _in_range(values: Floats, tree: Partition, training: Training) -> Floats:
 
 
 def _interval_about(
-    corrected: Floats, means: Estimate, inflation: float, effective_rows: Floats | None
+    corrected: Floats,
+    means: Estimate,
+    inflation: float,
+    effective_rows: Floats | None,
+    unseen: Floats,
 ) -> tuple[Floats, Floats]:
     """It is stretched to hold the estimate too. Only shares have `effective_rows`."""
     se = np.maximum(means.adjusted_se, means.se * np.sqrt(inflation))
     if effective_rows is not None:
         se = _se_of_share_at(corrected, means.values, se, effective_rows)
     lower, upper = means.bounds(corrected, se, means.df, CONFIDENCE)
+    if unseen.any():
+        upper = np.maximum(
+            upper, means.bounds(corrected, np.hypot(se, unseen), means.df, CONFIDENCE)[1]
+        )
     return np.minimum(lower, means.values), np.maximum(upper, means.values)
+
+
+def _unseen_amounts(tree: Partition, training: Training, rows: GroupedRows) -> Floats:
+    """For an amount that is often zero, a standard error for the large ones that a leaf missed.
+
+    A search seeks out the boxes where by chance there are none, and their own `se` is then tiny.
+    """
+    y, weights = tree.settings.clipped(training.y), training.weights
+    if training.response.is_share or y.min() != 0 or not y.any():
+        return np.zeros(rows.groups.count)
+    relative = y / y.max()
+    typical = y.max() * np.average(relative, weights=weights * relative)
+    zeros, sizes = training.scheme.totals([1.0 * (y == 0), np.ones(len(y))], rows.groups).T
+    return UNSEEN_CASES * typical * (zeros / sizes) / rows.share_bounds.effective_rows
 
 
 def _se_of_share_at(

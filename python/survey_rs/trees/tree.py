@@ -177,6 +177,8 @@ class Tree(Partition, TreeModel):
     def shrink(self) -> Self:
         """The same tree, which predicts its leaves' `corrected` values in place of `estimate`.
 
+        Prune first: a subtree has new leaves, and predicts their plain estimates.
+
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> tree = sv.fit_tree(design, "api00", ["meals", "mobility"]).shrink()
