@@ -116,7 +116,7 @@ def _unseen_amounts(tree: Partition, training: Training, rows: GroupedRows) -> F
     A search seeks out the boxes where by chance there are none, and their own `se` is then tiny.
     """
     y, weights = tree.settings.clipped(training.y), training.weights
-    if training.response.is_share or y.min() != 0 or not y.any():
+    if rows.groups.count == 1 or training.response.is_share or y.min() != 0 or not y.any():
         return np.zeros(rows.groups.count)
     relative = y / y.max()
     typical = y.max() * np.average(relative, weights=weights * relative)
