@@ -10,6 +10,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames import (
+    Bools,
     Columns,
     Floats,
     FrameLike,
@@ -87,6 +88,9 @@ class Training:
             offset=None if self.offset is None else self.offset.take(rows),
         )
 
+    def where(self, kept: Bools) -> Self:
+        return self.take(np.flatnonzero(kept).astype(np.uint32))
+
     def reweighted(self, weights: Floats) -> Self:
         """The rows that keep a positive weight.
 
@@ -99,7 +103,7 @@ class Training:
             whole[self.scheme.row_numbers] = weights
             scheme = replace(self.scheme, sample_weights=whole, replication=None, steps=())
             training = replace(self, scheme=scheme)
-        return training if kept.all() else training.take(np.flatnonzero(kept).astype(np.uint32))
+        return training if kept.all() else training.where(kept)
 
 
 def as_design(

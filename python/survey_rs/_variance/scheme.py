@@ -126,6 +126,10 @@ class Scheme:
     def folds(self, k: int, seed: int) -> Indices:
         """Each row's fold. Clusters stay whole, and each stratum spreads over the folds."""
         self.warn_if_clusters_hidden("Folds are made")
+        return self.folds_without_warning(k, seed)
+
+    def folds_without_warning(self, k: int, seed: int) -> Indices:
+        """For figures that come unasked, as when a tree is printed."""
         return assign_folds(self.clusters, self.structure.first.strata, self.weights > 0, k, seed)
 
     def warn_if_clusters_hidden(self, action: str) -> None:

@@ -170,7 +170,7 @@ def _complete_rows(training: Training, missing: Missing, strict: bool) -> Traini
         return training
     if incomplete.all() or strict:
         _report_gaps(training.weights, gaps, incomplete)
-    kept = training.take(np.flatnonzero(~incomplete).astype(np.uint32))
+    kept = training.where(~incomplete)
     if missing == "drop":
         complete = replace(kept.predictors, has_nulls=(False,) * len(predictors.variables))
         kept = replace(kept, predictors=complete)

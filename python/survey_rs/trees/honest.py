@@ -29,7 +29,7 @@ def halves(training: Training, seed: int) -> tuple[Training, Training]:
 
 def _half(whole: Training, is_chosen: Bools) -> Training:
     """These rows, with each stratum's weight restored: one of three clusters stands for three."""
-    half = whole.take(np.flatnonzero(is_chosen).astype(np.uint32))
+    half = whole.where(is_chosen)
     stage = whole.scheme.structure.first
     every, chosen = (
         np.bincount(

@@ -9,7 +9,6 @@ from survey_rs import _core
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
-from survey_rs._variance.folds import assign_folds
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import best_splits
 
@@ -27,9 +26,7 @@ def held_out_gains(tree: Partition, training: Training, is_pruned: bool) -> Floa
     count = min(FOLDS, len(np.unique(scheme.clusters)))
     if count < 2 or not is_cut.any():
         return np.where(is_cut, np.nan, 0.0)
-    folds = assign_folds(
-        scheme.clusters, scheme.structure.first.strata, scheme.weights > 0, count, SEED
-    )
+    folds = scheme.folds_without_warning(count, SEED)
     leaves = len(structure.leaf_nodes) if is_pruned else None
     gains = sum(_fold_gains(tree, training, folds, fold, leaves) for fold in range(count))
     return np.where(is_cut, gains, 0.0).clip(0)
@@ -38,10 +35,7 @@ def held_out_gains(tree: Partition, training: Training, is_pruned: bool) -> Floa
 def _fold_gains(
     tree: Partition, training: Training, folds: Indices, fold: int, leaves: int | None
 ) -> Floats:
-    held, kept = (
-        training.take(np.flatnonzero(rows).astype(np.uint32))
-        for rows in (folds == fold, folds != fold)
-    )
+    held, kept = training.where(folds == fold), training.where(folds != fold)
     # With leaves of the same share of the rows, it can make the cuts that the whole tree made.
     min_leaf = max(1, math.floor(tree.settings.min_leaf * kept.height / training.height))
     grown = Partition._grow(kept, replace(tree.settings, min_leaf=min_leaf))

@@ -120,9 +120,7 @@ class _Fold:
 
     def predict(self, cost: float) -> Floats:
         """The held-out rows' predictions, when pruned at `cost`."""
-        remaining = np.flatnonzero(self.structure.remaining(self.costs > cost))
-        # In preorder, the last remaining node at or before a leaf is the one that absorbs it.
-        holders = remaining[np.searchsorted(remaining, self.structure.leaf_nodes, "right") - 1]
+        holders = self.structure.holders(self.costs > cost)
         return self.estimates[holders].take(self.leaves)
 
 

@@ -15,7 +15,6 @@ from survey_rs._frames import Floats, Indices
 from survey_rs._inference import GroupedRows
 from survey_rs._models import Training
 from survey_rs._variance import Grouping, Scheme
-from survey_rs._variance.folds import assign_folds
 from survey_rs.trees.partition import Partition
 from survey_rs.trees.pruning import best_splits
 from survey_rs.trees.structure import side_by_side
@@ -109,17 +108,12 @@ def _in_halves(tree: Partition, training: Training, is_pruned: bool, unit: float
 
 
 def _halves(training: Training) -> Iterator[tuple[Training, Training]]:
-    scheme = training.scheme
     for seed in range(MAX_HALVES // 2):
         try:
-            folds = assign_folds(
-                scheme.clusters, scheme.structure.first.strata, scheme.weights > 0, 2, seed
-            )
+            folds = training.scheme.folds_without_warning(2, seed)
         except SurveyError:
             return
-        first, second = (
-            training.take(np.flatnonzero(folds == k).astype(np.uint32)) for k in (0, 1)
-        )
+        first, second = training.where(folds == 0), training.where(folds == 1)
         yield first, second
         yield second, first
 
@@ -183,11 +177,7 @@ def _clustered_variances(
     structure, weights = tree.structure, tree.figures.weights
     variances = np.zeros(len(weights))
     for depth in range(min(CLUSTERED_DEPTH, structure.depths.max())):
-        children = np.flatnonzero(
-            structure.remaining(structure.is_split & (structure.depths <= depth))
-        )
-        # In preorder, the last such node at or before a leaf is the one that holds it.
-        holders = children[np.searchsorted(children, structure.leaf_nodes, "right") - 1]
+        holders = structure.holders(structure.is_split & (structure.depths <= depth))
         parents = structure.parents[holders]
         signs = np.where(holders == parents + 1, 1, -1) * (structure.depths[holders] == depth + 1)
         z = (y - means[parents].take(leaves)) * (signs / weights[holders]).take(leaves)

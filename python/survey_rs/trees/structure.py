@@ -168,6 +168,12 @@ class Structure:
         """The nodes that remain when only `splits`, which include their ancestors, are kept."""
         return np.append(True, splits[self.parents[1:]])
 
+    def holders(self, splits: Bools) -> np.ndarray:
+        """For each leaf, the node that absorbs it when only `splits` are kept."""
+        remaining = np.flatnonzero(self.remaining(splits))
+        # In preorder, that is the last remaining node at or before the leaf.
+        return remaining[np.searchsorted(remaining, self.leaf_nodes, "right") - 1]
+
     def pruned(self, splits: Bools, estimates: Floats) -> Self:
         """The tree of these `splits` alone, whose leaves predict their nodes' `estimates`.
 
