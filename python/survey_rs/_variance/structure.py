@@ -75,6 +75,18 @@ class Structure:
     def first(self) -> Stage:
         return self.stages[0]
 
+    @property
+    def is_census(self) -> bool:
+        return all((stage.fractions == 1).all() for stage in self.stages)
+
+    def as_census(self) -> Self:
+        """The same strata and clusters, all taken in full."""
+        stages = []
+        for stage in self.stages:
+            ones = np.ones(len(stage.fractions))
+            stages.append(replace(stage, fractions=ones, earlier_fractions=ones))
+        return replace(self, stages=tuple(stages))
+
     def superpopulation(self) -> Self:
         """The structure with f_h = 0, for questions about the process behind the population.
 

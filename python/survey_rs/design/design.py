@@ -63,6 +63,8 @@ class Design(Descriptive):
         fpc: Per stage, population counts or sampling fractions. Weights follow from them if
             neither `weights` nor `probs` is given.
         replicates: Published replicate weights, which then give every variance.
+        census: Whether the rows are the whole population, or a table of its cells with their counts
+            as `weights`. Estimates then have no sampling variance.
         single_cluster: For a stratum with one cluster: `"raise"` an error, add no variance
             (`"certainty"`), centre it on the mean of all clusters (`"adjust"`), or give it the
             `"average"` variance of the other strata.
@@ -91,6 +93,7 @@ class Design(Descriptive):
         clusters: Columns | None = None,
         fpc: Columns | None = None,
         replicates: Replicates | None = None,
+        census: bool = False,
         single_cluster: Literal["raise", "certainty", "adjust", "average"] = "raise",
         intervals: Intervals = "adjusted",
     ) -> None:
@@ -108,6 +111,9 @@ class Design(Descriptive):
         structure = read_structure(
             frame, named["strata"], named["clusters"], named["fpc"], single_cluster
         )
+        if census:
+            _check_no_sampling(probs=probs, fpc=fpc, replicates=replicates)
+            structure = structure.as_census()
         values = _sampling_weights(frame, named, structure.stages)
         used = [name for names in named.values() for name in names]
         published = None
@@ -338,6 +344,8 @@ class Design(Descriptive):
             parts.append(f"{scheme.replicate_count:,} {scheme.replication.method} replicates")
         if scheme.steps:
             parts.append("calibrated")
+        if scheme.structure.is_census:
+            return f"Design({', '.join(parts)}, a census of {scheme.weights.sum():,.10g})"
         parts.append(f"weights sum to {scheme.weights.sum():,.10g}")
         return f"Design({', '.join(parts)}; {self.degrees_of_freedom:,} degrees of freedom)"
 
@@ -391,6 +399,14 @@ class Design(Descriptive):
                 f"This design has published replicate weights, which already give its variances. "
                 f"A {method} of its rows would miss the clustering that they stand for."
             )
+
+
+def _check_no_sampling(**arguments: object) -> None:
+    if given := [f"{name}=" for name, value in arguments.items() if value is not None]:
+        raise SurveyError(
+            f"A census was not sampled, so it takes no {' or '.join(given)}. If the rows are the "
+            "cells of a table, give their counts as weights=."
+        )
 
 
 def _sampling_weights(
