@@ -21,7 +21,7 @@ def test_a_census_has_exact_figures(census):
     found = census.total("awards", by="stype")
     expected = CELLS.sort("stype", "awards")["len"].cast(float)
     assert found["estimate"].to_list() == expected.to_list()
-    assert not found["se"].any()
+    assert (found["se"] == 0).all()
     shares = census.mean("awards", by="stype")
     assert_frame_equal(shares.select(value="lower"), shares.select(value="upper"))
     assert "a census of 6,194" in repr(census)
