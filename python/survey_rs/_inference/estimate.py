@@ -17,6 +17,8 @@ from survey_rs._inference.shares import CountBounds, ShareBounds
 #: A standard error below this share of its terms is left by rounding, as between two totals that
 #: calibration has fixed. A test must not take it for precision.
 ROUNDING = 1e-11
+#: A joint test has only variances, so it takes an extrapolation as this many standard errors.
+EXTRAPOLATION_IN_ERRORS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,10 @@ class Estimate:
     baseline: MakeBaseline | None = None
     #: Whether it is a share or a count.
     is_of_cases: bool = False
+    #: An estimate with less bias, whose intervals and tests these values take.
+    corrected: "Estimate | None" = None
+    #: In two rows, how far down and up people who are like no respondent could move each value.
+    extrapolation: Floats | None = None
 
     # NumPy must not treat an estimate as one more element to broadcast.
     __array_ufunc__ = None
@@ -59,6 +65,13 @@ class Estimate:
         return replace(
             self, bounds=bounds, allowance=bounds.allowance(self.values, self.se), is_of_cases=True
         )
+
+    @property
+    def centred(self) -> Self:
+        """The estimate on which intervals and tests are centred."""
+        if (other := self.corrected) is None:
+            return self
+        return replace(self, values=other.values, parts=other.parts, df=other.df, corrected=None)
 
     @cached_property
     def nominal_df(self) -> Floats:
@@ -89,17 +102,35 @@ class Estimate:
         return isinstance(self.bounds, ShareBounds | CountBounds)
 
     def interval(self, confidence: float) -> tuple[Floats, Floats]:
-        return self.bounds(self.values, self.adjusted_se, self.df, confidence)
+        if self.corrected is not None:
+            lower, upper = self.centred.interval(confidence)
+            return np.minimum(lower, self.values), np.maximum(upper, self.values)
+        error = self.adjusted_se, self.df, confidence
+        if self.extrapolation is None:
+            return self.bounds(self.values, *error)
+        down, up = self.extrapolation
+        return self.bounds(self.values - down, *error)[0], self.bounds(self.values + up, *error)[1]
+
+    def nearest_to(self, null: float) -> Floats:
+        """The values, moved as far towards `null` as their extrapolation could take them."""
+        if self.extrapolation is None:
+            return self.values
+        return np.clip(
+            null, self.values - self.extrapolation[0], self.values + self.extrapolation[1]
+        )
 
     def p_values(self) -> Floats:
         """Two-sided, for a true value of 0, or of 1 where the interval is that of the logarithm."""
         from scipy.special import stdtr
 
-        values, se = self.values, self.adjusted_se
+        if self.corrected is not None:
+            return self.centred.p_values()
+        is_logarithmic = self.bounds is intervals.logarithmic
+        values, se = self.nearest_to(1 if is_logarithmic else 0), self.adjusted_se
         if self.allowance is not None and self._has_own_allowance:
             se = np.sqrt(se**2 + self.allowance)
         with np.errstate(divide="ignore", invalid="ignore"):
-            if self.bounds is intervals.logarithmic:
+            if is_logarithmic:
                 values, se = np.log(values), se / values
             t = values / se
         return 2 * stdtr(np.where(self.df > 0, self.df, np.nan), -np.abs(t))
@@ -110,7 +141,10 @@ class Estimate:
         variants = {name: values[entries] for name, values in self.variants.items()}
         allowance = None if self.allowance is None else self.allowance[entries]
         bounds = self._bounds_through(lambda ends: ends[entries])
-        return replace(self.of(self.values[entries], parts, bounds, variants), allowance=allowance)
+        taken = replace(self.of(self.values[entries], parts, bounds, variants), allowance=allowance)
+        if self.extrapolation is not None:
+            taken = replace(taken, extrapolation=self.extrapolation[:, entries])
+        return replace(taken, corrected=self.corrected and self.corrected.take(entries))
 
     def _bounds_through(self, function: Callable[[Floats], Floats]) -> intervals.Bounds:
         """The bounds of a linear function of this estimate, such as a share in percent."""
@@ -147,7 +181,8 @@ class Estimate:
             name: replace(part, adjusted=part.variances * part.inflation * factors)
             for name, part in self.parts.items()
         }
-        return replace(self, parts=parts)
+        corrected = self.corrected and self.corrected.inflated(factors)
+        return replace(self, parts=parts, corrected=corrected)
 
     def mapped_onto(self, values: Floats, slopes: Floats) -> "Estimate":
         """An estimate with these values, whose error is `slopes` times this one's."""
@@ -224,7 +259,22 @@ def apply(
     allowance = np.sum(allowances, axis=0) if allowances else None
     if allowance is not None:
         allowance[allowance < rounding**2] = 0
-    return replace(Estimate.of(result, parts, variants=variants), allowance=allowance)
+    corrected = None
+    if any(estimate.corrected for estimate in estimates.values()):
+        centred = (a.centred if isinstance(a, Estimate) else a for a in arguments)
+        corrected = apply(function, derivatives, *centred)
+    # Nothing is known of how two extrapolations go together, so the worst cases add up.
+    reaches = [
+        np.abs(slope) * np.where(slope < 0, e.extrapolation[::-1], e.extrapolation)
+        for e, slope in ((e, operation.slopes[at]) for at, e in estimates.items())
+        if e.extrapolation is not None
+    ]
+    return replace(
+        Estimate.of(result, parts, variants=variants),
+        allowance=allowance,
+        corrected=corrected,
+        extrapolation=np.sum(reaches, axis=0) if reaches else None,
+    )
 
 
 def covariance(estimates: Sequence[Estimate], *, adjusted: bool = False) -> Floats:
@@ -241,6 +291,9 @@ def covariance(estimates: Sequence[Estimate], *, adjusted: bool = False) -> Floa
     for estimate, entries in zip(estimates, places, strict=True):
         if adjusted and estimate.allowance is not None:
             total[entries, entries] += estimate.allowance
+        if adjusted and estimate.extrapolation is not None:
+            farthest = np.nan_to_num(estimate.extrapolation).sum(0)
+            total[entries, entries] += (farthest / EXTRAPOLATION_IN_ERRORS) ** 2
     return total
 
 

@@ -96,6 +96,7 @@ class Association:
         A small group in which few rows differ has too small a variance of its own, just when it
         seems to stand out. Were the two groups alike, a row would vary as much in both.
         """
+        estimate = estimate.centred
         if isinstance(estimate.bounds, ShareBounds):
             estimate = estimate.with_bounds(replace(estimate.bounds, rule="adjusted"))
         if np.nansum(self.rows[first] + self.rows[second]) > MAX_ROWS_IN_PAIRS:
@@ -129,7 +130,7 @@ class Association:
 
     def _adjusted(self, groups: np.ndarray) -> FTest:
         """Rao and Scott's test that the groups have the same mean, or the same shares."""
-        estimates, rows = self.estimates, self.rows[groups]
+        estimates, rows = [each.centred for each in self.estimates], self.rows[groups]
         if self.is_share:
             estimates = [each for each in estimates if each.values[groups].any()]
         if len(estimates) == 2:
@@ -255,7 +256,8 @@ def _t_test(first: Estimate, second: Estimate) -> FTest:
     difference = first - second
     if not _varies(difference, first.values).item():
         return NO_TEST
-    return FTest((difference.values / difference.adjusted_se).item() ** 2, 1, difference.df.item())
+    t = difference.nearest_to(0) / difference.adjusted_se
+    return FTest(t.item() ** 2, 1, difference.df.item())
 
 
 def _varies(difference: Estimate, magnitudes: Floats) -> Bools:

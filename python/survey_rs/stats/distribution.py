@@ -109,16 +109,21 @@ def quantiles(
     ):
         centre = np.where(step < value, q, share.values)
         below = functions.below(value[:, None])[:, 0]
-        t, nominal = critical_value(share.df, confidence), share.nominal_df
-        margin, is_widened = t * share.adjusted_se, share.df < nominal
+        centred, nominal = share.centred, share.nominal_df
+        t, shift = critical_value(centred.df, confidence), centred.values - share.values
+        margin, is_widened = t * centred.adjusted_se, centred.df < nominal
+        if share.extrapolation is not None:
+            margin = margin + share.extrapolation.max(0)
         is_bounded = (
             _extremes_suffice(q, share, confidence) & is_widened if is_widened.any() else None
         )
-        ends = lower, upper = _woodruff(functions, q, centre, below, margin, is_bounded)
+        ends = _woodruff(functions, q - shift, centre - shift, below, margin, is_bounded)
+        lower, upper = ends
         # On tied values the estimate may stand at one end, so a difference must reach the other.
         is_tied = _at(functions, value) - below > margin / 2
         farther = np.where(is_tied, np.fmax(upper - value, value - lower) / t, 0)
-        if (share.df != nominal).any() or (share.adjusted_se != share.se).any():
+        is_plain = share.corrected is None and share.extrapolation is None
+        if not is_plain or (share.df != nominal).any() or (share.adjusted_se != share.se).any():
             # The standard error is that of the classic interval, so that no rule changes it.
             t = critical_value(np.where(nominal > 0, nominal, share.df), confidence)
             lower, upper = _woodruff(functions, q, centre, below, t * share.se)
@@ -137,7 +142,7 @@ def quantiles(
 
 def _woodruff(
     functions: _core.Distributions,
-    q: float,
+    q: Floats,
     centre: Floats,
     below: Floats,
     margin: Floats,
