@@ -142,7 +142,7 @@ def quantiles(
 
 def _woodruff(
     functions: _core.Distributions,
-    q: Floats,
+    q: Floats | float,
     centre: Floats,
     below: Floats,
     margin: Floats,
