@@ -28,7 +28,6 @@ class Setting:
     #: The log odds at the candidates' means.
     intercept: float = -0.5
     mean_count: float = 1
-    rescaled: bool = False
 
     def draw(self, seed):
         random = np.random.default_rng([2010, seed])
@@ -42,7 +41,6 @@ class Setting:
             y = eta + random.logistic(size=height) > -self.intercept
         elif self.family == "poisson":
             y = random.poisson(self.mean_count * np.exp(eta / 2) / np.exp(eta / 2).mean())
-            y = y / y.mean() if self.rescaled else y
         else:
             y = eta + random.normal(size=height)
         weights = random.lognormal(0, self.weight_spread, height)
@@ -67,7 +65,6 @@ SETTINGS = [
     Setting("2,000 rows, 2% outcome, pure noise", **ROWS, true=0, intercept=-3.9),
     Setting("2,000 rows, Poisson, mean 1", **COUNTS),
     Setting("2,000 rows, Poisson, mean 50", **COUNTS, mean_count=50),
-    Setting("2,000 rows, Poisson, mean 50, y / mean(y)", **COUNTS, mean_count=50, rescaled=True),
 ]
 
 
@@ -87,7 +84,6 @@ def main():
     arguments = parser.parse_args()
     # On wide data the plain BIC runs into the cap on the model's size, and says so every time.
     warnings.filterwarnings("ignore", "These rows support")
-    warnings.filterwarnings("ignore", "The mean count is")
     print("| Design | `design_bic` | `bic` | `cv` | `design_bic` misses a true variable |")
     print("| --- | --: | --: | --: | --: |")
     for setting in (s for s in SETTINGS if arguments.only in s.label):

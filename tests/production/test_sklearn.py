@@ -30,6 +30,8 @@ WEIGHT_AS_ROWS = "check_sample_weight_equivalence_on_dense_data"
 def expected_failures(estimator):
     if isinstance(estimator, ForestRegressor):
         return {WEIGHT_AS_ROWS: "a forest resamples respondents, not weight"}
+    if isinstance(estimator, PenalizedRegressor):
+        return {WEIGHT_AS_ROWS: "the design BIC counts respondents, and a copy is one more"}
     return {}
 
 

@@ -69,10 +69,12 @@ def standardized_path(model, frame):
     whitened = [block @ np.linalg.inv(root) for block, root in zip(centred, roots, strict=True)]
     matrix, ends = np.hstack(blocks), np.cumsum([block.shape[1] for block in blocks])[:-1]
     offset = frame[model.offset].to_numpy() if model.offset else 0
+    unit = w @ frame["y"].to_numpy() if model.family == "poisson" else 1
     for point, level in enumerate(model.path["lambda"]):
         beta = model._estimates_at(point)
         mean = MEANS[model.family](beta[0] + matrix @ beta[1:] + offset)
-        residual, curvature = w * (frame["y"].to_numpy() - mean), w * VARIANCES[model.family](mean)
+        residual = w * (frame["y"].to_numpy() - mean) / unit
+        curvature = w * VARIANCES[model.family](mean) / unit
         parts = zip(model.variables, whitened, roots, np.split(beta[1:], ends), strict=True)
         groups = [
             (v.name, root @ b, residual @ z, (z.T * curvature) @ z) for v, z, root, b in parts

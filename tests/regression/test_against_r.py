@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
@@ -50,12 +51,18 @@ def test_glm_matches_svyglm_and_regtermtest(design, model):
     ("family", "y"), [("gaussian", "api00"), ("binomial", "awards"), ("poisson", "api.stu")]
 )
 def test_lasso_matches_glmnet(family, y):
-    expected = LASSO.filter(family=family)
+    expected, x = (
+        LASSO.filter(family=family),
+        ["ell", "meals", "mobility", "col.grad", "full", "emer"],
+    )
     lambdas = expected["lambda"].unique(maintain_order=True)
+    if family == "poisson":
+        used = SCHOOLS.drop_nulls([y, *x, "enroll"])
+        lambdas /= np.average(used[y], weights=used["pw"])
     model = sv.fit_penalized(
         SCHOOLS.with_columns(**LOG_ENROLL),
         y,
-        ["ell", "meals", "mobility", "col.grad", "full", "emer"],
+        x,
         weights="pw",
         family=family,
         offset="exposure" if family == "poisson" else None,

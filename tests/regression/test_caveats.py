@@ -170,19 +170,6 @@ def test_a_loaded_model_takes_its_printed_lambda(tmp_path):
     assert again.coefficients.equals(model.coefficients)
 
 
-@pytest.mark.parametrize("penalty", ["scad", "mcp"])
-def test_large_counts_are_flagged_and_the_remedy_removes_the_shrinkage(penalty):
-    frame, x = noise(2000, 10), [f"x{j}" for j in range(10)]
-    frame = frame.with_columns(y=np.random.default_rng(1).poisson(50 * np.exp(0.2 * frame["x0"])))
-    with pytest.warns(sv.SurveyWarning, match="Divide y by its mean"):
-        sv.fit_penalized(frame, "y", x, family="poisson", penalty=penalty)
-    y = pl.col("y") / pl.col("y").mean()
-    model = sv.fit_penalized(frame, y, x, family="poisson", penalty=penalty)
-    exact = sv.fit_glm(frame, "y", ["x0"], family="poisson").coefficients["estimate"][1]
-    assert model.selected == ["x0"]
-    assert model.coefficients["estimate"][1] == pytest.approx(exact, rel=1e-3)
-
-
 @pytest.mark.parametrize("clusters", [2, 3])
 def test_few_degrees_of_freedom_are_flagged(clusters):
     frame = noise().with_columns(y=pl.col("y") + pl.col("x0"), cluster=ROW % clusters)
@@ -196,7 +183,7 @@ def test_a_rare_outcome_is_priced_on_the_size_of_its_rarer_class():
 
     frame = noise(2000).with_columns(y=ROW < 20, w=1 + 2 * (ROW % 2))
     tuning = sv.fit_penalized(frame, "y", ["x0", "x1"], weights="w").tuning
-    tail = stats.norm.sf(np.log(2000 / tuning.design_effects.mean()) ** 0.5)
+    tail = stats.norm.sf(np.log(2000) ** 0.5)
     bar = stats.t.isf(tail, 40**2 / 100) ** 2
     assert tuning.criterion.prices == pytest.approx(bar * tuning.design_effects)
 

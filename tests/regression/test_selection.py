@@ -8,7 +8,7 @@ import pytest
 import survey_rs as sv
 from design.designs import DESIGNS
 from numpy.testing import assert_allclose
-from regression.samples import MEANS, estimates, fit, sample
+from regression.samples import MEANS, dense, estimates, fit, sample
 from scipy import stats
 from scipy.special import xlogy
 from survey_rs._models import prepare
@@ -39,24 +39,83 @@ def test_bic_is_the_papers(family):
     )
 
 
-def test_the_design_bic_follows_its_formula():
-    frame, x = sample("binomial", height=1000)
-    design, x = sv.Design(frame, weights="w", clusters="cluster"), x[:6]
-    model, full = sv.fit_penalized(design, "y", x, tol=1e-9), sv.fit_glm(design, "y", x)
-    matrix, w = (
-        np.column_stack([np.ones(1000), frame[x]]),
-        frame["w"].to_numpy() / frame["w"].mean(),
-    )
+@pytest.mark.parametrize("penalty", ["scad", "mcp"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_design_bic_follows_its_formula(penalty, seed):
+    frame, x = sample("binomial", height=1000, seed=seed)
+    design, x = sv.Design(frame, weights="w", clusters="cluster"), x[:7]
+    model = sv.fit_penalized(design, "y", x, tol=1e-9, penalty=penalty)
+    full, tolerance = sv.fit_glm(design, "y", x), 1e-7
+    w, y = frame["w"].to_numpy() / frame["w"].mean(), frame["y"].to_numpy()
+    matrix = np.column_stack([np.ones(1000), *(dense(frame[name], w) for name in x)])
     mean, member = full.predict(frame).to_numpy(), np.eye(50)[frame["cluster"]]
     naive = np.linalg.inv((matrix.T * w * mean * (1 - mean)) @ matrix)
+    independent = naive @ (matrix.T * w**2 * mean * (1 - mean)) @ matrix @ naive
     totals = (member.T * w) @ matrix / np.sqrt(w @ member)[:, None]
     leverage = np.trace(np.linalg.solve((matrix.T * w) @ matrix, 50 * np.cov(totals.T)))
-    effects = (full.covariance.diagonal() / naive.diagonal())[1:].clip(1) * 49 / (49 - leverage)
-    bar = max(np.log(1000 / effects.mean()), 2 * np.log(6) + 2)
-    price = stats.t.isf(stats.norm.sf(bar**0.5), 49) ** 2
-    for level, deviance, score in model.path["lambda", "deviance", "design_bic"][::9].rows():
-        active = estimates(model.at(level))[1:] != 0
-        assert_allclose(score, deviance + price * effects[active].sum(), rtol=1e-7)
+    tail = stats.chi2.sf(max(np.log(1000), 2 * np.log(7) + 2), 1)
+    prices, effects, gains = {}, {}, {}
+    for name in x:
+        columns = np.flatnonzero(full.coefficients["variable"] == name)
+        block = np.ix_(columns, columns)
+        beta, count = estimates(full)[columns], len(columns)
+        gains[name], efficient = (
+            beta @ np.linalg.solve(v[block], beta) for v in (naive, independent)
+        )
+        clustering = np.trace(np.linalg.solve(independent[block], full.covariance[block])) / count
+        effects[name] = gains[name] / efficient * max(clustering * 49 / (49 - leverage), 1)
+        prices[name] = count * effects[name] * stats.f.isf(tail, count, 49)
+    assert_allclose(model.tuning.design_effects, list(effects.values()), rtol=10 * tolerance)
+    for name in x:
+        quieter = max(np.mean(list(effects.values())) / effects[name] - 1, 0)
+        prices[name] -= max(gains[name] - prices[name], 0) * quieter
+    scores, refits, before, last = {}, {}, {}, model.path["deviance"][0]
+    for level, deviance, score in model.path["lambda", "deviance", "design_bic"][1:].rows():
+        names = tuple(model.at(level).selected)
+        price = sum(prices[name] for name in names)
+        if names not in refits:
+            fitted = sv.fit_glm(frame, "y", names, weights="w").predict(frame).to_numpy()
+            refits[names] = w @ unit_deviance("binomial", y, fitted)
+        delivered, last = before.setdefault(names, last) - deviance, deviance
+        credited = max(refits[names], deviance - 3 * max(delivered, 0)) + price
+        scores[names] = min(scores.get(names, np.inf), credited)
+        assert (
+            (refits[names] + price) * (1 - tolerance) < score < (deviance + price) * (1 + tolerance)
+        )
+    assert tuple(model.selected) == min(scores, key=scores.get)
+    assert_allclose(model.path["design_bic"].min(), min(scores.values()), rtol=tolerance)
+    same = model.path.filter(size=len(model.selected))["deviance"]
+    assert model.path.filter(pl.col("lambda") == model.lambda_)["deviance"][0] < same.min() + 1e-6
+
+
+def test_a_factor_with_one_strong_oversampled_level_is_selected():
+    found = 0
+    for seed in range(12):
+        random, row = np.random.default_rng(seed), np.arange(6000)
+        group, x = random.choice(list("ABCDE"), 6000), random.normal(size=(6000, 12))
+        y = 0.8 * x[:, 0] + 0.55 * (group == "A") + random.logistic(size=6000) > 1.5
+        w = np.where(group == "D", 6, 1) * random.lognormal(0, 0.3, 6000)
+        frame = pl.DataFrame(x).with_columns(group=pl.Series(group), y=y, w=w, cluster=row % 40)
+        design = sv.Design(frame, weights="w", clusters="cluster")
+        found += "group" in sv.fit_penalized(design, "y", frame.columns[:13]).selected
+    assert found >= 11
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "mcp"}, {"tune": "cv"}, {"offset": "exposure"}]
+)
+@pytest.mark.parametrize("factor", [1e-3, 50])
+def test_a_count_selects_alike_in_any_units(options, factor):
+    frame, x = sample("poisson", height=1000)
+    model = fit(frame, x, family="poisson", **options)
+    other = fit(frame.with_columns(pl.col("y") * factor), x, family="poisson", **options)
+    assert other.selected == model.selected
+    assert_allclose(other.path["lambda"], model.path["lambda"])
+    assert_allclose(other.path["deviance"], model.path["deviance"] * factor, rtol=1e-6)
+    assert_allclose(other.predict(frame), model.predict(frame) * factor, rtol=1e-5)
+    assert_allclose(other.at(0.0123).predict(frame), model.at(0.0123).predict(frame) * factor, 1e-5)
+    firm, same = other.stability(5).coefficients, model.stability(5).coefficients
+    assert_allclose(firm["upper"][0], same["upper"][0] + np.log(factor), atol=1e-4)
 
 
 @pytest.mark.parametrize("family", MEANS)
@@ -66,6 +125,7 @@ def test_cross_validation_is_the_held_out_deviance_on_design_folds(family):
     design = sv.Design(frame, weights="w", clusters="cluster")
     options = {
         "family": family,
+        "penalty": "lasso" if family == "poisson" else "scad",
         "lambdas": [0.2, 0.05, 0.01],
         "offset": "exposure",
         "missing": "indicator",
@@ -73,8 +133,14 @@ def test_cross_validation_is_the_held_out_deviance_on_design_folds(family):
     model = sv.fit_penalized(design, "y", x, tune="cv", folds=3, seed=4, **options)
     total, folds = np.zeros(3), design.folds(3, seed=4)
     for fold in folds.unique():
-        held, others = frame.filter(folds == fold), fit(frame.filter(folds != fold), x, **options)
-        means = [others.at(level).predict(held).to_numpy() for level in options["lambdas"]]
+        held, rest = frame.filter(folds == fold), frame.filter(folds != fold)
+        # Each fold's loss is divided by the whole sample's mean count. For a lasso, that moves λ.
+        counts = [np.average(rows["y"], weights=rows["w"]) for rows in (frame, rest)]
+        levels = np.array(options["lambdas"]) * (
+            counts[0] / counts[1] if family == "poisson" else 1
+        )
+        others = fit(rest, x, **options | {"lambdas": levels})
+        means = [others.at(level).predict(held).to_numpy() for level in levels]
         total += unit_deviance(family, held["y"].to_numpy(), np.array(means)) @ held["w"].to_numpy()
     assert_allclose(model.path["cv"], total / frame["w"].sum(), rtol=1e-6)
     assert model.lambda_ == options["lambdas"][total.argmin()]
@@ -185,10 +251,8 @@ def test_an_overdispersed_count():
     frame, x = sample("poisson", height=3000)
     random = np.random.default_rng(0)
     frame = frame.with_columns(y=random.poisson(20 * frame["y"] * random.gamma(2, 0.5, 3000)))
-    with pytest.warns(sv.SurveyWarning, match="The mean count is 40"):
-        assert fit(frame, x, family="poisson").selected == TRUE
-    with pytest.warns(sv.SurveyWarning, match="The mean count is 40"):
-        assert len(fit(frame, x, family="poisson", tune="bic").selected) > 6
+    assert fit(frame, x, family="poisson").selected == TRUE
+    assert len(fit(frame, x, family="poisson", tune="bic").selected) > 6
 
 
 def test_a_census_is_a_sample_of_its_process():

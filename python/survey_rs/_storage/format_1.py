@@ -143,9 +143,12 @@ def _glm(old: Record) -> Record:
 
 
 def _penalized(old: Record) -> Record:
+    """That release did not divide the Poisson loss, and scored the path's own fits."""
+    criterion = old["tuning"]["criterion"]
     return {
         **_regression(old),
         **_take(old, "chosen", "notes", options="recipe", path="solutions"),
         "tuning": _take(old["tuning"], "method", "folds", "seed", "design_effects"),
-        "criterion": old["tuning"]["criterion"],
+        "criterion": criterion and criterion | {"refits": False},
+        "unit": 1.0,
     }

@@ -219,7 +219,7 @@ PATH_OPTIONS = {
     "n_lambdas": int,
     "tol": float,
 }
-CRITERION = {"scale": float, "logarithmic": bool, "prices": FLOATS, "cap": int}
+CRITERION = {"scale": float, "logarithmic": bool, "prices": FLOATS, "cap": int, "refits": bool}
 TUNING = {
     "method": {"design_bic", "bic", "cv", "fixed"},
     "folds": int,
@@ -232,6 +232,7 @@ PENALIZED = REGRESSION | {
     "tuning": TUNING,
     "criterion": Nullable(CRITERION),
     "path": PATH,
+    "unit": float,
     "chosen": int,
     "notes": [str],
 }

@@ -31,7 +31,7 @@ class Family:
     highest: float = math.inf
     #: Whether the fit is least squares, so that coefficients are differences and never diverge.
     is_linear: bool = False
-    #: Whether the variance, and so the scale of λ, grows with the mean.
+    #: Whether the variance, and so the curvature of the loss, is the mean.
     is_count: bool = False
 
 

@@ -48,8 +48,11 @@ class GlmInputs:
     weights: Floats
     family: FamilyName
     training: Training
-    #: What was taken off a gaussian outcome, so that a large mean costs no precision.
+    #: What was taken off the linear predictor: of a gaussian outcome, so that a large mean costs
+    #: no precision; of a count, the logarithm of its `unit`.
     shift: float
+    #: What a count was divided by, which divides its loss by as much.
+    unit: float = 1.0
 
     @classmethod
     def of(cls, training: Training, family: FamilyName, indicated: tuple[bool, ...] = ()) -> Self:
@@ -92,6 +95,17 @@ class GlmInputs:
         """Each variable's number of coefficients."""
         pairs = zip(self.training.predictors.variables, self.indicated, strict=True)
         return np.array([column_count(*pair) for pair in pairs], np.int64)
+
+    @property
+    def natural_unit(self) -> float:
+        """The mean of a count, in units of which its loss has a curvature of one; else 1."""
+        if not FAMILIES[self.family].is_count:
+            return 1.0
+        return float(np.average(self.y, weights=self.weights)) or 1.0
+
+    def per(self, unit: float) -> Self:
+        """These inputs, with the count in multiples of `unit`."""
+        return self if unit == 1 else replace(self, y=self.y / unit, shift=np.log(unit), unit=unit)
 
     def layout(self, moments: list[tuple[float, float]]) -> Layout:
         return Layout.of(self.training.predictors.variables, self.indicated, moments)

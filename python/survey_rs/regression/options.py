@@ -46,6 +46,11 @@ class PathOptions:
         return self.penalty != "bridge" or self.shape <= 1
 
     @property
+    def levels_off(self) -> bool:
+        """Whether large coefficients are free of the penalty, and so end at their refit."""
+        return self.penalty in ("scad", "mcp")
+
+    @property
     def title(self) -> str:
         title, option, default, _ = PENALTIES[self.penalty]
         plain = self.shape == default and option != "power"

@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from survey_rs._errors import check_number
 from survey_rs._frames import Floats
 from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.linear import Regression
 from survey_rs.regression.options import PathOptions
 from survey_rs.regression.paths import Solutions
@@ -32,6 +34,8 @@ class PathModel(Regression):
     """The path and its chosen point, which the review of a choice and its replicates both read."""
 
     options: PathOptions
+    #: What the loss was divided by, and so what the values of λ are relative to.
+    unit: float
     tuning: Tuning
     solutions: Solutions
     chosen: int
@@ -46,6 +50,7 @@ class PathModel(Regression):
             0 <= k < count for k in self.options.keep
         ):
             raise ValueError("a column is out of range")
+        check_number("unit", self.unit, 0, np.inf)
         if self.tuning.method not in (*solutions.table.columns, "fixed"):
             raise ValueError("the path lacks its criterion")
         effects = self.tuning.design_effects
@@ -76,6 +81,9 @@ class PathModel(Regression):
         rows to support, and `cv` where some fold's path has ended.
         """
         return self.solutions.table.clone()
+
+    def _glm_inputs(self, method: str) -> GlmInputs:
+        return super()._glm_inputs(method).per(self.unit)
 
     def _estimates_at(self, point: int) -> Floats:
         estimates = np.zeros(self.layout.width)

@@ -12,6 +12,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Bools, Floats, Indices, to_series
 from survey_rs._jobs import progress_bar, thread_count
+from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.options import PathOptions
 from survey_rs.terms.layout import Layout, check_width
@@ -84,6 +85,9 @@ class FittedPath:
         """Why the next λ has no fit, if that is what ended the path."""
         return _FAILURES.get(self.core.ending())
 
+    def scores(self, criterion: Criterion) -> Floats:
+        return np.array(self.core.scores(criterion, self.inputs, self.options.keep, thread_count()))
+
     def count_within(self, cap: int) -> int:
         """The points before the first with more than `cap` coefficients; at least one."""
         return max(int(np.append(self.widths > cap, True).argmax()), 1)
@@ -95,11 +99,17 @@ class FittedPath:
         estimates[0] += self.inputs.shift
         return estimates
 
+    def model_at(self, point: int) -> tuple[list[int], Layout, Floats]:
+        """The variables in the model at a point, with their own layout and estimates."""
+        estimates = self.estimates(point)
+        used = self.layout.touched(estimates != 0)
+        return used, self.layout.select(used), estimates[self.layout.columns_of(used)]
+
     def solutions(self, scores: dict[str, Floats]) -> Solutions:
         table = [
             pl.Series("lambda", self.lambdas),
             pl.Series("size", self.sizes.astype(np.int64) + len(self.options.keep)),
-            pl.Series("deviance", self.deviances * self.inputs.training.height),
+            pl.Series("deviance", self.deviances * self.inputs.training.height * self.inputs.unit),
             *(to_series(name, values) for name, values in scores.items()),
         ]
         columns, values = stack(self._coefficients, self.layout.width)

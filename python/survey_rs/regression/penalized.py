@@ -215,6 +215,7 @@ class Penalized(PathModel):
             "tuning": attributes(self.tuning, records.TUNING),
             "criterion": attributes(self.tuning.criterion, records.CRITERION),
             "path": attributes(self.solutions, records.PATH),
+            "unit": self.unit,
             "chosen": self.chosen,
             "notes": self.notes,
         }
@@ -227,6 +228,7 @@ class Penalized(PathModel):
             options=PathOptions(**record["options"]),
             tuning=Tuning(**record["tuning"], criterion=criterion and Criterion(**criterion)),
             solutions=Solutions(**record["path"]),
+            unit=record["unit"],
             chosen=record["chosen"],
             notes=record["notes"],
         )

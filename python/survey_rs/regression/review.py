@@ -8,8 +8,9 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
-from survey_rs.regression.criteria import plain_bic, rarer_class_size
+from survey_rs.regression.criteria import plain_bic
 from survey_rs.regression.defects import describe_separation
+from survey_rs.regression.design_bic import rarer_class_size
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.linear import shortened
 from survey_rs.regression.path_model import PathModel
@@ -19,8 +20,6 @@ from survey_rs.regression.paths import FittedPath, fit_path
 FEWEST_DF = 2
 #: Below this many it is over 4, which may be why nothing is selected.
 FEW_DF = 6
-#: A mean count from which the knots of SCAD and MCP are plainly out of scale.
-LARGE_COUNT = 3
 #: A deviance below this share of the empty model's is rounding error.
 EXACT_FIT = 1e-18
 
@@ -49,7 +48,6 @@ def review_choice(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath) 
         _capped(model, fitted_path),
         _few_degrees_of_freedom(model, inputs),
         _grid_too_short(model, inputs, fitted_path),
-        _large_counts(model, inputs),
         diverging(model, inputs),
     )
     caveats = [caveat for caveat in found if caveat]
@@ -93,9 +91,11 @@ def _capped(model: PathModel, fitted_path: FittedPath) -> str | None:
         return None
     if (count := fitted_path.count_within(criterion.cap)) == len(fitted_path.lambdas):
         return None
-    scores, widths = np.array(fitted_path.core.scores(criterion)), fitted_path.widths
-    better = widths[count:][scores[count:] < scores[model.chosen]]
-    if widths[model.chosen] < widths[count - 1] or not (better <= 2 * widths[count]).any():
+    # Points past the cap are never refitted, so none of those compared here may be.
+    scores, widths = fitted_path.scores(replace(criterion, refits=False)), fitted_path.widths
+    best = _core.first_minimum(scores[:count].tolist())
+    better = widths[count:][scores[count:] < scores[best]]
+    if widths[best] < widths[count - 1] or not (better <= 2 * widths[count]).any():
         return None
     return (
         f"These rows support about {counted(criterion.cap, 'coefficient')}, and the choice stopped "
@@ -143,8 +143,8 @@ def _grid_too_short(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath
         return None
     criterion = model.tuning.criterion or plain_bic(inputs)
     # To be clear of doubt, a variable must earn its price twice over.
-    scores = further.core.scores(replace(criterion, prices=2 * criterion.prices[positions]))
-    best = further.estimates(_core.first_minimum(scores))
+    scores = further.scores(replace(criterion, prices=2 * criterion.prices[positions]))
+    best = further.estimates(_core.first_minimum(scores.tolist()))
     missed = [positions[at] for at in further.layout.touched(best != 0) if at not in keep]
     if not missed or further.deviances[0] <= EXACT_FIT * fitted_path.deviances[0]:
         return None
@@ -178,32 +178,10 @@ def _knots(model: PathModel) -> Floats:
     return model.options.shape * model.lambda_ * model.layout.counts**0.5
 
 
-def _large_counts(model: PathModel, inputs: GlmInputs) -> str | None:
-    """λ grows with the mean count, and the knots with λ, but the coefficients do not."""
-    options, layout = model.options, model.layout
-    if not model._family.is_count or options.penalty not in ("scad", "mcp"):
-        return None
-    if (mean := np.average(inputs.y, weights=inputs.weights)) < LARGE_COUNT:
-        return None
-    sizes, knots = layout.sizes(model._estimates), _knots(model)
-    shrunk = [
-        at
-        for at in model._used
-        if at not in options.keep and sizes[at] < knots[at] < mean * sizes[at]
-    ]
-    if not shrunk:
-        return None
-    return (
-        f"The mean count is {mean:.3g}, and at that scale {options.title} shrinks "
-        f"{listing(layout.names(shrunk))} much as the lasso would, which tends to let noise in. "
-        "Divide y by its mean: the slopes keep their meaning."
-    )
-
-
 def diverging(model: PathModel, inputs: GlmInputs) -> str | None:
     """Separation among the variables that are large enough to be free of the penalty."""
     options, layout = model.options, model.layout
-    if inputs.is_linear or (options.penalty not in ("scad", "mcp") and model.lambda_ > 0):
+    if inputs.is_linear or (not options.levels_off and model.lambda_ > 0):
         return None
     used, sizes, knots = model._used, layout.sizes(model._estimates), _knots(model)
     free = [at for at in used if at in options.keep or sizes[at] >= knots[at]]

@@ -15,7 +15,8 @@ from survey_rs._models import Training, prepare
 from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._models.options import ModelFit
 from survey_rs.design import Design
-from survey_rs.regression.criteria import Criterion, design_bic, plain_bic
+from survey_rs.regression.criteria import Criterion, plain_bic
+from survey_rs.regression.design_bic import design_bic
 from survey_rs.regression.families import FamilyName
 from survey_rs.regression.glm import solve_glm
 from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
@@ -64,7 +65,8 @@ def fit_penalized(
         −Σ wᵢ log f(yᵢ; xᵢ'β) / Σ wᵢ + Σⱼ φ(‖βⱼ‖; λ√mⱼ),
 
     where βⱼ holds variable j's mⱼ coefficients on columns that are orthonormal under the weights.
-    So a category enters whole, whatever its first level. Coefficients come back in original units.
+    So a category enters whole, whatever its first level. A Poisson loss is divided by the weighted
+    mean count, so the count's units do not matter either. Coefficients come back in original units.
 
     Args:
         data: A `Design`, or a frame with an optional `weights` column.
@@ -163,6 +165,7 @@ class PenalizedOptions(RegressionOptions):
         if strict and options.keep:
             # Nothing shrinks these, so they must be estimable on their own.
             solve_glm(inputs.select(options.keep).training, family=inputs.family, missing=missing)
+        inputs = inputs.per(inputs.natural_unit)
         fitted_path = fit_path(inputs, options, run.progress)
         tune = self.tune if options.selects else "cv"
         scores, criterion, effects = _criteria(inputs, fitted_path, tune, strict)
@@ -172,6 +175,7 @@ class PenalizedOptions(RegressionOptions):
             **inputs.model_fields(training, missing),
             layout=fitted_path.layout,
             options=options,
+            unit=inputs.unit,
             tuning=Tuning(tune, folds, int(run.seed), criterion, effects),
             solutions=fitted_path.solutions(scores),
             chosen=_core.first_minimum(scores[tune].tolist()),
@@ -209,23 +213,19 @@ def _criteria(
 ) -> tuple[dict[str, Floats], Criterion | None, Floats | None]:
     """Each criterion's scores, NaN past the cap; the one that tunes; and the design effects."""
     plain = plain_bic(inputs)
-    count = fitted_path.count_within(plain.cap)
-    criteria, effects = {"bic": plain}, None
+    scores, effects = {"bic": fitted_path.scores(plain)}, None
+    criterion = None if tune == "cv" else plain
     if tune == "design_bic" and inputs.training.scheme.degrees_of_freedom > 0:
-        pilot = fitted_path.estimates(count - 1 - int(fitted_path.widths[:count][::-1].argmax()))
-        criteria[tune], effects = design_bic(inputs, plain, fitted_path.layout, pilot)
+        criterion, effects, scores[tune] = design_bic(fitted_path, plain)
     elif tune == "design_bic" and strict:
         raise SurveyError(
             f"The {counted(inputs.training.height, 'row')} used lie in one cluster per stratum, "
             'so design effects cannot be estimated. Widen the domain, or pass tune="bic".'
         )
     elif tune == "design_bic":
-        criteria[tune] = plain
-    eligible = np.arange(len(fitted_path.lambdas)) < count
-    scores = {
-        name: np.where(eligible, fitted_path.core.scores(c), np.nan) for name, c in criteria.items()
-    }
-    return scores, criteria.get(tune), effects
+        scores[tune] = scores["bic"]
+    eligible = np.arange(len(fitted_path.lambdas)) < fitted_path.count_within(plain.cap)
+    return {name: np.where(eligible, s, np.nan) for name, s in scores.items()}, criterion, effects
 
 
 def _cross_validate(fitted_path: FittedPath, folds: int, run: RunOptions) -> Floats:
@@ -233,7 +233,7 @@ def _cross_validate(fitted_path: FittedPath, folds: int, run: RunOptions) -> Flo
     inputs = fitted_path.inputs
     options = replace(fitted_path.options, lambdas=tuple(fitted_path.lambdas))
     shared = (inputs, options, inputs.training.scheme.folds(folds, run.seed))
-    return np.sum(run.repeat(_hold_out, shared, range(folds), "folds"), axis=0)
+    return inputs.unit * np.sum(run.repeat(_hold_out, shared, range(folds), "folds"), axis=0)
 
 
 def _hold_out(shared: tuple[GlmInputs, PathOptions, Indices], fold: int) -> list[float]:

@@ -40,13 +40,15 @@ pub struct CriterionArrays<'py> {
     logarithmic: bool,
     prices: Floats<'py>,
     cap: usize,
+    refits: bool,
 }
 
 impl CriterionArrays<'_> {
     fn borrow(&self, inputs: usize) -> PyResult<Criterion<'_>> {
         let prices = self.prices.as_slice()?;
         ensure(prices.len() == inputs, "one price per variable")?;
-        Ok(Criterion { scale: self.scale, logarithmic: self.logarithmic, prices })
+        let &Self { scale, logarithmic, cap, refits, .. } = self;
+        Ok(Criterion { scale, logarithmic, prices, cap, refits })
     }
 }
 
@@ -62,7 +64,6 @@ fn sparse<'py>(py: Python<'py>, point: &Point) -> Sparse<'py> {
 #[pyclass(frozen)]
 pub struct Path {
     path: penalized::Path,
-    inputs: usize,
 }
 
 #[pymethods]
@@ -81,7 +82,7 @@ impl Path {
         let path = run(py, threads, Some(watch), |job| {
             penalized::path(&Model::new(data, weights)?, &settings, job)
         })?;
-        Ok(Self { path, inputs: inputs.len() })
+        Ok(Self { path })
     }
 
     /// Per point: λ, the deviance per unit of weight, and the numbers of penalized variables and
@@ -94,8 +95,20 @@ impl Path {
         self.path.points.iter().map(|point| sparse(py, point)).collect()
     }
 
-    fn scores(&self, criterion: CriterionArrays) -> PyResult<Vec<f64>> {
-        Ok(criterion.borrow(self.inputs)?.scores(&self.path.points))
+    /// `glm` and `keep` are those that the path was fitted with.
+    fn scores(
+        &self,
+        py: Python,
+        criterion: CriterionArrays,
+        glm: GlmInputs,
+        keep: Vec<usize>,
+        threads: usize,
+    ) -> PyResult<Vec<f64>> {
+        let inputs = glm.inputs()?;
+        let ((data, weights), criterion) = (glm.data(&inputs)?, criterion.borrow(inputs.len())?);
+        run(py, threads, None, |job| {
+            criterion.scores(&self.path.points, (&Model::new(data, weights)?, &keep), job)
+        })
     }
 
     fn ending(&self) -> String {

@@ -14,7 +14,7 @@ const SATURATED: f64 = 1e-3;
 /// Up to this many coordinates, one Hessian for all costs less than screening them.
 const MAX_UNSCREENED: usize = 512;
 /// The share of the outcome's size below which a gradient or a deviance is rounding error.
-const NOISE: f64 = 1e-12;
+pub const NOISE: f64 = 1e-12;
 /// The last λ over λ_max, as in glmnet. With more columns than rows, smaller ones only interpolate.
 const TALL_DEPTH: f64 = 1e-4;
 const WIDE_DEPTH: f64 = 1e-2;

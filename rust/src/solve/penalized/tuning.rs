@@ -1,18 +1,23 @@
 //! The choice of a point on the path: by a criterion, or by cross-validation.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::path::{Grid, Path, Point, Settings, path};
+use super::path::{Grid, NOISE, Path, Point, Settings, path};
 use super::solver::Ending;
 use super::subset::{gather, on_weighted_rows};
 use crate::error::ensure;
-use crate::matrix::{Block, ModelMatrix, Source};
+use crate::matrix::{Basis, Block, ModelMatrix, Source};
 use crate::objective::{Data, Evaluation, Model};
+use crate::solve::newton::fit_glm;
 use crate::{Column, Job, Result};
 
 /// Scores this close, as a share of their range, are tied. SCAD gives one model at many λ, and the
 /// solver's last digits must not choose among them.
 const TIE: f64 = 1e-9;
+/// A refit's credit, in multiples of what the path itself has gained since the variables changed.
+/// Without a limit, a point could win for a variable that has barely left zero.
+const MAX_CREDIT: f64 = 3.0;
 
 /// A misfit, plus a price for each penalized coefficient in the model.
 #[derive(Debug, Clone, Copy)]
@@ -22,18 +27,81 @@ pub struct Criterion<'a> {
     pub logarithmic: bool,
     /// Per input.
     pub prices: &'a [f64],
+    /// A path is eligible until it has more penalized coefficients than this.
+    pub cap: usize,
+    /// Whether a model is credited with the misfit that its unpenalized refit saves.
+    pub refits: bool,
 }
 
 impl Criterion<'_> {
-    pub fn scores(&self, points: &[Point]) -> Vec<f64> {
-        let score = |Point { deviance, active, .. }: &Point| {
-            let misfit =
-                if self.logarithmic { deviance.max(f64::MIN_POSITIVE).ln() } else { *deviance };
-            let prices = active.iter().map(|&(input, size)| self.prices[input] * size as f64);
-            self.scale * misfit + prices.sum::<f64>()
-        };
-        points.iter().map(score).collect()
+    /// A score for each point of `model`'s path, on which the inputs `keep` were not penalized.
+    pub fn scores(
+        &self,
+        points: &[Point],
+        (model, keep): (&Model, &[usize]),
+        job: &Job,
+    ) -> Result<Vec<f64>> {
+        let mut scores: Vec<_> =
+            points.iter().map(|point| self.misfit(point.deviance) + self.price(point)).collect();
+        if self.refits {
+            let eligible = count_within(points, self.cap);
+            self.credit_refits(&points[..eligible], &mut scores[..eligible], (model, keep), job)?;
+        }
+        Ok(scores)
     }
+
+    fn misfit(&self, deviance: f64) -> f64 {
+        self.scale * if self.logarithmic { deviance.max(f64::MIN_POSITIVE).ln() } else { deviance }
+    }
+
+    fn price(&self, point: &Point) -> f64 {
+        point.active.iter().map(|&(input, size)| self.prices[input] * size as f64).sum()
+    }
+
+    /// Lowers the scores of each set of variables that could win, by what its refit gains over its
+    /// best point. Among the λ that give one set, the least shrunk therefore stays ahead.
+    fn credit_refits(
+        &self,
+        points: &[Point],
+        scores: &mut [f64],
+        (model, keep): (&Model, &[usize]),
+        job: &Job,
+    ) -> Result<()> {
+        let mut sets: BTreeMap<Vec<usize>, Vec<usize>> = BTreeMap::new();
+        for (position, point) in points.iter().enumerate() {
+            let mut inputs: Vec<_> = point.active.iter().map(|&(input, _)| input).collect();
+            inputs.sort_unstable();
+            sets.entry(inputs).or_default().push(position);
+        }
+        let best = least(scores.iter().copied());
+        for (inputs, positions) in &sets {
+            let before = self.misfit(points[positions[0].saturating_sub(1)].deviance);
+            let shrunk = self.misfit(least(positions.iter().map(|&at| points[at].deviance)));
+            let most = MAX_CREDIT * (before - shrunk).max(0.0);
+            if positions.iter().all(|&position| scores[position] - most >= best) {
+                continue;
+            }
+            let refit = refit_deviance(model, &[keep, inputs].concat(), job)?;
+            let gain = shrunk - self.misfit(refit.max(NOISE * points[0].deviance));
+            let credit = gain.max(0.0).min(most);
+            positions.iter().for_each(|&position| scores[position] -= credit);
+        }
+        Ok(())
+    }
+}
+
+fn least(values: impl Iterator<Item = f64>) -> f64 {
+    values.fold(f64::INFINITY, f64::min)
+}
+
+/// The deviance per unit of weight that these inputs leave without a penalty.
+fn refit_deviance(model: &Model, positions: &[usize], job: &Job) -> Result<f64> {
+    let inputs = gather(model.data.inputs, positions);
+    let basis = Basis::new(&inputs, &model.weights, job)?;
+    let (span, mut at) = (basis.span(&basis.varying()), Evaluation::default());
+    let fit = fit_glm(model, &span, model.null_intercept(), job)?;
+    model.evaluate::<false>(&span, &fit.theta, &mut at, job)?;
+    Ok(2.0 * (at.loss - model.saturated()))
 }
 
 /// The position of the least score. Ties go to the earliest, which has the largest λ.
@@ -78,7 +146,9 @@ pub fn select(
         let eligible = &points[..count.min(1.max(count_within(&points, settings.cap)))];
         let chosen = match tuning {
             _ if count == 0 => return Ok(None),
-            Tuning::Criterion(criterion) => first_minimum(&criterion.scores(eligible)),
+            Tuning::Criterion(criterion) => {
+                first_minimum(&criterion.scores(eligible, (model, settings.keep), job)?)
+            }
             Tuning::Folds(folds) => {
                 let lambdas: Vec<_> = eligible.iter().map(|point| point.lambda).collect();
                 let folds = gather(folds, rows);
