@@ -52,13 +52,12 @@ def verdict(study: Study, row: Row, measured: Measured) -> str:
     if measured.value is None or measured.answered < LEAST_ANSWERED * measured.runs:
         return "fails"
     shortfall = study.shortfalls.get(row.name)
-    excess_width = max((measured.width or 0) - ((shortfall and shortfall.widest) or row.widest), 0)
-    if excess_width > ALLOWED_ERRORS * (measured.width_error or 0):
+    if (measured.width or 0) > ((shortfall and shortfall.widest) or row.widest):
         return "fails"
     if _distance(measured.value, row.band) == 0:
         if shortfall and (measured.width or 0) > row.widest:
             return "does not hold"
-        return "within error" if excess_width else "holds"
+        return "holds"
     band = shortfall.guard if shortfall else row.band
     if _distance(measured.value, band) > ALLOWED_ERRORS * measured.error:
         return "fails"

@@ -27,7 +27,13 @@ from .rows import AT_LEAST, COVERS, Band, Shortfall, Study, average, covers, hap
 OF_SCHOOLS = ["meals", "ell", "mobility", "stype"]
 WITH_LEVELS = ["x", "noise0", "noise1", "county"]
 RISK = 0.05 + 0.01 * pl.col("x").sign()
+STEEP_RISK = 0.05 + 0.035 * pl.col("x").clip(-1, 1)
+RISKS = {"ill": RISK, "steep": STEEP_RISK, "flat": pl.lit(0.05)}
 MOSTLY = Band(0.9, 1)
+NO_CASES = (
+    "It covers, but is wide. That leaf has hardly a case, so its classic interval is tiny and "
+    "often ends below the truth."
+)
 LARGE = People(size=333, scale=20)
 
 
@@ -39,15 +45,15 @@ def with_county(frame, random):
 def rare_outcome(seed):
     design, random = weak_signal(seed), side_stream(seed + 1)
     frame = with_county(design.data, random)
-    ill = frame.select(pl.Series(random.random(frame.height)) < RISK).to_series()
-    return design.with_columns(frame["county"], ill=ill)
+    luck = pl.lit(pl.Series(random.random(frame.height)))
+    return design.with_columns(frame["county"], **{y: luck < risk for y, risk in RISKS.items()})
 
 
 def expected():
     """Fresh people with predictors like the sample's, and their outcomes' expected values."""
     random = np.random.default_rng(0)
     people = pl.DataFrame({name: random.normal(size=20_000) for name in CANDIDATES})
-    return with_county(people, random).with_columns(weak=WEAK_SLOPE * pl.col("x"), y=0.0, ill=RISK)
+    return with_county(people, random).with_columns(weak=WEAK_SLOPE * pl.col("x"), y=0.0, **RISKS)
 
 
 def with_truth(tree, population, y):
@@ -70,7 +76,7 @@ def study(condition, draw, population, y, x, band, runs, **options):
     def fit(design):
         full = sv.fit_tree(design, y, x)
         honest = sv.fit_tree(design, y, x, honest=True)
-        trees = {"full": full, "small": full.prune(6), "honest": honest}
+        trees = {"full": full, "small": full.prune(6), "pruned": full.prune(), "honest": honest}
         return {name: with_truth(tree, population, y) for name, tree in trees.items()}
 
     rows = [
@@ -78,6 +84,7 @@ def study(condition, draw, population, y, x, band, runs, **options):
         extreme("its highest leaf", lambda table: table.top_k(1, by="estimate")),
         extreme("its lowest leaf", lambda table: table.bottom_k(1, by="estimate")),
         leaves("6 leaves", "small", band),
+        leaves("`prune()`", "pruned", band),
         leaves("honest tree", "honest", COVERS),
     ]
     return Study(condition, draw, rows, runs, fit, **options)
@@ -157,22 +164,22 @@ STUDIES = [
         AT_LEAST,
         runs=100,
     ),
-    study(
-        "Leaves of a binary outcome, with risks of 4% and 6%, and the same predictors",
-        rare_outcome,
-        EXPECTED,
-        "ill",
-        WITH_LEVELS,
-        AT_LEAST,
-        runs=100,
-        shortfalls={
-            "its lowest leaf": Shortfall(
-                MOSTLY,
-                "It covers, but is wide. That leaf has hardly a case, so its classic interval is "
-                "tiny and ends far below the truth.",
-                widest=4.5,
-            )
-        },
+    *(
+        study(
+            f"Leaves of a binary outcome, with {risks}, and the same predictors",
+            rare_outcome,
+            EXPECTED,
+            y,
+            WITH_LEVELS,
+            AT_LEAST,
+            runs=100,
+            shortfalls={"its lowest leaf": Shortfall(MOSTLY, NO_CASES, widest=widest)},
+        )
+        for y, risks, widest in [
+            ("flat", "a risk of 5% in all", 4.5),
+            ("ill", "risks of 4% and 6%", 4.5),
+            ("steep", "risks from 1.5% to 8.5%", 5),
+        ]
     ),
     Study(
         "Leaves of three labels, one with those risks, and the same predictors",

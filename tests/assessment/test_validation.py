@@ -29,10 +29,14 @@ def test_numeric_metrics_equal_those_of_scikit_learn():
     assert result["se", "upper", "df"].row(0) == pytest.approx(loss["se", "upper", "df"].row(0))
 
 
+def metrics_of(training, predictions, folds):
+    return _metrics(training, training.y[None], predictions[None], folds)
+
+
 def test_binary_metrics_equal_those_of_scikit_learn_with_ties():
     training = prepare(DESIGN, "awards", X)
     chances = (DESIGN.data["growth"].rank() / 160 + 0.1).round(1).to_numpy()
-    found = _metrics(training, chances, np.zeros(len(W), np.uint32))
+    found = metrics_of(training, chances, np.zeros(len(W), np.uint32))
     auc = metrics.roc_auc_score(training.y, chances, sample_weight=W)
     deviance = 2 * metrics.log_loss(training.y, chances, sample_weight=W)
     assert (found["auc"][0], found["deviance"][0]) == pytest.approx((auc, deviance))
@@ -43,15 +47,15 @@ def test_linearized_values_are_each_metrics_derivative_in_a_weight(row):
     training = prepare(DESIGN, "awards", X)
     chances = (DESIGN.data["growth"].rank() / 160 + 0.1).round(1).to_numpy()
     folds = training.scheme.folds(3, 0)
-    nudged = _metrics(training.reweighted(W + 1e-4 * (np.arange(len(W)) == row)), chances, folds)
-    for name, (value, linearized) in _metrics(training, chances, folds).items():
+    nudged = metrics_of(training.reweighted(W + 1e-4 * (np.arange(len(W)) == row)), chances, folds)
+    for name, (value, linearized) in metrics_of(training, chances, folds).items():
         slope = (nudged[name][0] - value) / 1e-4
         assert slope == pytest.approx(linearized[row] / W.sum(), rel=1e-4), name
 
 
 def test_the_auc_ignores_what_differs_only_between_folds():
     training, folds = prepare(DESIGN, "awards", X), DESIGN.folds(3, seed=1).to_numpy()
-    assert _metrics(training, 0.2 + folds / 10, folds)["auc"][0] == pytest.approx(0.5)
+    assert metrics_of(training, 0.2 + folds / 10, folds)["auc"][0] == pytest.approx(0.5)
 
 
 def test_a_learner_cannot_score_by_memorizing_clusters():

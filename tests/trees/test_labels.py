@@ -257,8 +257,6 @@ def test_what_needs_a_number_names_the_remedy(model):
         lambda: sv.fit_tree(design, "y", "a", clip=1),
         lambda: sv.fit_tree(design, "y", "a", event="c01"),
         lambda: sv.fit_forest(design, "y", "a", event="c01"),
-        lambda: sv.importance(design, "y", "a", learner="tree"),
-        lambda: sv.cross_validate(design, "y", "a", learner="tree"),
     ]
     for call in calls:
         with pytest.raises(sv.SurveyError, match="To model one label"):
@@ -289,3 +287,28 @@ def test_the_printed_tree_and_the_figure_show_each_share(count):
         for share, lower, upper in 100 * rows["estimate", "lower", "upper"].to_numpy():
             assert f"{share:.1f} ({lower:.1f}-{upper:.1f})" in text
     pyplot.close(figure)
+
+
+@pytest.mark.parametrize("learner", ["tree", "forest", sv.learners.XGBoost(rounds=30)])
+def test_any_learner_of_labels_is_validated_and_finds_what_matters(learner):
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 900))
+    y = np.array(["low", "mid", "top"])[np.digitize(x + random.normal(size=900) / 2, [-0.5, 0.5])]
+    frame = pl.DataFrame({"x": x, "noise": noise, "y": y})
+    scores = sv.cross_validate(frame, "y", ["x", "noise"], learner=learner, folds=3)
+    assert scores["metric"].to_list() == ["mse", "r2", "deviance"]
+    assert 0.3 < scores["estimate"][1] < 0.55
+    saved = sv.importance(frame, "y", ["noise", "x"], learner=learner, folds=2)
+    assert saved.filter(pl.col("lower") > 0)["variable"].to_list() == ["x"]
+
+
+def test_the_validation_of_labels_is_briers_score_on_the_designs_folds():
+    design = sv.Design(labelled(awkward(0, 300), 4), weights="w")
+    frame, losses = design.data.with_columns(fold=design.folds(3), w=design.weights), []
+    for held in frame.partition_by("fold"):
+        rest = frame.filter(pl.col("fold") != held["fold"][0])
+        shares = sv.fit_tree(rest, "y", "smooth", weights="w", min_leaf=30).predict_shares(held)
+        hits = np.column_stack([held["y"] == label for label in shares.columns])
+        losses.append(held["w"].to_numpy() @ ((hits - shares.to_numpy()) ** 2).sum(1))
+    found = sv.cross_validate(design, "y", "smooth", learner=sv.learners.Tree(min_leaf=30), folds=3)
+    assert found["estimate"][0] == pytest.approx(sum(losses) / frame["w"].sum())

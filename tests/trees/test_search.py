@@ -140,3 +140,20 @@ def test_the_lowest_leaf_of_an_amount_that_is_often_zero_covers():
         truth = chance[(tree.apply(frame) == lowest["leaf"]).to_numpy()].mean()
         hits.append(lowest["lower"] <= truth <= lowest["upper"])
     assert sum(hits) >= 28
+
+
+def test_leaves_are_rated_as_their_domains_are(tmp_path):
+    design = sv.Design(sv.datasets.load("apipop")[::10], intervals="nchs")
+    y = pl.col("sch.wide") == "No"
+    tree = sv.fit_tree(design, y, ["meals", "stype"])
+    rated = design.with_columns(leaf=tree.apply(design)).mean(y, by="leaf")["reliability"]
+    assert tree.leaves["reliability"].equals(rated)
+    assert rated.n_unique() > 1
+    tree.save(tmp_path / "tree.json")
+    assert sv.load(tmp_path / "tree.json").leaves.equals(tree.leaves)
+
+
+def test_an_honest_tree_prunes_on_a_half_with_fewer_clusters_than_folds():
+    schools = sv.datasets.load("apipop").with_columns(cluster=pl.col("snum") % 12)
+    tree = sv.fit_tree(sv.Design(schools, clusters="cluster"), "api00", "meals", honest=True)
+    assert tree.prune().leaves.equals(tree.prune(folds=6).leaves)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -62,6 +62,9 @@ Refit: TypeAlias = Callable[[Floats], Fitted]
 class Learner(ABC):
     """An unfitted model of a numeric or binary outcome. Immutable, and picklable."""
 
+    #: Whether it also fits three or more labels, and then predicts a share for each.
+    _fits_labels: ClassVar[bool] = False
+
     @property
     def _label(self) -> str:
         """A short name, for summaries."""
@@ -78,7 +81,7 @@ class Learner(ABC):
 
     def _fit(self, training: Training, seed: int = 0) -> Fitted:
         """Fits these rows, first choosing any settings that were left open."""
-        if training.y.min() == training.y.max():
+        if not training.labels and training.y.min() == training.y.max():
             return Constant(float(training.y[0]))
         return self._fit_varying(training, seed)
 

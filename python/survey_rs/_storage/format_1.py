@@ -102,7 +102,8 @@ def _tree(old: Record) -> Record:
         "pruning": old["pruning_errors"] and _with_null_se(old["pruning_errors"]),
         "figures": _take(old["figures"], "rows", "weights", "estimates", "gains", "cuts"),
         "sum_of_squares": old["figures"]["spread"],
-        "errors": old["kept_errors"] and old["kept_errors"] | _CLASSIC | {"corrected": None},
+        "errors": old["kept_errors"]
+        and old["kept_errors"] | _CLASSIC | dict.fromkeys(("corrected", "reliability")),
         "importance": _own_gains(old),
     }
 

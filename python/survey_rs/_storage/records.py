@@ -140,6 +140,7 @@ LEAF_ERRORS = {
     "corrected": Nullable(BY_LABEL),
     "problem": Nullable(str),
     "intervals": INTERVALS,
+    "reliability": Nullable([{"present", "review", "suppress"}]),
 }
 DIAGNOSTICS = {"dense_share": float, "norms": pl.DataFrame, "leaves": pl.DataFrame}
 TREE = MODEL | {

@@ -42,11 +42,30 @@ def cross_fit(
     # No row is in fold `count`. That fit is the longest, so it starts first.
     left_out = range(count + 1 if whole else count)
     results = run.repeat(_Folds.fit_without, shared, left_out[::-1], "Folds")[::-1]
-    predictions = np.empty(training.height)
+    predictions = np.empty(
+        (training.height, len(training.labels)) if training.labels else len(folds)
+    )
     for fold, (_, values) in enumerate(results[:count]):
-        predictions[folds == fold] = values
+        if len(values):
+            predictions[folds == fold] = values
     fits = tuple(fit for fit, _ in results)
     return CrossFit(predictions, fits[:count], fits[count] if whole else None)
+
+
+def held_out_by_label(
+    learner: Learner, training: Training, folds: Indices, run: RunOptions
+) -> Floats:
+    """The out-of-fold predictions, with a row for each outcome of `training.by_label`.
+
+    A learner of one outcome at a time fits each label against the rest.
+    """
+    if learner._fits_labels or not training.labels:
+        return np.atleast_2d(cross_fit(learner, training, folds, run).predictions.T)
+    shares = np.array(
+        [cross_fit(learner, one, folds, run).predictions for one in training.by_label()]
+    )
+    shares = shares.clip(np.finfo(float).tiny)
+    return np.divide(shares, shares.sum(0))
 
 
 def default_folds(training: Training, seed: int) -> Indices:

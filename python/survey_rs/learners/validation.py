@@ -14,7 +14,7 @@ from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Training, prepare
 from survey_rs._models.learner import RunOptions
 from survey_rs.design import Design
-from survey_rs.learners.crossfit import cross_fit
+from survey_rs.learners.crossfit import held_out_by_label
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.terms.response import Event
 
@@ -44,11 +44,11 @@ def cross_validate(
     with probabilities kept 1/(2n) from 0 and 1, and `auc`, which compares rows within a fold. The
     standard errors are design-based and take the fitted models as given; the intervals of `r2` and
     `auc` also allow for what the models learned by chance. A learner that tunes itself does so
-    within each fold.
+    within each fold. Three or more labels get `mse`, which is Brier's score, `r2` and `deviance`.
 
     Args:
         data: A `Design`, or a frame whose rows were drawn independently.
-        y: The outcome, a name or an expression: numbers, a Boolean, or two labels.
+        y: The outcome, a name or an expression: numbers, a Boolean, or labels.
         x: The predictors: names, selectors or expressions.
         learner: `"xgboost"`, `"glm"`, `"scad"`, `"tree"`, `"forest"`, a learner from `sv.learners`,
             or a scikit-learn estimator that takes `sample_weight`.
@@ -70,15 +70,17 @@ def cross_validate(
     """
     check_number("confidence", confidence, 0, 1)
     with using_threads(threads):
-        training = prepare(data, y, x, weights=weights, categorical=categorical, event=event)
+        training = prepare(
+            data, y, x, weights=weights, categorical=categorical, event=event, several=True
+        )
         check_varies(training)
         assignment = training.scheme.folds(folds, seed)
-        fitted = cross_fit(
-            resolve(learner), training, assignment, RunOptions(seed, progress, executor)
-        )
-        metrics = _metrics(training, fitted.predictions, assignment)
+        run = RunOptions(seed, progress, executor)
+        predictions = held_out_by_label(resolve(learner), training, assignment, run)
+        outcomes = np.array([rows.y for rows in training.by_label()])
+        metrics = _metrics(training, outcomes, predictions, assignment)
         rows = GroupedRows.of(training.scheme.superpopulation())
-        chance = share_of_chance(rows, training.y, fitted.predictions, assignment)
+        chance = share_of_chance(rows, outcomes, predictions, assignment)
         figures = [
             figures_of(rows, *metric, 1 + chance if name in ("r2", "auc") else 1, confidence)
             for name, metric in metrics.items()
@@ -116,13 +118,16 @@ def share_of_chance(rows: GroupedRows, y: Floats, predictions: Floats, folds: In
     """How much of the predictions' variance may be noise: one less the slope of y on them.
 
     Two folds that agree by chance each flatter the other's model, so that share counts twice in the
-    variance of a metric that compares the model with none.
+    variance of a metric that compares the model with none. The arrays have a row per label.
     """
     if not rows.scheme.is_adjusted:
         return 0.0
-    weights, unit = rows.scheme.weights, np.abs(y - y[0]).max() or 1.0
-    y, fitted = ((v - _fold_means(v, weights, folds)) / unit for v in (y, predictions))
-    (slope,) = rows.ratios([lambda: y * fitted], fitted**2)
+    weights, unit = rows.scheme.weights, np.abs(y - y[:, :1]).max() or 1.0
+    y, fitted = (
+        np.array([v - _fold_means(v, weights, folds) for v in by_label]) / unit
+        for by_label in (y, predictions)
+    )
+    (slope,) = rows.ratios([lambda: (y * fitted).sum(0)], (fitted**2).sum(0))
     (least,), _ = slope.interval(0.95)
     return float(np.clip(1 - np.nan_to_num(least), 0, 1))
 
@@ -134,24 +139,29 @@ def _fold_means(values: Floats, weights: Floats, folds: Indices) -> Floats:
     )
 
 
-def _metrics(training: Training, predictions: Floats, folds: Indices) -> dict[str, Metric]:
-    y, shares = training.y, training.weights / training.weights.sum()
+def _metrics(
+    training: Training, y: Floats, predictions: Floats, folds: Indices
+) -> dict[str, Metric]:
+    """`y` and `predictions` have a row per label, or just one."""
+    shares = training.weights / training.weights.sum()
 
     def mean(values: Floats) -> Metric:
         value = float((shares * values).sum())
         return value, values - value
 
-    mse, squared = mean((y - predictions) ** 2)
-    variance, squared_deviations = mean(mean(y)[1] ** 2)
-    metrics = {
-        "mse": (mse, squared),
-        "mae": mean(np.abs(y - predictions)),
-        "r2": (1 - mse / variance, (mse / variance * squared_deviations - squared) / variance),
-    }
+    def deviance(likelihood: Floats) -> Metric:
+        margin = 0.5 / training.height
+        return mean(-2 * np.log(np.clip(likelihood, margin, 1 - margin)))
+
+    mse, squared = mean(((y - predictions) ** 2).sum(0))
+    variance, squared_deviations = mean(np.sum([mean(each)[1] ** 2 for each in y], axis=0))
+    r2 = 1 - mse / variance, (mse / variance * squared_deviations - squared) / variance
+    if training.labels:
+        return {"mse": (mse, squared), "r2": r2, "deviance": deviance((y * predictions).sum(0))}
+    (y,), (predictions,) = y, predictions
+    metrics = {"mse": (mse, squared), "mae": mean(np.abs(y - predictions)), "r2": r2}
     if training.is_binary:
-        likelihood = np.where(y == 1, predictions, 1 - predictions)
-        margin = 0.5 / len(y)
-        metrics["deviance"] = mean(-2 * np.log(np.clip(likelihood, margin, 1 - margin)))
+        metrics["deviance"] = deviance(np.where(y == 1, predictions, 1 - predictions))
         metrics["auc"] = _auc(y == 1, predictions, shares, folds)
     return metrics
 

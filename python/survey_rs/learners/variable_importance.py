@@ -14,7 +14,7 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import Training, prepare
 from survey_rs._models.learner import RunOptions
 from survey_rs.design import Design
-from survey_rs.learners.crossfit import cross_fit
+from survey_rs.learners.crossfit import held_out_by_label
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.learners.validation import check_varies, figure_table, figures_of, share_of_chance
 from survey_rs.plots.panels import MSE_SAVED
@@ -41,15 +41,15 @@ def importance(
 
     It is Σ w [(y − ŷ₋ⱼ)² − (y − ŷ)²] / Σ w, where ŷ is cross-validated with all of `x`, and ŷ₋ⱼ
     with the learner fitted again without variable j: made constant or shuffled, whichever then
-    predicts better. So p variables take 2p + 1 cross-validations. For a binary outcome the error is
-    the Brier score. The interval is design-based, and allows for what the fits learned by chance.
+    predicts better. So p variables take 2p + 1 cross-validations. For an outcome of labels it is
+    Brier's score. The interval is design-based, and allows for what the fits learned by chance.
 
     A variable is credited only with what the others cannot supply, so two close substitutes both
     save little. One that only adds noise to the fit has a negative estimate.
 
     Args:
         data: A `Design`, or a frame whose rows were drawn independently.
-        y: The outcome, a name or an expression: numbers, a Boolean, or two labels.
+        y: The outcome, a name or an expression: numbers, a Boolean, or labels.
         x: The predictors: names, selectors or expressions.
         learner: As in `cross_validate`.
         folds: How many folds to hold out in turn.
@@ -71,22 +71,23 @@ def importance(
     check_number("confidence", confidence, 0, 1)
     model, run = resolve(learner), RunOptions(seed, progress, executor)
     with using_threads(threads):
-        training = prepare(data, y, x, weights=weights, categorical=categorical, event=event)
+        training = prepare(
+            data, y, x, weights=weights, categorical=categorical, event=event, several=True
+        )
         check_varies(training)
         assignment = training.scheme.folds(folds, seed)
         rows = GroupedRows.of(training.scheme.superpopulation())
-        with_all = cross_fit(model, training, assignment, run).predictions
+        with_all = held_out_by_label(model, training, assignment, run)
+        outcomes = np.array([each.y for each in training.by_label()])
         figures = []
         for position in range(len(training.predictors.variables)):
             rivals = [
-                cross_fit(model, lacking, assignment, run).predictions
+                held_out_by_label(model, lacking, assignment, run)
                 for lacking in _lacking(training, position, seed)
             ]
-            without = min(
-                rivals, key=lambda fit: (training.weights * (training.y - fit) ** 2).sum()
-            )
-            residuals, added = training.y - without, with_all - without
-            saved = added * (2 * residuals - added)
+            without = min(rivals, key=lambda fit: (training.weights * (outcomes - fit) ** 2).sum())
+            residuals, added = outcomes - without, with_all - without
+            saved = (added * (2 * residuals - added)).sum(0)
             value = float(np.average(saved, weights=training.weights))
             chance = share_of_chance(rows, residuals, added, assignment)
             figures.append(figures_of(rows, value, saved - value, 1 + chance, confidence))

@@ -40,6 +40,8 @@ class Settings:
 class GrowthOptions(ModelOptions):
     """The options that a tree and a forest share."""
 
+    _fits_labels = True
+
     min_leaf: int | None = None
     max_depth: int | None = None
     ordinal: str | Sequence[str] = ()

@@ -10,6 +10,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, listing, warn
 from survey_rs._frames import Floats, to_series
 from survey_rs._inference import Estimate, GroupedRows
+from survey_rs._inference.reliability import reliability
 from survey_rs._inference.shares import UNSEEN_CASES
 from survey_rs._models import Training
 from survey_rs._variance import Grouping
@@ -38,6 +39,8 @@ class LeafErrors:
     problem: str | None
     #: The rule that gave `lower` and `upper`.
     intervals: str
+    #: Under the rule "nchs", each share's rating, in the order of the table's rows.
+    reliability: tuple[str, ...] | None = None
 
     @classmethod
     def measure(
@@ -68,12 +71,17 @@ class LeafErrors:
                 for centre, mean in zip(centres, means, strict=True)
             ]
         lower, upper = map(side_by_side, zip(*ends, strict=True))
-        return cls(side_by_side([mean.se for mean in means]), lower, upper, corrected, None, rule)
+        se, ratings = side_by_side([mean.se for mean in means]), None
+        if rule == "nchs" and training.response.is_share:
+            ratings = tuple(np.column_stack([reliability(mean) for mean in means]).ravel())
+        return cls(se, lower, upper, corrected, None, rule, ratings)
 
     def check(self, shape: tuple[int, ...]) -> None:
         arrays = (self.se, self.lower, self.upper, self.corrected)
         if any(array.shape != shape for array in arrays if array is not None):
             raise ValueError("the leaves' errors do not match the tree")
+        if self.reliability is not None and len(self.reliability) != self.se.size:
+            raise ValueError("the leaves' ratings do not match the tree")
 
 
 def _leaf_means(tree: Partition, training: Training, rows: GroupedRows) -> Estimate:
@@ -103,11 +111,27 @@ def _interval_about(
     if effective_rows is not None:
         se = _se_of_share_at(corrected, means.values, se, effective_rows)
     lower, upper = means.bounds(corrected, se, means.df, CONFIDENCE)
+    if effective_rows is None:
+        # The end that is stretched misses less than its share, which the other end may spend.
+        far_se = se * _far_side_share(corrected, means, se)
+        closer = means.bounds(corrected, far_se, means.df, CONFIDENCE)
+        is_far = [means.values > upper, means.values < lower]
+        lower, upper = np.where(is_far, closer, (lower, upper))
     if unseen.any():
         upper = np.maximum(
             upper, means.bounds(corrected, np.hypot(se, unseen), means.df, CONFIDENCE)[1]
         )
     return np.minimum(lower, means.values), np.maximum(upper, means.values)
+
+
+def _far_side_share(corrected: Floats, means: Estimate, se: Floats) -> Floats:
+    """How much of its margin one end needs, when the other reaches as far as the estimate."""
+    from scipy.special import stdtr, stdtrit
+
+    alpha, df = 1 - CONFIDENCE, np.where(means.df > 0, means.df, np.nan)
+    gaps = np.divide(np.abs(means.values - corrected), se, out=np.zeros(len(se)), where=se > 0)
+    spent = np.minimum(stdtr(df, -gaps), alpha / 2)
+    return np.asarray(stdtrit(df, alpha - spent) / stdtrit(df, alpha / 2))
 
 
 def _unseen_amounts(tree: Partition, training: Training, rows: GroupedRows) -> Floats:
@@ -147,6 +171,8 @@ def leaf_table(nodes: pl.DataFrame, errors: LeafErrors) -> pl.DataFrame:
     figures = [to_series(name, getattr(errors, name).ravel()) for name in ("se", "lower", "upper")]
     corrected = np.full(errors.se.shape, np.nan) if errors.corrected is None else errors.corrected
     figures.append(to_series("corrected", corrected.ravel()))
+    if errors.reliability:
+        figures.append(pl.Series("reliability", errors.reliability))
     level = ["level"] if "level" in nodes.columns else []
     table = nodes.drop_nulls("leaf").select("leaf", "rule", "n", "weight", *level, "estimate")
     return table.hstack(figures)

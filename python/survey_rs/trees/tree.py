@@ -82,6 +82,7 @@ class Tree(Partition, TreeModel):
         `estimate` and `se` are those of a domain mean. The search picks leaves for their noise too,
         so `corrected` takes out its estimated effect, and the 95% interval allows for it.
         With three or more labels, a leaf has a row for each `level`, whose share is the estimate.
+        Under `intervals="nchs"`, shares have a `reliability`, which takes the leaves as given.
         """
         return naming_event(leaf_table(self._nodes, self._errors), self.outcome)
 
@@ -170,9 +171,12 @@ class Tree(Partition, TreeModel):
                     "pruned. Call prune() on the tree from fit_tree, or give leaves=."
                 )
             run = RunOptions(seed, progress, executor)
-            return self._keeping(
-                *cross_validated_splits(grown, self.growing or training, folds, run)
-            )
+            if self.growing is not None:
+                # The half has fewer clusters than the design that `folds` was chosen for.
+                training = self.growing
+                clusters = max(len(np.unique(training.scheme.clusters)), 2)
+                folds = min(check_count("folds", folds, 2), clusters)
+            return self._keeping(*cross_validated_splits(grown, training, folds, run))
 
     def shrink(self) -> Self:
         """The same tree, which predicts its leaves' `corrected` values in place of `estimate`.
