@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from survey_rs.design import Design, Replicates
     from survey_rs.learners import (
         ModelAssisted,
+        adjust_nonresponse,
         cross_validate,
         importance,
         model_assisted,
@@ -46,6 +47,7 @@ __all__ = [
     "Table",
     "Tree",
     "__version__",
+    "adjust_nonresponse",
     "cross_validate",
     "datasets",
     "doubly_robust",
@@ -80,6 +82,7 @@ _HOMES = {
     "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),
     "learners": (
         "ModelAssisted",
+        "adjust_nonresponse",
         "cross_validate",
         "importance",
         "model_assisted",

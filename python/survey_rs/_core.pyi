@@ -11,6 +11,7 @@ from survey_rs.terms.matrix import ModelMatrix
 from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 from survey_rs.weighting.equations import Equations
+from survey_rs.weighting.system import System
 
 __version__: str
 NULL: int
@@ -68,7 +69,31 @@ def replicate_ranks(
     groups: Indices,
     count: int,
     threads: int,
-) -> list[tuple[int, float]]: ...
+) -> list[tuple[int, float, int]]: ...
+def calibrate(
+    system: System, weights: Sequence[Floats], threads: int
+) -> list[tuple[Floats, Floats, bool]]: ...
+
+@final
+class Information:
+    """X'·diag(w)·X for a calibration's columns, factored."""
+
+    def __new__(cls, system: System, weights: Floats, threads: int) -> Information: ...
+    def independent(self) -> list[int]: ...
+    def solve(self, right: Floats) -> Floats: ...
+
+def cell_sums(
+    weights: Sequence[Floats], cells: Indices, count: int, threads: int
+) -> list[Floats]: ...
+def scaled_by_cell(
+    weights: Sequence[Floats], cells: Indices, factors: Sequence[Floats], threads: int
+) -> list[Floats]: ...
+def trimmed(
+    weights: Sequence[Floats], counts: Sequence[Floats], limits: tuple[float, float], threads: int
+) -> list[Floats]: ...
+def sparse_totals(
+    scores: Floats, groups: Indices, count: int, x: tuple[Any, Indices, Floats, int], cells: Indices
+) -> Floats: ...
 def cross_products(columns: Sequence[Floats], threads: int) -> Floats: ...
 def grouped_totals(
     weights: Sequence[Floats],

@@ -73,6 +73,13 @@ def _importance(data, y, x, **options):
     return _numbers(sv.importance(data, y, x, learner="tree", folds=2, weights="w", **options))
 
 
+def _nonresponse(data, y, x, **options):
+    # This function is not told the outcome either.
+    x = x - cs.by_name("y") if cs.is_selector(x) else x
+    design, responded = sv.Design(data, weights="w"), (pl.col("w") > 0).cum_sum() % 4 != 1
+    return _numbers(sv.adjust_nonresponse(design, responded, x, **options).mean(y))
+
+
 def _dependence(data, y, x, **options):
     model = sv.fit_tree(data, y, x, weights="w", **options)
     return sv.partial_dependence(model, data, model.variables[0].name, weights="w")["estimate"]
@@ -98,6 +105,7 @@ WITH_PREDICTORS = {
     "pseudo_weights": _pseudo_weights,
     "model_assisted": _assisted,
     "cross_validate": _validated,
+    "adjust_nonresponse": _nonresponse,
     "importance": _importance,
     "partial_dependence": _dependence,
 }

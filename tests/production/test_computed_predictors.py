@@ -43,7 +43,7 @@ def test_every_entry_point_matches_columns_added_first(name, monkeypatch):
 def test_every_entry_point_refuses_other_rows_and_the_outcome(name):
     with pytest.raises(sv.SurveyError, match="depends on the other rows"):
         WITH_PREDICTORS[name](FRAME, "y", [number - number.mean()])
-    if name != "pseudo_weights":
+    if name not in ("pseudo_weights", "adjust_nonresponse"):
         with pytest.raises(sv.SurveyError, match="the outcome's column 'y'"):
             WITH_PREDICTORS[name](FRAME, "y", [number * pl.col("y")])
 

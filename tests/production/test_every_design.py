@@ -22,12 +22,20 @@ POOR = pl.col("meals") > 15
 CHAINED = STRATIFIED.calibrate({"sch.wide": {"No": 1072, "Yes": 5122}}).calibrate(
     {"stype": TYPES, "api99": 3914069}, "linear"
 )
+RESPONDED = pl.col("snum") % 5 > 0
+WEIGHTED = (
+    sv.adjust_nonresponse(STRATIFIED, RESPONDED, "awards", learner="cells")
+    .calibrate({"sch.wide": {"No": 1072, "Yes": 5122}}, bounds=(0.5, 2))
+    .trim(1.4)
+)
 ALL = DESIGNS | {
     "own_bootstrap": CLUSTERED.bootstrap(20),
     "subset": NESTED.subset(POOR),
     "fay_subset": DESIGNS["fay"].subset(POOR),
     "chained": CHAINED,
     "chained_bootstrap_subset": CHAINED.bootstrap(20).subset(POOR),
+    "weighted_in_full": WEIGHTED,
+    "weighted_in_full_bootstrap": WEIGHTED.bootstrap(20),
     "pps": sv.sampling.pps(CENSUS.drop_nulls("enroll"), "enroll", 150),
     "pseudo_weights": sv.pseudo_weights(VOLUNTEERS, STRATIFIED, X).design(20),
 }
@@ -162,6 +170,14 @@ def test_selection(name, design, tmp_path):
     rates = model.stability(8).rates
     assert rates.filter(variable="meals")["rate"].item() > 0.5
     assert loaded.stability(8).rates.equals(rates)
+
+
+def test_weight_steps(design):
+    adjusted = sv.adjust_nonresponse(design, pl.col("api99") % 4 > 0, X)
+    assert adjusted.weights.sum() == pytest.approx(design.weights.sum())
+    final = adjusted.calibrate({"stype": TYPES}).trim(3)
+    has_intervals(final.mean(Y))
+    assert final.weight_summary()["step"].to_list()[-3:] == ["nonresponse", "calibrate", "trim"]
 
 
 def test_cross_validation(design):

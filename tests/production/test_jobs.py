@@ -103,6 +103,9 @@ JOBS = {
     "Penalized.refit": lambda **on: SCAD().refit(**on).coefficients,
     "Penalized.stability": lambda **on: SCAD().stability(**on).rates,
     "Tree.prune": lambda **on: sv.fit_tree(LARGE, "y", X).prune(folds=3, **on).pruning,
+    "adjust_nonresponse": lambda **on: sv.adjust_nonresponse(LARGE, pl.col("y") > 9, X, **on).mean(
+        "y"
+    ),
     "cross_validate": lambda **on: sv.cross_validate(LARGE, "y", X, learner="scad", **on),
     "importance": lambda **on: sv.importance(LARGE, "y", X[:1], learner="tree", folds=2, **on),
     "model_assisted": lambda **on: sv.model_assisted(
@@ -156,6 +159,10 @@ def misaligned(value):
         (lambda d: d, lambda d: d.mean("y", by="kind")),
         (lambda d: d, lambda d: d.quantile("y", 0.5)),
         (lambda d: d.calibrate({"number": 0.0}), lambda d: d.total("y")),
+        (
+            lambda d: sv.adjust_nonresponse(d, pl.col("y") > 9, X).trim(2).bootstrap(4),
+            lambda d: d.total("y"),
+        ),
         (lambda d: d.bootstrap(4), lambda d: sv.fit_glm(d, "y", X).coefficients),
         (lambda d: sv.fit_glm(d, "y", X), lambda model: model.predict(SMALL)),
         (lambda d: sv.fit_penalized(d, "y", X), lambda model: model.stability(3).rates),

@@ -129,7 +129,9 @@ class GroupedRows:
             pairs = zip(values.T, np.moveaxis(replicates, 2, 0), strict=True)
             deviations = [Replicated(scheme.replicates, *pair) for pair in pairs]
             variances = scheme.replicates.variances(replicates, values)
-            if over is not None and (still := variances <= (1e-12 * values) ** 2).any():
+            # A calibration may fix a ratio too, and known clusters need no such sign.
+            is_telling = over is not None and (scheme.hides_clusters or not scheme.steps)
+            if is_telling and (still := variances <= (1e-12 * values) ** 2).any():
                 # Where a group's weight moves and its rows differ, yet the ratio never changes,
                 # the group lies within one of the clusters that the replicates stand for.
                 steady = np.isclose(replicate_totals[..., -1], totals[:, -1], rtol=1e-9, atol=0)

@@ -61,8 +61,9 @@ def _calibration(old: Record) -> Record:
     header = {"dtype": old["matrix"]["dtype"], "shape": [height - 1]}
     columns = (header | {"data": items[column:-width:width]} for column in range(width))
     margins = [{"type": "numbers", "values": values} for values in columns]
-    same = _take(old, "method", "cells", "names", "totals", weights_before="start")
-    return {"type": "calibration", **same, "margins": margins, "dropped": []}
+    same = _take(old, "method", "cells", "names", "totals", "start")
+    plain = {"bounds": ["-inf", "inf"], "variables": [], "wave_names": [], "wave_starts": [0]}
+    return {"type": "calibration", **same, **plain, "margins": margins}
 
 
 def _variance(old: Record | None) -> Record:

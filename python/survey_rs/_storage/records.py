@@ -51,17 +51,38 @@ STAGE = {
     "earlier_fractions": FLOATS,
     "unit_factors": Nullable(FLOATS),
 }
+MARGIN = Tagged(
+    {
+        "numbers": {"values": FLOATS},
+        # With `nulls`, a code past the last level is a row that lacks the margin.
+        "levels": {"values": CODES, "count": int, "nulls": bool},
+    }
+)
+# Each step has the whole sample's weights before it, as `start`.
 CALIBRATION = {
+    "start": FLOATS,
     "method": {"raking", "linear"},
-    "weights_before": FLOATS,
     # Each row's cell; one past the last leaves its weight alone. A margin has a value per cell.
     "cells": INDICES,
-    "margins": [Tagged({"numbers": {"values": FLOATS}, "levels": {"values": CODES, "count": int}})],
-    # Among the margins' columns, those that the others determine, which have no name or total.
-    "dropped": [int],
+    "margins": [MARGIN],
+    # Per column of the margins. The totals run wave after wave.
     "names": [str],
     "totals": FLOATS,
+    "bounds": [float],
+    "variables": [str],
+    "wave_names": [str],
+    "wave_starts": [int],
 }
+NONRESPONSE = {
+    "start": FLOATS,
+    # With k rules: a respondent's cell, or k more for a nonrespondent, or 2k if ineligible, or else
+    # 2k + 1.
+    "status": INDICES,
+    "rules": [str],
+    "learner": str,
+    "variables": [str],
+}
+TRIMMING = {"start": FLOATS, "rows": BOOLS, "lower": float, "upper": float}
 PUBLISHED = {
     "method": str,
     # Before any step.
@@ -78,7 +99,9 @@ DESIGN = {
     "rows": Nullable(INDICES),
     # Of the whole sample, after every step.
     "weights": FLOATS,
-    "steps": [Tagged({"calibration": CALIBRATION})],
+    "steps": [
+        Tagged({"calibration": CALIBRATION, "nonresponse": NONRESPONSE, "trimming": TRIMMING})
+    ],
     "variance": Tagged(
         {
             "linearization": {},

@@ -1,5 +1,6 @@
 """Rows in numbered groups."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -34,6 +35,15 @@ class Grouping:
         return (
             self if other is self else type(self)(np.minimum(self.codes, other.codes), self.count)
         )
+
+    def batches(self, size: int) -> Iterator[tuple[slice, Self]]:
+        """Runs of at most `size` groups, each numbered from zero."""
+        if self.count <= size:
+            yield slice(None), self
+            return
+        for start in range(0, self.count, size):
+            run = type(self)(self.codes - np.uint32(start), min(size, self.count - start))
+            yield slice(start, start + size), run.where(run.codes < run.count)
 
     def sizes(self) -> np.ndarray:
         return np.bincount(np.minimum(self.codes, self.count), minlength=self.count + 1)[:-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,9 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
+from survey_rs._variance.replication import at_rows
 from survey_rs._variance.scheme import Scheme
+from survey_rs._variance.steps import Step
 
 #: A change in the scores of this much, in root mean square, is one of under 0.2% in an interval.
 SLIGHT = 0.002
@@ -39,25 +42,34 @@ class Adjustment:
 
     @classmethod
     def of_steps(cls, scheme: Scheme, *, of_ratios: bool) -> Self:
-        """What calibration adds to the leverage of the whole sample's mean or total."""
-        whole = replace(scheme, rows=None)
-        everyone = Grouping.single(len(whole.weights)).where(whole.weights > 0)
-        plain = cls.of_domains(whole, everyone, np.ones(len(whole.weights)) if of_ratios else None)
-        calibrated = cls(*scheme.steps[-1].leverage(whole, whole.weights))
-        factors = None if plain.factors is None else 1 / plain.factors.take(scheme.row_numbers)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            df = 1 / np.fmax(1 / calibrated.df - 1 / plain.df, 0)
-        assert calibrated.factors is not None
-        # Factors that change no score's size by much are not worth a second pass over the sample.
-        change = np.sqrt(
-            np.average(
-                np.square(calibrated.factors - 1),
-                weights=(whole.weights / whole.weights.max()) ** 2,
-            )
+        """What the last calibration adds to the leverage of the whole sample's mean or total."""
+        step = last_regression(scheme)
+        if step is None:
+            return cls(np.array([np.inf]))
+        make = partial(cls._of_step, replace(scheme, rows=None), step, of_ratios)
+        whole = step.kept(scheme.structure, ("leverage", of_ratios), make)
+        return (
+            whole
+            if whole.factors is None
+            else replace(whole, factors=at_rows(whole.factors, scheme.rows))
         )
-        if factors is None and change < SLIGHT:
+
+    @classmethod
+    def _of_step(cls, scheme: Scheme, step: Step, of_ratios: bool) -> Self:
+        whole, groups = replace(scheme, sample_weights=step.after), step.regressed
+        over = np.ones(len(whole.weights)) if of_ratios else None
+        plain = cls.of_domains(whole, groups.where(whole.weights > 0), over)
+        own_df, own = step.kept(
+            scheme.structure, "regression", partial(step.leverage, whole, step.after)
+        )
+        factors = None if plain.factors is None else _inverse(plain.factors)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            df = 1 / np.fmax(1 / own_df - 1 / plain.df, 0).mean(keepdims=True)
+        # Factors that change no score's size by much are not worth a second pass over the sample.
+        squares = (whole.weights / whole.weights.max()) ** 2
+        if factors is None and np.sqrt(np.average(np.square(own - 1), weights=squares)) < SLIGHT:
             return cls(df)
-        return cls(df, factors, calibrated.factors)
+        return cls(df, factors, own)
 
     def reduced(self, df: Floats) -> Floats:
         """What is left of `df` with this unsteadiness added."""
@@ -89,11 +101,20 @@ class Adjustment:
         scaled = values if self.factors is None else [self.factors * z for z in values]
         if scheme.replication is None:
             return np.fmax(scheme.variances(scaled, groups, self.factors_before_steps), plain)
-        if scheme.steps:
+        if last_regression(scheme):
             # Replicates that are calibrated afresh already show the leverage.
             return plain
         both = scheme.first_random_stage().variances([*values, *scaled], groups)
         return raised_replicate_variances(plain, *np.hsplit(both, 2))
+
+
+def last_regression(scheme: Scheme) -> Step | None:
+    return next((step for step in reversed(scheme.steps) if step.has_leverage), None)
+
+
+def _inverse(factors: Floats) -> Floats:
+    """A wave that lies in one cluster has a factor of zero, and no leverage to take back."""
+    return np.divide(1, factors, out=np.ones(len(factors)), where=factors != 0)
 
 
 def raised_replicate_variances(replicated: Floats, linearized: Floats, adjusted: Floats) -> Floats:

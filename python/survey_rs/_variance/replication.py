@@ -18,7 +18,9 @@ MAX_REPLICATES = 100_000
 #: The rank of published weights is first sought in this many rows per replicate, in each domain.
 RANK_ROWS = 1.5
 #: An effective rank is known to about 3% from this many rows.
-EFFECTIVE_RANK_ROWS = 1.5_000
+EFFECTIVE_RANK_ROWS = 2_000
+#: A jackknife gains this many replicates where it would miss some of the variance of responding.
+RESPONSE_REPLICATES = 100
 
 
 class DomainCounts(NamedTuple):
@@ -41,10 +43,15 @@ class Replication(ABC):
     method: str
     #: The c_r.
     scales: Floats
+    seed: int = 0
 
     @abstractmethod
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
         """The `chosen` replicates of the weights `start`, which are for the sample's `rows`."""
+
+    def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
+        """How much of the variance of responding each must add, for all to make up the `unseen`."""
+        return [None] * len(chosen)
 
     def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
         return domains.df
@@ -106,6 +113,10 @@ class Bootstrap(Replication):
             sets = [w * factors.take(units) for w, factors in zip(sets, drawn, strict=True)]
         return sets
 
+    def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
+        # What is added is multiplied by the row's own factor, whose mean square is 2 − unseen.
+        return [None if unseen is None else unseen / (2 - unseen) / self.scales.sum()] * len(chosen)
+
     def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
         return np.minimum(domains.df, len(self.scales) - 1.0)
 
@@ -116,12 +127,12 @@ class Jackknife(Replication):
 
     method = "jackknife"
     stages: tuple[Stage, ...]
-    #: Per replicate: the stage and the unit.
+    #: Per replicate: the stage and the unit. Any further replicates vary only who responds.
     dropped: np.ndarray
     scales: Floats
 
     @classmethod
-    def of(cls, structure: Structure) -> Self:
+    def of(cls, structure: Structure, with_response: bool = False) -> Self:
         stages, corrections, inflation = _resampled_stages(structure)
         dropped, scales = [], []
         for depth, (stage, correction) in enumerate(zip(stages, corrections, strict=True)):
@@ -135,17 +146,26 @@ class Jackknife(Replication):
                 f"The jackknife needs a replicate for each of {count:,} clusters; the limit is "
                 f"{MAX_REPLICATES:,}. Use bootstrap()."
             )
+        if with_response:
+            scales.append(np.full(RESPONSE_REPLICATES, 1 / RESPONSE_REPLICATES))
         return cls(stages, np.concatenate(dropped), np.concatenate(scales))
 
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
         units, sets = [at_rows(stage.row_units, rows) for stage in self.stages], []
-        for depth, unit in self.dropped[list(chosen)]:
+        for replicate in chosen:
+            if replicate >= len(self.dropped):
+                sets.append(start)
+                continue
+            depth, unit = self.dropped[replicate]
             stage = self.stages[depth]
             size = int(stage.sampled[stage.strata[unit]])
             factors = np.where(stage.strata == stage.strata[unit], size / max(size - 1, 1), 1.0)
             factors[unit] = 0
             sets.append(start * factors.take(units[depth]))
         return sets
+
+    def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
+        return [unseen if replicate >= len(self.dropped) else None for replicate in chosen]
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,25 +190,32 @@ class Published(Replication):
         if not self._whole_rank:
             everyone = Grouping.single(len(main)).where(main > 0)
             whole = domains._replace(rows=np.arange(len(main), dtype=np.uint32), groups=everyone)
-            self._whole_rank.append(
-                self._ranks(whole._replace(is_adjusted=False), len(self.columns))[0][0]
-            )
-        (full,) = self._whole_rank
-        ranks, effective = self._ranks(domains, full)
+            ranks, _, clear = self._ranks(whole._replace(is_adjusted=False), len(self.columns))
+            self._whole_rank.extend((ranks[0], clear[0]))
+        full, whole_clear = self._whole_rank
+        ranks, effective, clear = self._ranks(domains, full)
         given = full - 1.0 if self.df is None else self.df
         df = np.minimum(
             np.where(ranks >= full, given, np.minimum(given, ranks - 1)), domains.clusters - 1
         )
+        # Steps and rounding raise the rank. Without a `df`, the classic rule keeps it, as R does.
+        if domains.is_adjusted or self.df is not None:
+            is_blurred = (clear < ranks - 1) & (clear > 0)
+            is_whole = (clear >= whole_clear) & (self.df is not None)
+            df = np.where(is_blurred & ~is_whole, np.minimum(df, clear), df)
         if domains.is_adjusted:
             # Below half, the effective rank is more than noise: rounding has hidden the true one.
             df = np.where(effective < df / 2, np.maximum(effective, 1), df)
         return df.clip(0)
 
-    def _ranks(self, domains: DomainCounts, full: float) -> tuple[Floats, Floats]:
-        """The rank and the effective rank. Full ones, the usual case, show in a few of the rows."""
+    def _ranks(self, domains: DomainCounts, full: float) -> Floats:
+        """The rank, the effective rank and the clear rank, which passes over slight changes.
+
+        Full ones, the usual case, show in a few of the rows.
+        """
         codes, count = domains.groups.codes, domains.groups.count
         step = max(1, int(len(codes) / (RANK_ROWS * len(self.columns) * count)))
-        found, is_open = np.zeros((count, 2)), np.ones(count, bool)
+        found, is_open = np.zeros((count, 3)), np.ones(count, bool)
         while is_open.any():
             groups = Grouping(codes[::step].copy(), count)
             groups = groups.where(groups.per_row(is_open) > 0)
@@ -197,10 +224,13 @@ class Published(Replication):
                 self.columns, domains.main, rows, groups.codes, count, thread_count()
             )
             found[is_open] = np.array(ranks)[is_open]
-            is_doubtful = (found[:, 1] < full / 2) & (groups.sizes() < EFFECTIVE_RANK_ROWS)
-            is_open &= (step > 1) & ((found[:, 0] < full) | (is_doubtful & domains.is_adjusted))
+            is_low = (found[:, 2] < len(self.columns)) | (
+                domains.is_adjusted & (found[:, 1] < full / 2)
+            )
+            is_doubtful = is_low & (groups.sizes() < EFFECTIVE_RANK_ROWS)
+            is_open &= (step > 1) & ((found[:, 0] < full) | is_doubtful)
             step = max(1, step // 8)
-        return found[:, 0], found[:, 1]
+        return found.T
 
     def _centre(self, replicates: Floats, estimate: Floats) -> Floats:
         if self.center == "estimate":

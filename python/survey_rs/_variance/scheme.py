@@ -1,9 +1,9 @@
 """A sample's structure, its chain of weight steps and its variance method, put together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, Protocol, Self, TypeAlias
+from functools import cached_property, partial
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -12,33 +12,22 @@ from survey_rs._errors import SurveyError, warn
 from survey_rs._frames import Bools, Floats, Indices
 from survey_rs._jobs import thread_count
 from survey_rs._linalg import cross_products
+from survey_rs._variance.expansion import Columns, Expansion
 from survey_rs._variance.folds import assign_folds
-from survey_rs._variance.groups import Grouping
+from survey_rs._variance.groups import NO_GROUP, Grouping
 from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
+from survey_rs._variance.steps import ReplicateBatch, Step, pull_back
 from survey_rs._variance.structure import Structure
 
 #: How many weights or scores are held at once (64 MB).
 BATCH_CELLS = 1 << 23
 MAX_REPLICATE_GROUPS = 50_000_000
+#: Our own replicates are kept once they are adjusted, up to this many weights in all (512 MB).
+MAX_KEPT_WEIGHTS = 1 << 26
+#: Up to this many groups, a pass over the sample for each costs less than an `Expansion`.
+FEW_GROUPS = 6
 
 Intervals: TypeAlias = Literal["adjusted", "classic", "nchs"]
-
-
-class Step(Protocol):
-    """An adjustment of the whole sample's weights. `weighting/` has them."""
-
-    @property
-    def start(self) -> Floats:
-        """The weights before it."""
-
-    def apply(self, weights: Floats, where: str = "", /) -> Floats:
-        """Repeats it on other weights, such as a replicate's. `where` goes into its errors."""
-
-    def pull_back(self, scores: Floats, weights_after: Floats, /) -> Floats:
-        """Scores on the weights before it, whose total varies as that of these scores does."""
-
-    def leverage(self, scheme: "Scheme", weights_after: Floats, /) -> tuple[Floats, Floats]:
-        """For a total of pulled-back scores: its degrees of freedom, and each score's factor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,14 +89,16 @@ class Scheme:
         return replace(self, rows=self.row_numbers.take(rows))
 
     def then(self, step: Step) -> Self:
-        weights = step.apply(self.sample_weights)
-        return replace(self, sample_weights=weights, steps=(*self.steps, step))
+        """This scheme after a step that starts from its weights."""
+        scheme = replace(self, sample_weights=step.after, steps=(*self.steps, step))
+        is_jackknife = isinstance(self.replication, Jackknife)
+        return scheme.jackknife() if is_jackknife and step.is_phase else scheme
 
     def bootstrap(self, replicates: int, seed: int) -> Self:
         return replace(self, replication=Bootstrap.of(self.structure, replicates, seed))
 
     def jackknife(self) -> Self:
-        return replace(self, replication=Jackknife.of(self.structure))
+        return replace(self, replication=Jackknife.of(self.structure, self._unseen is not None))
 
     def superpopulation(self) -> Self:
         """The scheme for questions about the process behind the population."""
@@ -185,12 +176,15 @@ class Scheme:
         groups = groups or Grouping.single(len(self.weights))
         if not self.steps:
             return self._linearized([self.weights * column for column in values], groups)
+        if groups.count > FEW_GROUPS and (expansion := self.expansion(factors)):
+            return self._expanded_variances(expansion, values, groups, factors)
         # A step spreads a group's scores over the whole sample, so each group takes its own pass.
         whole, everyone = replace(self, rows=None), Grouping.single(len(self.sample_weights))
-        scores = (self._pulled_back(values, groups, group) for group in range(groups.count))
-        if factors is not None:
-            scores = ([factors * column for column in columns] for columns in scores)
-        return np.concatenate([whole._linearized(columns, everyone) for columns in scores])
+        found = []
+        for scores, unseen in self._pulled_back(values, groups):
+            scores = scores if factors is None else factors * scores
+            found.append(whole._linearized([scores], everyone)[0, 0] + np.square(unseen).sum())
+        return np.reshape(found, (groups.count, len(values)))
 
     def covariance(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
         """The design covariance of the entries of `totals`, row after row."""
@@ -198,15 +192,27 @@ class Scheme:
             replicates = self.replicate_totals(values, groups).reshape(self.replicate_count, -1)
             estimate = self.totals(values, groups).ravel()
             return cross_products(self.replicates.deviations(replicates, estimate).T)
-        scheme, groups = self, groups or Grouping.single(len(self.weights))
-        if self.steps:
-            scores = [s for g in range(groups.count) for s in self._pulled_back(values, groups, g)]
-            scheme, groups = replace(self, rows=None), Grouping.single(len(self.sample_weights))
-        else:
+        groups = groups or Grouping.single(len(self.weights))
+        if not self.steps:
+            return self._linearized_covariance([self.weights * v for v in values], groups)
+        if groups.count > FEW_GROUPS and (expansion := self.expansion()):
             scores = [self.weights * column for column in values]
+            spread, within = [*map(self.in_sample, scores)], self._in_sample_groups(groups)
+
+            def products(columns: Columns) -> Floats:
+                by_column = [columns.totals(each, within) for each in spread]
+                return np.stack(by_column, axis=1).reshape(groups.count * len(values), -1)
+
+            return expansion.covariance(self._linearized_covariance(scores, groups), products)
+        pulled, unseen = zip(*self._pulled_back(values, groups), strict=True)
+        whole, everyone = replace(self, rows=None), Grouping.single(len(self.sample_weights))
+        covariance = whole._linearized_covariance(list(pulled), everyone)
+        return covariance + cross_products(unseen) if len(unseen[0]) else covariance
+
+    def _linearized_covariance(self, scores: list[Floats], groups: Grouping) -> Floats:
         with self.structure.naming_strata():
             return _core.linearized_covariance(
-                scheme, scores, groups.codes, groups.count, thread_count()
+                self, scores, groups.codes, groups.count, thread_count()
             )
 
     def _linearized(self, scores: list[Floats], groups: Grouping) -> Floats:
@@ -215,16 +221,65 @@ class Scheme:
                 self, scores, groups.codes, groups.count, thread_count()
             )
 
-    def _pulled_back(self, values: Sequence[Floats], groups: Grouping, group: int) -> list[Floats]:
-        """One group's scores w·v, as scores on the whole sample's weights before any step."""
-        columns = []
-        for column in values:
-            scores, weights = np.zeros(len(self.sample_weights)), self.sample_weights
-            scores[self.row_numbers] = np.where(groups.codes == group, self.weights * column, 0.0)
-            for step in reversed(self.steps):
-                scores, weights = step.pull_back(scores, weights), step.start
-            columns.append(scores)
-        return columns
+    # Through the steps
+
+    def expansion(self, factors: Floats | None = None) -> Expansion | None:
+        """The quick way to many variances through the steps, if this design has one."""
+        if self._unseen is not None or not Expansion.suits(self.steps, self.structure):
+            return None
+        # It keeps the factors, so that no other array can come to have their id.
+        make = partial(Expansion.of, self.steps, self.structure, factors)
+        return self.steps[-1].kept(self.structure, ("expansion", id(factors)), make)
+
+    def in_sample(self, values: np.ndarray, outside: float = 0) -> np.ndarray:
+        """The domain's values among the whole sample's rows."""
+        if self.rows is None:
+            return values
+        whole = np.full(len(self.sample_weights), outside, values.dtype)
+        whole[self.rows] = values
+        return whole
+
+    def _in_sample_groups(self, groups: Grouping) -> Grouping:
+        return Grouping(self.in_sample(groups.codes, int(NO_GROUP)), groups.count)
+
+    def _expanded_variances(
+        self,
+        expansion: Expansion,
+        values: Sequence[Floats],
+        groups: Grouping,
+        factors: Floats | None,
+    ) -> Floats:
+        scores = [self.weights * column for column in values]
+        scaled = scores if factors is None else [at_rows(factors, self.rows) * s for s in scores]
+        variances = self._linearized(scaled, groups)
+        size = max(1, BATCH_CELLS // (4 * len(expansion.sizes)))
+        for chosen, batch in self._in_sample_groups(groups).batches(size):
+            for at, each in enumerate(scores):
+                products = partial(Columns.totals, scores=self.in_sample(each), groups=batch)
+                variances[chosen, at] = expansion.variances(variances[chosen, at], products)
+        return variances
+
+    def _pulled_back(
+        self, values: Sequence[Floats], groups: Grouping
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """For each group and array in turn: the scores w·v as scores on the whole sample's base
+        weights, and values whose squares sum to the variance of responding that those miss.
+        """
+        unseen = self._unseen
+        for group in range(groups.count):
+            weights = np.where(groups.codes == group, self.weights, 0.0)
+            for column in values:
+                own = np.where(weights != 0, weights * column, 0.0)
+                scores, responses = pull_back(self.steps, self.in_sample(own))
+                missed = [] if unseen is None else [np.sqrt(unseen) * each for each in responses]
+                yield scores, np.concatenate([np.empty(0), *missed])
+
+    @cached_property
+    def _unseen(self) -> Floats | None:
+        """Each row's share of the variance of responding that the design's formula leaves out."""
+        if self.is_published or not any(step.is_phase for step in self.steps):
+            return None
+        return self.structure.unseen_shares
 
     # Replicates
 
@@ -251,14 +306,26 @@ class Scheme:
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def replicate_weights(self, chosen: Sequence[int]) -> list[Floats]:
-        """The weights of these replicates, each adjusted afresh. Published ones may be < 0."""
+        """The weights of these replicates, after every step. Published ones may be < 0."""
         if not self.steps:
             return self.replicates.weights(chosen, self.weights, self.rows)
-        sets = self.replicates.weights(chosen, self.base_weights, None)
-        for step in self.steps:
-            pairs = zip(chosen, sets, strict=True)
-            sets = [step.apply(weights, f" in replicate {r + 1}") for r, weights in pairs]
-        return [at_rows(weights, self.rows) for weights in sets]
+        known: dict[int, Floats] = {}
+        if self.is_published or self.replicate_count * len(self.sample_weights) <= MAX_KEPT_WEIGHTS:
+            known = self.steps[-1].kept(self.replication, "weights", dict)
+        if new := [replicate for replicate in chosen if replicate not in known]:
+            known.update(zip(new, self._adjusted_replicates(new), strict=True))
+        return [at_rows(known[replicate], self.rows) for replicate in chosen]
+
+    def _adjusted_replicates(self, chosen: Sequence[int]) -> list[Floats]:
+        source, base = self.replicates, self.base_weights
+        drawn = source.weights(chosen, base, None)
+        shares = source.response_shares(chosen, self._unseen)
+        batch = ReplicateBatch(chosen, drawn, drawn, base, shares, seed=())
+        for position, step in enumerate(self.steps):
+            batch = step.repeat(replace(batch, seed=(source.seed, position)))
+        for weights in batch.weights:
+            weights.flags.writeable = False
+        return batch.weights
 
     def replicate_totals(
         self, values: Sequence[Floats], groups: Grouping | None = None, *, of_ratios: bool = False

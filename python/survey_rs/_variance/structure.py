@@ -87,6 +87,19 @@ class Structure:
             stages.append(replace(stage, fractions=ones, earlier_fractions=ones))
         return replace(self, stages=tuple(stages))
 
+    @cached_property
+    def unseen_shares(self) -> Floats | None:
+        """Each row's share of any noise of its own that finite population corrections take out of
+        the variance. It is the row's chance of being sampled, and None without such corrections.
+        """
+        if not self.stages[-1].fractions.any():
+            return None
+        shares = np.ones(len(self.first.row_strata))
+        for stage in self.stages:
+            factors = 1 if stage.unit_factors is None else stage.unit_factors.take(stage.row_units)
+            shares -= factors * stage.corrections.take(stage.row_strata)
+        return shares.clip(0) if shares.max() > 1e-12 else None
+
     def superpopulation(self) -> Self:
         """The structure with f_h = 0, for questions about the process behind the population.
 

@@ -4,8 +4,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, Literal, Self, get_args
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -31,10 +31,17 @@ from survey_rs._variance import Intervals, Scheme, Stage
 from survey_rs.design.observed import DesignColumns
 from survey_rs.design.published import Replicates, read_replicates
 from survey_rs.design.stages import read_structure
+from survey_rs.design.summary import summarize
+from survey_rs.plots.canvas import read_labels
+from survey_rs.plots.weights import WeightsAfter, plot_weights
 from survey_rs.stats.descriptive import Descriptive
 from survey_rs.stats.estimator import labelled
 from survey_rs.stats.observed import Observed
-from survey_rs.weighting.margins import Totals, read_margins
+from survey_rs.weighting import Totals, Trimming, read_margins
+from survey_rs.weighting.summary import describe_step, response_cells, stages, weight_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 #: `replicate_weights()` refuses to build a frame of more cells than this (16 GB).
 MAX_EXPORTED_CELLS = 2_000_000_000
@@ -50,7 +57,8 @@ class Design(Descriptive):
     | estimate, overall or `by` group | `mean`, `total`, `ratio`, `quantile`, `cdf` |
     | compare groups, or combine statistics | `compare`, `estimate`, `covariance` |
     | keep a part of the population, or add columns | `subset`, `with_columns` |
-    | match known totals | `calibrate` |
+    | adjust the weights | `sv.adjust_nonresponse`, `calibrate`, `trim` |
+    | see what that did | `weight_summary`, `plot_weights`, or print it |
     | take variances from replicates | `bootstrap`, `jackknife` |
     | fit a model | `sv.fit_glm`, `sv.fit_penalized`, `sv.fit_tree`, `sv.fit_forest` |
 
@@ -141,7 +149,7 @@ class Design(Descriptive):
 
     @property
     def weights(self) -> pl.Series:
-        """The weight of each row of `data`, after any calibration."""
+        """The weight of each row of `data`, after every step."""
         return pl.Series("weight", self._scheme.weights.copy())
 
     @property
@@ -294,28 +302,122 @@ class Design(Descriptive):
             raise SurveyError("This design has no replicates. Call bootstrap() or jackknife().")
         return self._scheme.replication.scales.tolist()
 
-    def calibrate(self, totals: Totals, method: Literal["raking", "linear"] = "raking") -> Self:
+    def calibrate(
+        self,
+        totals: Totals,
+        method: Literal["raking", "linear"] = "raking",
+        *,
+        bounds: tuple[float | None, float | None] | None = None,
+        missing: Literal["raise", "keep"] = "raise",
+        within: Columns | None = None,
+    ) -> Self:
         """This design with weights that reproduce known totals, and variances that reflect it.
 
+        A margin holds counts, or shares that sum to within 1% of 1 or of 100. With shares alone,
+        the weights sum to that 1 or 100. Beside a whole margin, another may list only some of its
+        levels, and the rest share what is left.
+
         Args:
-            totals: Maps a numeric column to its total, and a category to `{level: count}`.
+            totals: Maps a numeric column to its total, a category to `{level: count}`, and a tuple
+                of categories to `{(level, level): count}`. Or a table from `total`, or a list of
+                them. They count as exact, so a survey's should be from a far larger one.
             method: `"raking"` multiplies weights by exp(x'λ), `"linear"` by 1 + x'λ.
+            bounds: The least and the largest factor, once the weights are scaled to the totals.
+                Unlike `trim`, they keep the totals met.
+            missing: `"keep"` meets each margin among the rows that have it.
+            within: Columns, such as the wave, whose groups are each calibrated alone. They share
+                any margin that is not crossed with these columns.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
             >>> raked = design.calibrate({"stype": {"E": 4421, "H": 755, "M": 1018}})
             >>> raked.total("stype")["estimate"].round().to_list()
             [4421.0, 755.0, 1018.0]
+            >>> shares = {"stype": {"E": 71, "H": 12, "M": 16}, "awards": {"No": 33, "Yes": 67}}
+            >>> raked = design.calibrate(shares, bounds=(0.5, 2))
+            >>> raked.mean("awards")["estimate"].round(2).to_list()
+            [0.33, 0.67]
         """
-        scheme = self._scheme
-        step = read_margins(self._frame, scheme.sample_weights, scheme.row_numbers, totals, method)
-        scheme = scheme.then(step)
-        if negative := int(np.count_nonzero(scheme.sample_weights < 0)):
+        frame, scheme = self._frame, self._scheme
+        waves = [] if within is None else column_names(frame, within, "within")
+        step = read_margins(
+            frame, scheme.sample_weights, scheme.row_numbers, totals, method, bounds, missing, waves
+        )
+        if negative := int(np.count_nonzero(step.after < 0)):
             raise SurveyError(
                 f"Linear calibration makes {counted(negative, 'weight')} negative (down to "
-                f'{scheme.sample_weights.min():.4g}). Use method="raking", or fewer margins.'
+                f'{step.after.min():.4g}). Use bounds=, method="raking", or fewer margins.'
             )
-        return self._with(self._frame, scheme)
+        return self._with(frame, scheme.then(step))
+
+    def trim(self, upper: float | None, lower: float | None = None) -> Self:
+        """This design with its extreme weights cut off, and the others scaled to keep their sum.
+
+        After `calibrate` it moves the margins, and `weight_summary()` shows by how much.
+
+        Args:
+            upper: The largest weight, in multiples of the mean weight. It is not a percentile.
+            lower: Likewise, the least.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus2"), weights="pw", clusters="dnum")
+            >>> weights = design.trim(3).weights
+            >>> round(weights.max() / weights.mean(), 6)
+            3.0
+        """
+        scheme = self._scheme
+        step = Trimming.read(scheme.sample_weights, scheme.row_numbers, upper, lower)
+        return self._with(self._frame, scheme.then(step))
+
+    def weight_summary(self) -> pl.DataFrame:
+        """A row for the base weights, and one for those after each step.
+
+        | Column | Meaning |
+        | --- | --- |
+        | `step` | `base`, `nonresponse`, `calibrate` or `trim` |
+        | `n`, `sum`, `min`, `max`, `cv` | of the positive weights |
+        | `deff`, `effective_n` | Kish's design effect 1 + cv², and n over it |
+        | `worst_margin`, `worst_gap` | the total that is missed most, and by how much |
+
+        The totals are those of the calibrations so far, or else of the next. A level's gap is its
+        share less its target share, and a number's is relative to its total.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus1"), weights="pw", clusters="dnum")
+            >>> raked = design.calibrate({"stype": {"E": 4421, "H": 755, "M": 1018}})
+            >>> raked.weight_summary().select("step", pl.col("deff", "worst_gap").round(2)).rows()
+            [('base', 1.0, 0.07), ('calibrate', 1.04, 0.0)]
+        """
+        return weight_table(self._scheme)
+
+    def plot_weights(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> Figure:
+        """A histogram of the weights after each step, with their range and design effect.
+
+        Args:
+            ax: Matplotlib axes to draw on; by default, those of a new figure.
+            labels: Text to show for the names of columns, or of steps.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apiclus2"), weights="pw", clusters="dnum")
+            >>> figure = design.trim(3).plot_weights(labels={"base": "As sampled"})
+        """
+        text = read_labels(labels)
+        if not self._scheme.weights.any():
+            raise SurveyError("There is no row with a positive weight to plot. Widen the subset.")
+        steps = [
+            WeightsAfter(text.get(s.name, s.name), describe_step(s.step, text), s.weights, s.deff)
+            for s in stages(self._scheme)
+        ]
+        return plot_weights(steps, ax)
+
+    @property
+    def response_cells(self) -> pl.DataFrame | None:
+        """After `sv.adjust_nonresponse`, each `cell` of the last such step, with its `rule`.
+
+        `n` and `weight` are of its eligible rows. `rate` is the weighted share of them that are
+        `respondents`, and `factor` is its inverse.
+        """
+        return response_cells(self._scheme)
 
     def folds(self, k: int, seed: int = 0) -> pl.Series:
         """A fold number from 0 to k − 1 for each row. Clusters stay whole; strata are spread.
@@ -332,22 +434,10 @@ class Design(Descriptive):
         return pl.Series("fold", self._scheme.folds(k, seed), dtype=pl.Int64)
 
     def __repr__(self) -> str:
-        scheme, first = self._scheme, self._scheme.structure.first
-        parts = [counted(self._frame.height, "row")]
-        if scheme.rows is not None:
-            parts[0] += f" of {len(scheme.sample_weights):,}"
-        if scheme.structure.stratum_labels:
-            parts.append(counted(len(first.fractions), "stratum", "strata"))
-        if first.units is not None:
-            parts.append(counted(len(first.strata), "cluster"))
-        if scheme.replication:
-            parts.append(f"{scheme.replicate_count:,} {scheme.replication.method} replicates")
-        if scheme.steps:
-            parts.append("calibrated")
-        if scheme.structure.is_census:
-            return f"Design({', '.join(parts)}, a census of {scheme.weights.sum():,.10g})"
-        parts.append(f"weights sum to {scheme.weights.sum():,.10g}")
-        return f"Design({', '.join(parts)}; {self.degrees_of_freedom:,} degrees of freedom)"
+        return summarize(self._scheme).text().rstrip()
+
+    def _repr_html_(self) -> str:
+        return summarize(self._scheme).html()
 
     def _with(self, frame: pl.DataFrame, scheme: Scheme) -> Self:
         design = copy.copy(self)

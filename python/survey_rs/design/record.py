@@ -1,13 +1,11 @@
 """A design to and from its saved record."""
 
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
 from survey_rs._storage import Record, attributes, records, require
 from survey_rs._variance import Bootstrap, Jackknife, Published, Scheme, Stage, Structure
-from survey_rs.weighting.calibration import Calibration
 from survey_rs.weighting.record import read_step, step_record
 
 
@@ -18,7 +16,7 @@ def design_record(scheme: Scheme) -> Record:
         "single_cluster": scheme.structure.single_cluster,
         "rows": scheme.rows,
         "weights": scheme.sample_weights,
-        "steps": [step_record(cast(Calibration, step)) for step in scheme.steps],
+        "steps": [step_record(step) for step in scheme.steps],
         "variance": _variance_record(scheme),
         "intervals": scheme.intervals,
     }

@@ -1,10 +1,12 @@
-"""Steps that take weights to weights.
+"""Steps that take weights to weights: nonresponse, calibration and trimming.
 
-A step has `start`, the whole sample's weights before it; `apply(weights, where="")`, which repeats
-it on any weights, such as a replicate's; and `pull_back(scores, weights_after)`, its linearization.
+Each is a `Step` of `_variance`, and so repeats itself in replicates and knows its linearization.
 """
 
 from survey_rs.weighting.calibration import Calibration
-from survey_rs.weighting.margins import Totals, read_margins
+from survey_rs.weighting.margins import read_margins
+from survey_rs.weighting.nonresponse import Nonresponse
+from survey_rs.weighting.targets import Totals
+from survey_rs.weighting.trimming import Trimming
 
-__all__ = ["Calibration", "Totals", "read_margins"]
+__all__ = ["Calibration", "Nonresponse", "Totals", "Trimming", "read_margins"]

@@ -2,41 +2,86 @@
 
 import numpy as np
 
-from survey_rs._storage import Record, attributes, require
+from survey_rs._storage import Record, attributes, records, require
+from survey_rs._variance.steps import Step
 from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
 from survey_rs.weighting.calibration import MAX_TOTALS, Calibration
+from survey_rs.weighting.nonresponse import Nonresponse
+from survey_rs.weighting.trimming import Trimming
 
 
-def step_record(step: Calibration) -> Record:
-    margins = [
-        {"type": "levels", "values": block.values, "count": block.levels}
-        if isinstance(block, Indicators)
-        else {"type": "numbers", "values": block.values}
-        for block in step.matrix.blocks
-    ]
-    same = attributes(step, ("method", "cells", "names", "totals"))
-    matrix = {"margins": margins, "dropped": step.matrix.dropped}
-    return {"type": "calibration", **same, **matrix, "weights_before": step.start}
+def step_record(step: Step) -> Record:
+    if isinstance(step, Nonresponse):
+        return {"type": "nonresponse", **attributes(step, records.NONRESPONSE)}
+    if isinstance(step, Trimming):
+        return {"type": "trimming", **attributes(step, records.TRIMMING)}
+    assert isinstance(step, Calibration)
+    same = attributes(step, (name for name in records.CALIBRATION if name != "margins"))
+    return {"type": "calibration", **same, "margins": [*map(_block_record, step.matrix.blocks)]}
 
 
-def read_step(record: Record, height: int) -> Calibration:
-    before, cells, names, totals = (
-        record[key] for key in ("weights_before", "cells", "names", "totals")
-    )
-    blocks: list[Block] = [
-        Indicators(m["values"], m["count"]) if m["type"] == "levels" else Numbers(m["values"])
-        for m in record["margins"]
-    ]
-    lengths, dropped = {len(block.values) for block in blocks}, sorted(set(record["dropped"]))
-    matrix = ModelMatrix(blocks, max(lengths, default=0), intercept=False, dropped=dropped)
+def read_step(record: Record, height: int) -> Step:
+    fields = {name: value for name, value in record.items() if name != "type"}
+    start = fields["start"]
     require(
-        len(before) == len(cells) == height
-        and len(lengths) == 1
-        and (cells <= matrix.height).all()
-        and all(0 < block.width <= MAX_TOTALS and block.values.size for block in blocks)
-        and all(0 <= column < matrix.width + len(dropped) for column in dropped)
-        and matrix.width == len(names) == len(totals)
-        and all(np.isfinite(a).all() for a in (before, totals, *(b.values for b in blocks))),
+        len(start) == height and ((start >= 0) & (start < np.inf)).all(), "a weight is out of range"
+    )
+    if record["type"] == "nonresponse":
+        return _checked_nonresponse(Nonresponse(**fields))
+    if record["type"] == "trimming":
+        trimming = Trimming(**fields)
+        require(
+            len(trimming.rows) == height
+            and trimming.rows.any()
+            and start[trimming.rows].all()
+            and trimming.lower < 1 < trimming.upper,
+            "a trimming does not match the sample",
+        )
+        return trimming
+    blocks = [*map(_read_block, fields.pop("margins"))]
+    matrix = ModelMatrix(blocks, len(blocks[0].values) if blocks else 0, intercept=False)
+    return _checked_calibration(Calibration(**fields, matrix=matrix))
+
+
+def _block_record(block: Block) -> Record:
+    if not isinstance(block, Indicators):
+        return {"type": "numbers", "values": block.values}
+    has_nulls = block.shares is not None
+    return {"type": "levels", "values": block.values, "count": block.levels, "nulls": has_nulls}
+
+
+def _read_block(record: Record) -> Block:
+    if record["type"] == "numbers":
+        return Numbers(record["values"])
+    require(0 < (count := record["count"]) <= MAX_TOTALS, "a margin has too many levels")
+    return Indicators(record["values"], count, shares=np.zeros(count) if record["nulls"] else None)
+
+
+def _checked_calibration(step: Calibration) -> Calibration:
+    matrix, starts = step.matrix, step.wave_starts
+    require(
+        len(step.cells) == len(step.start)
+        and {len(block.values) for block in matrix.blocks} == {matrix.height}
+        and (step.cells <= matrix.height).all()
+        and starts[:1] == (0,)
+        and (np.diff([*starts, matrix.height]) > 0).all()
+        and len(starts) == max(len(step.wave_names), 1)
+        and matrix.width == len(step.names) <= MAX_TOTALS
+        and len(step.totals) == matrix.width * len(starts)
+        and all(np.isfinite(a).all() for a in (step.totals, *(b.values for b in matrix.blocks)))
+        and len(step.bounds) == 2
+        and step.bounds[0] <= 1 <= step.bounds[1],
         "a calibration does not match the sample",
     )
-    return Calibration(record["method"], before, cells, matrix, names, totals)
+    return step
+
+
+def _checked_nonresponse(step: Nonresponse) -> Nonresponse:
+    require(
+        len(step.status) == len(step.start)
+        and step.count > 0
+        and (step.status <= 2 * step.count + 1).all()
+        and np.bincount(step.status, step.start, step.count)[: step.count].all(),
+        "an adjustment for nonresponse does not match the sample",
+    )
+    return step

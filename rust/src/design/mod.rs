@@ -1,16 +1,22 @@
-//! Totals under a sample design: their linearized variance, and their replicates.
+//! Totals under a sample design: their weights, their linearized variance, and their replicates.
 
 mod bootstrap;
+mod calibration;
 mod contrasts;
 mod effective_df;
+mod information;
 mod leverage;
 mod linearization;
 mod rank;
+mod reweighting;
 mod totals;
 
 pub use bootstrap::Bootstrap;
+pub use calibration::{Calibrated, Calibration, Distance};
 pub use contrasts::Regression;
+pub use information::{Information, Regressors, by_size};
 pub use leverage::Leverage;
 pub use linearization::{Linearization, Sample, SingleCluster, Stage};
 pub use rank::ranks;
-pub use totals::grouped_totals;
+pub use reweighting::{cell_sums, scaled_by_cell, trimmed};
+pub use totals::{SparseRows, grouped_totals, sparse_totals};

@@ -39,6 +39,37 @@ pub fn grouped_totals(
     Ok(totals)
 }
 
+/// A sparse matrix: row r has the `values` in the `columns` from `starts[r]` to `starts[r + 1]`.
+pub struct SparseRows<'a> {
+    pub starts: &'a [i64],
+    pub columns: &'a [u32],
+    pub values: &'a [f64],
+    pub width: usize,
+}
+
+/// Per group, Σ score · (the row of `x` that `cells` names), group after group.
+pub fn sparse_totals(
+    scores: &[f64],
+    (codes, count): (&[u32], usize),
+    (x, cells): (&SparseRows, &[u32]),
+    job: &Job,
+) -> Result<Vec<f64>> {
+    ensure([codes.len(), cells.len()] == [scores.len(); 2], "columns differ in length")?;
+    let mut totals = vec![0.0; count * x.width];
+    for rows in blocks(0..scores.len()) {
+        job.check()?;
+        for row in rows.filter(|&row| (codes[row] as usize) < count) {
+            let (cell, score) = (cells[row] as usize, scores[row]);
+            let entries = x.starts[cell] as usize..x.starts[cell + 1] as usize;
+            let own = &mut totals[codes[row] as usize * x.width..][..x.width];
+            for (&column, value) in x.columns[entries.clone()].iter().zip(&x.values[entries]) {
+                own[column as usize] += score * value;
+            }
+        }
+    }
+    Ok(totals)
+}
+
 fn dot_products(weights: &[&[f64]], values: &[&[f64]], out: &mut [f64], job: &Job) -> Result<()> {
     for rows in blocks(0..values[0].len()) {
         job.check()?;

@@ -7,9 +7,9 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::arrays::{Floats, Indices, Matrix, matrix, optional, slices};
+use super::arrays::{Aligned1, Floats, Indices, Matrix, matrix, optional, slices};
 use super::run::run;
-use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, Stage};
+use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, SparseRows, Stage};
 use crate::error::ensure;
 use crate::groups::{Groups, NO_GROUP};
 use crate::linalg::gram::gram;
@@ -225,6 +225,24 @@ fn grouped_totals<'py>(
     Ok(totals?.into_pyarray(py))
 }
 
+/// `x` has the fields of a [`SparseRows`], in order.
+#[pyfunction]
+fn sparse_totals<'py>(
+    py: Python<'py>,
+    scores: Floats,
+    groups: Indices,
+    count: usize,
+    x: (Aligned1<i64>, Indices, Floats, usize),
+    cells: Indices,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let (scores, codes, cells) = (scores.as_slice()?, groups.as_slice()?, cells.as_slice()?);
+    let (starts, columns, values) = (x.0.as_slice()?, x.1.as_slice()?, x.2.as_slice()?);
+    let x = &SparseRows { starts, columns, values, width: x.3 };
+    let totals =
+        run(py, 1, None, |job| design::sparse_totals(scores, (codes, count), (x, cells), job));
+    Ok(totals?.into_pyarray(py))
+}
+
 #[pyfunction]
 fn bootstrap_factors<'py>(
     py: Python<'py>,
@@ -250,5 +268,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(linearized_covariance, module)?)?;
     module.add_function(wrap_pyfunction!(cross_products, module)?)?;
     module.add_function(wrap_pyfunction!(grouped_totals, module)?)?;
+    module.add_function(wrap_pyfunction!(sparse_totals, module)?)?;
     module.add_function(wrap_pyfunction!(bootstrap_factors, module)?)
 }

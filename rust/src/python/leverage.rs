@@ -97,7 +97,7 @@ pub fn calibration_leverage<'py>(
     Ok((changes.into_pyarray(py), df))
 }
 
-/// Per group: the rank of the replicate weights, and their effective rank.
+/// Per group: what [`design::ranks`] finds in the replicate weights.
 #[pyfunction]
 pub fn replicate_ranks(
     py: Python,
@@ -107,7 +107,7 @@ pub fn replicate_ranks(
     groups: Indices,
     count: usize,
     threads: usize,
-) -> PyResult<Vec<(usize, f64)>> {
+) -> PyResult<Vec<(usize, f64, usize)>> {
     let (columns, main) = (slices(&columns)?, main.as_slice()?);
     let (rows, codes) = (rows.as_slice()?, groups.as_slice()?);
     ensure(columns.iter().all(|column| column.len() == main.len()), "columns differ in length")?;

@@ -10,6 +10,7 @@ mod linalg;
 mod matrix;
 mod run;
 mod tree;
+mod weighting;
 
 #[pyo3::pymodule]
 mod _core {
@@ -38,6 +39,7 @@ mod _core {
         super::arrays::register(module)?;
         super::design::register(module)?;
         super::ecdf::register(module)?;
+        super::weighting::register(module)?;
         super::tree::register(module)
     }
 }

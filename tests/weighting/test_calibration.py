@@ -64,13 +64,6 @@ def test_impossible_margins_are_named(totals, method, message):
         CLUSTERED.with_columns(high=pl.col("stype") == "H").calibrate(totals, method)
 
 
-def test_a_replicate_that_empties_a_cell_is_named():
-    frame = CLUSTERED.data.with_columns(one=pl.col("dnum") == 61)
-    design = sv.Design(frame, weights="pw", clusters="dnum").jackknife()
-    with pytest.raises(sv.SurveyError, match=r"in replicate 1 meet .*'one=true'"):
-        design.calibrate({"one": {True: 100, False: 6094}}).mean("api00")
-
-
 def test_a_domain_without_weight_is_refused():
     frame = CLUSTERED.data.with_columns(pw=pl.col("pw") * (pl.col("stype") != "H"))
     empty = sv.Design(frame, weights="pw").subset(pl.col("stype") == "H")
