@@ -33,7 +33,7 @@ def is_built_by_users(value, suffix):
     if not inspect.isclass(value) or inspect.isabstract(value):
         return False
     is_learner = issubclass(value, sv.learners.Learner)
-    return is_learner or suffix == ".sklearn" or value in (sv.Design, sv.Replicates)
+    return is_learner or suffix == ".sklearn" or value in (sv.Design, sv.Imputed, sv.Replicates)
 
 
 PUBLIC = dict(public_callables())

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from survey_rs._errors import SurveyError, SurveyWarning
     from survey_rs._load import load
     from survey_rs.design import Design, Replicates
+    from survey_rs.imputation import impute
     from survey_rs.learners import (
         ModelAssisted,
         adjust_nonresponse,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         pseudo_weights,
     )
     from survey_rs.plots.estimates import plot
+    from survey_rs.pooling import Imputed
     from survey_rs.regression import Glm, Penalized, Stability, fit_glm, fit_penalized
     from survey_rs.simulation import simulate
     from survey_rs.stats.table import Table
@@ -36,6 +38,7 @@ __all__ = [
     "DoublyRobust",
     "Forest",
     "Glm",
+    "Imputed",
     "MassImputation",
     "ModelAssisted",
     "Penalized",
@@ -56,6 +59,7 @@ __all__ = [
     "fit_penalized",
     "fit_tree",
     "importance",
+    "impute",
     "learners",
     "load",
     "mass_impute",
@@ -75,6 +79,8 @@ _HOMES = {
     "_errors": ("SurveyError", "SurveyWarning"),
     "_load": ("load",),
     "design": ("Design", "Replicates"),
+    "imputation": ("impute",),
+    "pooling": ("Imputed",),
     "plots.estimates": ("plot",),
     "simulation": ("simulate",),
     "stats.table": ("Table",),

@@ -80,6 +80,16 @@ def _nonresponse(data, y, x, **options):
     return _numbers(sv.adjust_nonresponse(design, responded, x, **options).mean(y))
 
 
+def _impute(data, y, x, **options):
+    design = sv.Design(data, weights="w")
+    if not isinstance(y, str):
+        design, y = design.with_columns(y=y), "y"
+    if y in design.data.columns:
+        answered = pl.Series([row if row % 4 != 1 else None for row in range(design.data.height)])
+        design = design.with_columns(design.data[y].alias("").gather(answered).alias(y))
+    return _numbers(sv.impute(design, y, x, copies=2, rounds=1, **options).mean(y))
+
+
 def _dependence(data, y, x, **options):
     model = sv.fit_tree(data, y, x, weights="w", **options)
     return sv.partial_dependence(model, data, model.variables[0].name, weights="w")["estimate"]
@@ -107,6 +117,7 @@ WITH_PREDICTORS = {
     "cross_validate": _validated,
     "adjust_nonresponse": _nonresponse,
     "importance": _importance,
+    "impute": _impute,
     "partial_dependence": _dependence,
 }
 

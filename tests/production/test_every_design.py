@@ -192,6 +192,15 @@ def test_importance(design):
     assert table["estimate"][0] > 0
 
 
+def test_imputation(design):
+    gaps = design.with_columns(pl.when(pl.col("api99") % 4 > 0).then(Y))
+    table, full = sv.impute(gaps, Y, "api99", copies=3).mean(Y), design.mean(Y)
+    has_intervals(table)
+    assert table["missing_info"].item() > 0
+    # Last year's score all but gives this year's.
+    assert_allclose(table["estimate"], full["estimate"], rtol=0.02)
+
+
 def population_of(name):
     return CENSUS.filter(POOR) if name.endswith("subset") else CENSUS
 

@@ -1,9 +1,9 @@
-"""The three forms that carry a sample's effect on a vector of estimates through algebra."""
+"""The forms that carry a sample's effect on a vector of estimates through algebra."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -151,7 +151,41 @@ class Linearized:
         return Explicit.with_covariance(self.covariance([self]))
 
 
-Deviations: TypeAlias = Explicit | Replicated | Linearized
+@dataclass(frozen=True, eq=False)
+class Averaged:
+    """The deviations of each imputed copy, whose mean covariance is that within copies."""
+
+    copies: Sequence[Any]
+
+    @classmethod
+    def of(cls, copies: Sequence[Any], shifts: Floats) -> Self:
+        """Replicates move by `shifts` onto the pooled values, at which functions are evaluated."""
+        moved = [
+            replace(d, values=d.values + shift, replicates=d.replicates + shift)
+            if isinstance(d, Replicated)
+            else d
+            for d, shift in zip(copies, shifts, strict=True)
+        ]
+        return cls(moved)
+
+    @classmethod
+    def through(cls, operation: Operation, inputs: dict[int, Self]) -> Self:
+        by_copy = zip(*(deviations.copies for deviations in inputs.values()), strict=True)
+        return cls([d[0].through(operation, dict(zip(inputs, d, strict=True))) for d in by_copy])
+
+    @classmethod
+    def covariance(cls, inputs: Sequence[Self]) -> Floats:
+        by_copy = list(zip(*(deviations.copies for deviations in inputs), strict=True))
+        return reduce(np.add, (each[0].covariance(each) for each in by_copy)) / len(by_copy)
+
+    def variances(self) -> Floats:
+        return np.mean([deviations.variances() for deviations in self.copies], axis=0)
+
+    def take(self, entries: np.ndarray) -> Self:
+        return type(self)([deviations.take(entries) for deviations in self.copies])
+
+
+Deviations: TypeAlias = Explicit | Replicated | Linearized | Averaged
 
 
 def batches(count: int, height: int) -> Iterator[range]:

@@ -12,6 +12,7 @@ from survey_rs._inference import intervals
 from survey_rs._inference.baseline import MakeBaseline
 from survey_rs._inference.deviations import Operation
 from survey_rs._inference.parts import Part
+from survey_rs._inference.rubin import IMPUTATION, imputed_df, missing_share
 from survey_rs._inference.shares import CountBounds, ShareBounds
 
 #: A standard error below this share of its terms is left by rounding, as between two totals that
@@ -24,6 +25,8 @@ EXTRAPOLATION_IN_ERRORS = 2
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Values, usually one per group, with a part of their error from each independent sample.
+
+    Imputed copies add one more part, for their spread.
 
     Arithmetic works entry by entry, with other estimates from the same samples and with constants.
     NaN stands for a value that is undefined, and for a variance that is unknown.
@@ -57,7 +60,13 @@ class Estimate:
         bounds: intervals.Bounds = intervals.symmetric,
         variants: Mapping[str, Floats] | None = None,
     ) -> Self:
-        df = _satterthwaite([(p.mean_squares + p.excess, p.df) for p in parts.values()])
+        samples = [part for name, part in parts.items() if name != IMPUTATION]
+        terms = [(part.mean_squares + part.excess, part.df) for part in samples]
+        df = _satterthwaite(terms)
+        if (between := parts.get(IMPUTATION)) is not None:
+            within = np.sum([variances for variances, _ in terms], axis=0)
+            added = between.variances + between.excess
+            df = imputed_df(within, added, df, between.df, is_classic=between.is_classic)
         return cls(values, parts, df, bounds, variants or {})
 
     def with_bounds(self, bounds: ShareBounds | CountBounds) -> Self:
@@ -95,6 +104,14 @@ class Estimate:
         if self.allowance is not None and not (self._has_own_allowance or is_logarithmic):
             variances += self.allowance
         return np.sqrt(variances)
+
+    @property
+    def missing_info(self) -> Floats | None:
+        """For imputed copies, the share of the information on each value that is missing."""
+        if (between := self.parts.get(IMPUTATION)) is None:
+            return None
+        within = self.se**2 - between.variances
+        return missing_share(within.clip(0), between.variances, between.df)
 
     @property
     def _has_own_allowance(self) -> bool:

@@ -26,6 +26,8 @@ class Part:
     #: The variances once leverage is allowed for, and the degrees of freedom before it is.
     adjusted: Floats | None = None
     nominal_df: Floats | None = None
+    #: For the part between imputed copies: whether it takes other packages' degrees of freedom.
+    is_classic: bool = False
 
     @property
     def mean_squares(self) -> Floats:
@@ -67,7 +69,7 @@ class Part:
         # The function takes the mean of its arguments' inflations, as each adds to its variance.
         excess = np.sum([slope**2 * part.excess for part, slope in pairs], axis=0)
         adjusted = variances * (1 + np.where(plain > 0, excess / plain, 0))
-        return cls(variances, df, deviations, profile, bias, adjusted)
+        return cls(variances, df, deviations, profile, bias, adjusted, None, parts[0].is_classic)
 
     @classmethod
     def covariance(cls, parts: Sequence[Self], *, adjusted: bool) -> Floats:
@@ -87,5 +89,7 @@ class Part:
             self.df[entries],
             self.deviations and self.deviations.take(entries),
             self.profile and self.profile.take(entries),
-            *(None if by is None else by[entries] for by in (self.bias, self.adjusted)),
+            None if self.bias is None else self.bias[entries],
+            None if self.adjusted is None else self.adjusted[entries],
+            is_classic=self.is_classic,
         )

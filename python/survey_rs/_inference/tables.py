@@ -40,6 +40,12 @@ def inferences(estimate: Estimate, confidence: float) -> dict[str, Floats]:
     return {"estimate": estimate.values, "se": estimate.se, "lower": lower, "upper": upper}
 
 
+def missing_info(estimate: Estimate) -> dict[str, Floats]:
+    """The column `missing_info`, if the estimate was pooled over imputed copies."""
+    shares = estimate.missing_info
+    return {} if shares is None else {"missing_info": shares}
+
+
 def tidy(
     keys: pl.DataFrame,
     results: Iterable[Labelled],
@@ -108,6 +114,7 @@ def _figures(
     if tested:
         # Two groups in which nobody differs have no variance, which is no proof that they differ.
         figures["p_value"] = np.where(estimate.adjusted_se > 0, estimate.p_values(), np.nan)
+    figures |= missing_info(estimate)
     if detailed:
         figures |= details(estimate)
     if rated:

@@ -79,6 +79,15 @@ class Association:
         """Pearson's statistic can take a group whose own variance is unknown. No other can."""
         return self.present if self._is_pearson else self.present & self.is_measurable
 
+    @property
+    def missing_info(self) -> float | None:
+        """For imputed copies, the mean over the tested cells."""
+        shares = [each.missing_info for each in self.estimates]
+        cells = [each[self.tested] for each in shares if each is not None]
+        if not cells:
+            return None
+        return float(np.mean(cells)) if self.tested.any() else np.nan
+
     def test(self) -> FTest:
         groups = np.flatnonzero(self.tested)
         if len(groups) < 2 or self._is_constant(groups):
@@ -218,11 +227,13 @@ def has_label(domains: Domains) -> Bools:
 
 def tabulate_tests(associations: Iterable[Association]) -> pl.DataFrame:
     """A row for each outcome, with a warning of any that has no test or leaves out a group."""
-    names, figures, omissions = [], [], []
+    names, figures, omissions, missing = [], [], [], []
     for each in associations:
         name, test = each.observed.variable.name, each.test()
         names.append(name)
         figures.append((*test, test.p_value, each.observed.counts["n"][each.tested].sum()))
+        if (share := each.missing_info) is not None:
+            missing.append(share)
         if (omitted := each.present & ~each.tested).any():
             omissions.append(f"that of {name!r} leaves out {each.domains.describe(omitted)}")
     f, numerator, denominator, p_value, n = np.array(figures, np.float64).T
@@ -233,7 +244,8 @@ def tabulate_tests(associations: Iterable[Association]) -> pl.DataFrame:
     columns = {"f": f, "df_numerator": numerator, "df_denominator": denominator, "p_value": p_value}
     counts = to_series("n", n).cast(pl.Int64)
     variables = pl.Series("variable", names)
-    return frame_of([variables, *map(to_series, columns, map(np.copy, columns.values())), counts])
+    table = frame_of([variables, *map(to_series, columns, map(np.copy, columns.values())), counts])
+    return table.with_columns(to_series("missing_info", np.array(missing))) if missing else table
 
 
 def _working_sizes(rows: np.ndarray, df: Floats) -> Floats:

@@ -16,6 +16,7 @@ from survey_rs._frames.columns import as_list, label_of
 from survey_rs._inference import Domains, inferences
 from survey_rs._inference.details import details
 from survey_rs._inference.reliability import reliability
+from survey_rs._inference.tables import missing_info
 from survey_rs._jobs import check_cancelled
 from survey_rs.stats.association import Association, has_label
 from survey_rs.stats.observed import Observed
@@ -42,6 +43,7 @@ _SCHEMA = {
     **dict.fromkeys(("estimate", "se", "lower", "upper", "df", "n", "cases"), pl.Float64),
     "higher_than": pl.String,
     "p_value": pl.Float64,
+    "missing_info": pl.Float64,
     "reliability": pl.String,
 }
 
@@ -106,6 +108,7 @@ class Banner:
         for title in questions:
             _check_unticked(title, frame.filter(pl.col("by").is_null(), variable=title))
         columns = [column for heading in self.headings for column in heading.columns.values()]
+        frame = frame if "missing_info" in cells[0] else frame.drop("missing_info")
         frame = frame if self.rated else frame.drop("reliability")
         return Table(frame, columns, frozenset(questions), self.request.confidence, self._notes())
 
@@ -148,6 +151,7 @@ class Banner:
         figures["n"] = _bases(association.observed)
         if association.is_share:
             figures["cases"] = details(estimate)["cases"]
+        figures |= missing_info(estimate)
         cells = {}
         ratings = reliability(estimate) if self.rated else [None] * len(estimate.values)
         for group, column in heading.columns.items():

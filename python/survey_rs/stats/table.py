@@ -66,6 +66,7 @@ class Table:
         | `n`, `cases` | the unweighted base, and for a design's share those of it in the level |
         | `higher_than` | the letters of the columns that this one significantly exceeds |
         | `p_value` | of `test` for this variable, or option, and this `by` |
+        | `missing_info` | for imputed data, the share of the information that is missing |
         | `reliability` | under `intervals="nchs"`. A suppressed cell keeps its figures here |
         """
         return self._frame.clone()
@@ -196,6 +197,12 @@ class Table:
         shown = f", with {self._confidence * 100:g}% intervals" if self._intervals else ""
         counts = "n, and a count before a percentage, are" if self._cases else "n is"
         notes = [f"Weighted means and percentages{shown}. {counts} unweighted.", *self._notes]
+        if "missing_info" in self._frame.columns:
+            most = np.nan_to_num(self._frame["missing_info"].to_numpy()).max()
+            notes.append(
+                "Pooled over imputed copies, and n counts imputed answers too. At most "
+                f"{most:.0%} of a cell's information is missing."
+            )
         ratings = self._frame["reliability"] if "reliability" in self._frame.columns else ()
         if "suppress" in ratings:
             notes.append(f"{MARKS['suppress']} Does not meet the NCHS standards of reliability.")

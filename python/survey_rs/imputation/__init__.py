@@ -1,0 +1,5 @@
+"""Multiple imputation of missing answers, from real donors."""
+
+from survey_rs.imputation.copies import impute
+
+__all__ = ["impute"]

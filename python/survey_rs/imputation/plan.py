@@ -1,0 +1,310 @@
+"""What is imputed from what: the columns in their order, each with its rows and predictors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from survey_rs import _core
+from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._frames import (
+    Bools,
+    Columns,
+    Outcome,
+    Predictors,
+    Variable,
+    column_names,
+    inputs_of,
+    is_text,
+)
+from survey_rs._frames.columns import (
+    check_row_by_row,
+    expand,
+    label_of,
+    names_among,
+    read_condition,
+)
+from survey_rs._variance import Scheme
+from survey_rs.design import Design
+from survey_rs.imputation.scores import LOG_WEIGHT, with_column
+
+#: A predictor that is null for more of the recipients than this has nothing to tell them.
+MOSTLY_NULL = 0.9
+#: A predictor goes missing with a column if it is null for more of the recipients than this share,
+#: and this many times as often as for the donors, who then cannot show what a null means.
+OFTEN_NULL, TIMES_AS_OFTEN = 0.05, 4
+#: With fewer donors, their spread says little about that of the missing answers.
+FEW_DONORS = 20
+#: The share of the recipients that may lie beyond all donors in a predictor, without a warning.
+UNMATCHED = 0.1
+#: A stratum is a predictor if it has this many clusters on average, and there are at most so many.
+CLUSTERS_PER_STRATUM, MAX_STRATA = 5, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A column to fill, by its position among the plan's columns."""
+
+    position: int
+    name: str
+    is_known: Bools
+    #: The rows that were asked it, if not all were.
+    where: Outcome | None = None
+    predictors: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The rows of positive weight, with the columns of y, of x and for the design."""
+
+    #: The columns that routing reads.
+    frame: pl.DataFrame
+    scheme: Scheme
+    #: These rows' places in the design's data.
+    rows: np.ndarray
+    columns: Predictors
+    #: In the order of filling. Those that are not `wanted` are filled only to serve as predictors.
+    targets: Sequence[Target]
+    wanted: Sequence[str]
+    #: The number of columns that come from y and x.
+    given: int
+
+    @classmethod
+    def read(
+        cls,
+        design: Design,
+        y: Columns,
+        x: Columns | None,
+        where: Mapping[str, Outcome] | None,
+        categorical: Columns,
+    ) -> Self:
+        rows = np.flatnonzero(design.scheme.weights > 0).astype(np.uint32)
+        if not len(rows):
+            raise SurveyError("No row has a positive weight, so there is nothing to impute.")
+        frame, scheme = design.data[rows], design.scheme.take(rows)
+        wanted = _read_wanted(design, y)
+        items = [*wanted, *_read_predictors(frame, x, wanted, design.design_columns)]
+        routes = _read_routes(where, wanted)
+        reads = {name: inputs_of(route, frame, "where") for name, route in routes.items()}
+        columns = Predictors.learn(
+            frame, items, names_among(frame, items, categorical, "categorical")
+        )
+        routing = frame.select(
+            frame[n] for n in dict.fromkeys(n for v in reads.values() for n in v)
+        )
+        plan = cls(
+            frame if routes and not routing.width else routing,
+            scheme,
+            rows,
+            _with_design(columns, scheme),
+            (),
+            wanted,
+            len(items),
+        )
+        return replace(plan, targets=plan._targets(routes, reads))
+
+    def asked(self, target: Target, frame: pl.DataFrame) -> Bools:
+        """The rows that were asked the question, by the answers in `frame`."""
+        if target.where is None:
+            return np.ones(len(self.rows), bool)
+        asked = read_condition(frame, target.where, "where")
+        if not (asked & target.is_known).any():
+            raise SurveyError(
+                f"Column {target.name!r} has no donors: no row that was asked it, by where, has a "
+                "known value and a positive weight. Check the condition."
+            )
+        return asked
+
+    def _targets(
+        self, routes: Mapping[str, Outcome], reads: Mapping[str, Sequence[str]]
+    ) -> list[Target]:
+        columns, names = self.columns, self.columns.names
+        nulls = {at: columns.is_null(at) for at, has in enumerate(columns.has_nulls) if has}
+        no_nulls = np.zeros(columns.height, bool)
+
+        def target(at: int) -> Target:
+            return Target(at, names[at], ~nulls.get(at, no_nulls), routes.get(names[at]))
+
+        def null_shares(of: Target) -> dict[int, tuple[float, float]]:
+            """How often each incomplete column is null among the recipients, and the donors."""
+            asked = self.asked(of, self.frame)
+            sides = asked & ~of.is_known, asked & of.is_known
+            first, second = (
+                [n[side].sum() / max(side.sum(), 1) for n in nulls.values()] for side in sides
+            )
+            return dict(zip(nulls, zip(first, second, strict=True), strict=True))
+
+        wanted = [target(at) for at in range(len(self.wanted))]
+        for each in wanted:
+            asked = self.asked(each, self.frame)
+            _check_donors(each, columns.variables[each.position], asked)
+            _check_overlap(each, columns.select(range(self.given)), asked)
+        chain = {each.position: each for each in wanted if not each.is_known.all()}
+        for each in list(chain.values()):
+            for at, (recipients, donors) in null_shares(each).items():
+                is_fillable = len(columns.variables[at].levels) <= _core.MAX_LABELS
+                if _goes_with(recipients, donors) and recipients <= MOSTLY_NULL and is_fillable:
+                    chain.setdefault(at, target(at))
+
+        order, followers = _routing_order([each.name for each in chain.values()], reads)
+        targets = []
+        for each in sorted(chain.values(), key=lambda each: order.index(each.name)):
+            useless = {
+                at
+                for at, (recipients, donors) in null_shares(each).items()
+                if at not in chain and (recipients > MOSTLY_NULL or _goes_with(recipients, donors))
+            }
+            # Whether a follow-up is null gives away the answer that was last imputed.
+            useless |= {each.position, *(names.index(name) for name in followers[each.name])}
+            kept = tuple(at for at in range(len(names)) if at not in useless)
+            targets.append(replace(each, predictors=kept))
+        return targets
+
+    def notes(self) -> list[str]:
+        """What became of the predictors, for a summary."""
+        names = self.columns.names[: self.given]
+        notes = [f"Predictors: {listing(names, 12)}, and the design."]
+        if helpers := [each.name for each in self.targets if each.name not in self.wanted]:
+            notes.append(f"Filled only to serve as predictors: {listing(helpers, 8)}.")
+        for each in self.targets:
+            unused = [
+                n for at, n in enumerate(names) if at not in (each.position, *each.predictors)
+            ]
+            if unused and each.name in self.wanted:
+                notes.append(
+                    f"Not used for {each.name!r}, as its recipients lack them: {listing(unused)}."
+                )
+        return notes
+
+
+def _goes_with(recipients: float, donors: float) -> bool:
+    return recipients > max(OFTEN_NULL, TIMES_AS_OFTEN * donors)
+
+
+def _read_wanted(design: Design, y: Columns) -> list[str]:
+    wanted = column_names(design.data, y, "y", design.design_columns)
+    if not wanted:
+        raise SurveyError("y selects no column. Name the columns to impute.")
+    if fixed := [name for name in wanted if name in design.design_columns]:
+        raise SurveyError(f"y names {listing(fixed)}, which the design was built from.")
+    return wanted
+
+
+def _read_predictors(
+    frame: pl.DataFrame, x: Columns | None, wanted: Sequence[str], reserved: Sequence[str]
+) -> list[Outcome]:
+    if x is None:
+        others = (series for series in frame if series.name not in (*wanted, *reserved))
+        return [series.name for series in others if _can_predict(series.alias(""))]
+    if not (items := expand(frame, x, "x", reserved)):
+        raise SurveyError("x selects no column. To impute from the columns of y alone, name those.")
+    items = [item for item in items if not (isinstance(item, str) and item in wanted)]
+    for item in items:
+        if stale := [
+            name for name in (*inputs_of(item, frame, "x"), label_of(item)) if name in wanted
+        ]:
+            raise SurveyError(
+                f"In x, {label_of(item)} reads the outcome's column {stale[0]!r}, which is being "
+                "imputed. Leave it out: the columns of y already predict each other."
+            )
+        check_row_by_row(frame, item, "x")
+    return items
+
+
+def _can_predict(series: pl.Series) -> bool:
+    """Whether a column holds numbers or categories that vary. Text that seldom repeats is an id."""
+    dtype = series.dtype
+    if dtype.is_nested() or isinstance(dtype, pl.Object | pl.Binary | pl.Null):
+        return False
+    distinct, known = series.n_unique(), len(series) - series.null_count()
+    return distinct > 1 and not (is_text(dtype) and distinct > max(known / 5, FEW_DONORS))
+
+
+def _read_routes(
+    where: Mapping[str, Outcome] | None, wanted: Sequence[str]
+) -> Mapping[str, Outcome]:
+    where = {} if where is None else where
+    if not isinstance(where, Mapping):
+        raise SurveyError(
+            "where maps a column to the rows that were asked it, as in "
+            f'{{"cigarettes": pl.col("smokes")}}; got {type(where).__name__}.'
+        )
+    if strangers := [name for name in where if name not in wanted]:
+        raise SurveyError(f"where names {listing(strangers)}, which y does not include.")
+    return where
+
+
+def _routing_order(
+    names: Sequence[str], reads: Mapping[str, Sequence[str]]
+) -> tuple[list[str], dict[str, set[str]]]:
+    """The columns with each after those that route it, and all that each one routes."""
+    filters = {name: [n for n in reads.get(name, ()) if n in names] for name in names}
+    try:
+        order = list(TopologicalSorter(filters).static_order())
+    except CycleError as error:
+        raise SurveyError(
+            f"In where, {listing(dict.fromkeys(error.args[1]))} is routed by itself. Say who was "
+            "asked it by earlier questions alone."
+        ) from None
+    followers: dict[str, set[str]] = {name: set() for name in names}
+    for name in reversed(order):
+        for earlier in filters[name]:
+            followers[earlier] |= {name, *followers[name]}
+    return order, followers
+
+
+def _check_donors(target: Target, variable: Variable, asked: Bools) -> None:
+    name, donors = target.name, int((asked & target.is_known).sum())
+    if donors == 0:
+        raise SurveyError(
+            f"Column {name!r} has no donors: no row of positive weight has a known value. "
+            "Leave it out of y."
+        )
+    if len(variable.levels) > _core.MAX_LABELS and not target.is_known.all():
+        raise SurveyError(
+            f"Column {name!r} has {len(variable.levels):,} labels; the limit for imputing is "
+            f"{_core.MAX_LABELS}. Merge the rare ones, or cast the column if it holds numbers."
+        )
+    if donors < FEW_DONORS and (asked & ~target.is_known).any():
+        warn(
+            f"Column {name!r} has only {counted(donors, 'donor')}, so its imputed values vary too "
+            "little and its intervals are too narrow."
+        )
+
+
+def _check_overlap(target: Target, columns: Predictors, asked: Bools) -> None:
+    """Warns if many recipients are unlike every donor, as when routing was not declared."""
+    donors, recipients = (np.flatnonzero(asked & k) for k in (target.is_known, ~target.is_known))
+    if min(len(donors), len(recipients)) < FEW_DONORS:
+        return
+    counts = np.zeros(len(columns.variables), int)
+    for at, (variable, values) in enumerate(zip(columns.variables, columns.columns, strict=True)):
+        has_value = ~columns.is_null(at)
+        given, wanted = (values[rows[has_value[rows]]] for rows in (donors, recipients))
+        if variable.is_category:
+            sizes, giving = (
+                np.bincount(v, minlength=len(variable.levels)) for v in (wanted, given)
+            )
+            counts[at] = sizes[giving == 0].max(initial=0)
+        elif len(given):
+            counts[at] = np.count_nonzero((wanted < given.min()) | (wanted > given.max()))
+    if counts.max() >= max(FEW_DONORS, UNMATCHED * len(recipients)):
+        warn(
+            f"{counts.max():,} of the rows that lack {target.name!r} have values of "
+            f"{columns.names[counts.argmax()]!r} that no donor has. If they were not asked, say "
+            f"who was in where={{{target.name!r}: ...}}; otherwise their answers are extrapolated."
+        )
+
+
+def _with_design(columns: Predictors, scheme: Scheme) -> Predictors:
+    """Answers may follow the weight and the stratum. Clusters get effects instead."""
+    weights, first = scheme.weights, scheme.structure.first
+    columns = with_column(columns, LOG_WEIGHT, np.log(weights / weights.mean()))
+    count = len(first.fractions)
+    if not 1 < count <= min(MAX_STRATA, len(first.strata) / CLUSTERS_PER_STRATUM):
+        return columns
+    stratum = Variable("\0stratum", "category", tuple(map(str, range(count))))
+    return with_column(columns, stratum, first.strata.take(scheme.clusters).astype(np.uint16))

@@ -1,0 +1,116 @@
+"""The score on which recipients and donors are matched: an answer's predicted mean."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._models import Training
+from survey_rs.regression import GlmOptions
+
+#: The linear step has at most one coefficient for this many donors, and this many in all.
+DONORS_PER_COEFFICIENT, MAX_COEFFICIENTS = 10, 200
+SCREENED_DONORS = 2_000
+#: The predictor that every column has, named as no user's column is.
+LOG_WEIGHT = Variable("\0weight")
+#: Rounds of reweighting for the variance between clusters.
+REWEIGHTINGS = 3
+
+
+def recalibrated(rows: Training, learned: Floats) -> Floats:
+    """The weighted linear fit of y on the predictors and a learner's held-out predictions.
+
+    Matching on those predictions alone would weaken every slope by their noise. This fit leaves
+    residuals that are orthogonal to each predictor, and keeps what the learner found beyond them.
+    """
+    room = min(int(np.count_nonzero(rows.weights)) // DONORS_PER_COEFFICIENT, MAX_COEFFICIENTS)
+    if room == 0:
+        return np.zeros(rows.height)
+    given = rows.predictors
+    widths = np.array([max(len(variable.levels) - 1, 1) for variable in given.variables])
+    widths += given.has_nulls
+    narrowest = np.argsort(widths, kind="stable")
+    chosen = np.sort(narrowest[np.cumsum(widths[narrowest]) < room])
+    terms = with_column(given.select(chosen.tolist()), Variable("\0learned"), learned)
+    spare = max(room // 2 - int(widths[chosen].sum()), 0)
+    for number, values in enumerate(islice(_bends(given, learned, rows.weights), spare)):
+        terms = with_column(terms, Variable(f"\0bend {number}"), values)
+    donors = replace(rows, predictors=terms).reweighted(rows.weights)
+    return GlmOptions(family="gaussian")._fit(donors).predict(terms)
+
+
+def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator[Floats]:
+    """Columns that let each number's slope change twice, and with the weight.
+
+    Trees are flat in a predictor's tails, where many recipients may be. The numbers that the
+    learner follows most closely come first.
+    """
+    numbers = []
+    for variable, values in zip(predictors.variables, predictors.columns, strict=True):
+        # Any few thousand donors place the knots and rank the numbers well enough.
+        donors = np.flatnonzero((weights > 0) & ~np.isnan(values))
+        donors = donors[:: len(donors) // SCREENED_DONORS + 1]
+        if variable.is_category or len(donors) < DONORS_PER_COEFFICIENT:
+            continue
+        low, *knots, high = np.quantile(values[donors], [0.1, 1 / 3, 2 / 3, 0.9])
+        if knots := sorted({knot for knot in knots if low < knot < high}):
+            thirds = np.digitize(values[donors], knots)
+            sums = np.bincount(thirds, learned[donors] - learned[donors].mean())
+            numbers.append((-np.square(sums).sum(), variable, values, knots))
+    log_weights = dict(zip(predictors.variables, predictors.columns, strict=True))[LOG_WEIGHT]
+    for _, variable, values, knots in sorted(numbers, key=lambda number: number[0]):
+        yield from (np.nan_to_num(np.maximum(values - knot, 0)) for knot in knots)
+        if variable != LOG_WEIGHT and np.ptp(log_weights) > 0:
+            yield np.nan_to_num(values - knots[0]) * log_weights
+
+
+def with_column(predictors: Predictors, variable: Variable, values: np.ndarray) -> Predictors:
+    """These predictors, and one more that has no null."""
+    return replace(
+        predictors,
+        variables=(*predictors.variables, variable),
+        columns=(*predictors.columns, values),
+        has_nulls=(*predictors.has_nulls, False),
+    )
+
+
+def cluster_effects(
+    residuals: Floats, weights: Floats, clusters: Indices, random: np.random.Generator
+) -> Floats:
+    """For each row, a draw of its cluster's effect given the residuals of positive weight.
+
+    The effects are normal, with a variance from the moments of the clusters' mean residuals.
+    Without them imputed answers would be too alike across clusters, and design variances too small.
+    """
+    weights = weights / weights.max()
+    sums, squares = np.bincount(clusters, weights), np.bincount(clusters, weights**2)
+    has_rows = sums > 0
+    sums = np.where(has_rows, sums, 1)
+    means = np.bincount(clusters, weights * residuals) / sums
+    within_size = (sums - squares / sums)[has_rows].sum()
+    if has_rows.sum() < 2 or within_size <= 1e-9 * sums.max():
+        return np.zeros(len(clusters))
+    within = weights @ np.square(residuals - means[clusters]) / within_size
+    noise = within * (squares / sums**2)[has_rows]
+    between = _between_variance(means[has_rows], noise)
+    if between == 0:
+        return np.zeros(len(clusters))
+    reliability = np.zeros(len(sums))
+    reliability[has_rows] = between / (between + noise)
+    effects = random.normal(reliability * means, np.sqrt(between * (1 - reliability)))
+    return effects[clusters]
+
+
+def _between_variance(means: Floats, noise: Floats) -> float:
+    """The variance of the clusters' true means, each of which is seen with this much `noise`."""
+    count = len(means)
+    between = float(means.var())
+    for _ in range(REWEIGHTINGS):
+        if between + noise.min() == 0:
+            break
+        precisions = (between + noise.min()) / (between + noise)
+        squares = np.square(means - np.average(means, weights=precisions)) * count / (count - 1)
+        between = max(float(np.average(squares - noise, weights=precisions**2)), 0)
+    return between
