@@ -99,7 +99,7 @@ def _from_pandas(values: Any) -> pl.Series:
 
 
 def _from_categorical(values: Any) -> pl.Series:
-    """An Enum in the same order; or text, for a number that has labels on a few of its codes."""
+    """Categories in the same order; or text, for a number that has labels on a few of its codes."""
     levels = values.cat.categories
     is_numeric = levels.dtype.kind in "biuf"
     if is_numeric:
@@ -108,7 +108,11 @@ def _from_categorical(values: Any) -> pl.Series:
         labels = [str(level) for level in levels]
     distinct = pl.Series(labels, dtype=pl.String).unique(maintain_order=True)
     has_numbers = not is_numeric and any(isinstance(level, Real) for level in levels)
+    dtype: pl.DataType
     dtype = pl.String() if has_numbers and are_measurements(distinct) else pl.Enum(distinct)
+    if dtype == pl.Enum and not (is_numeric or values.cat.ordered) and distinct.is_sorted():
+        # pandas sorts labels unless it is told their order, so nobody chose this one.
+        dtype = pl.Categorical()
     codes = values.cat.codes.to_numpy()
     return pl.Series([*labels, None], dtype=dtype).gather(
         np.where(codes < 0, len(labels), codes.astype(np.int64))

@@ -64,7 +64,8 @@ class FittedModel(Summarized):
         """
         predictions = self._predict_frame(self._collect(frame), unseen)
         if labels := several_labels(self.outcome):
-            return pl.Series("prediction", labels).gather(predictions.argmax(axis=1))
+            likeliest = np.where(np.isnan(predictions[:, 0]), len(labels), predictions.argmax(1))
+            return pl.Series("prediction", [*labels, None]).gather(likeliest)
         return to_series("prediction", predictions)
 
     def predict_shares(self, frame: FrameLike, unseen: Unseen = "raise") -> pl.DataFrame:

@@ -37,7 +37,7 @@ def read_model(
     require(not outcome.is_category or len(outcome.levels) >= 2, "the outcome needs two labels")
     labels = several_labels(outcome)
     require(len(set(labels)) == len(labels), "the outcome's labels are repeated")
-    count = record["nodes"]["labels"] if "nodes" in record else 0
+    count = record["nodes"]["labels"] if "nodes" in record else len(labels)
     require(count == len(labels), "the outcome's labels do not match the model")
     if (microdata := record["microdata"]) is None:
         return outcome, variables, None

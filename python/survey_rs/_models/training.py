@@ -31,7 +31,7 @@ from survey_rs._frames.columns import check_row_by_row, expand, inputs_of_all, n
 from survey_rs._frames.wording import outcome_label
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
-from survey_rs.terms.response import Event, Response, several_labels
+from survey_rs.terms.response import Event, Response, Several, several_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ def prepare(
     categorical: Columns = (),
     offset: str | None = None,
     event: Event = None,
-    several: bool = False,
+    several: Several = False,
 ) -> Training:
     """Applies the input rules once. `several` admits an outcome of three or more labels."""
     if offset is not None and not isinstance(offset, str):

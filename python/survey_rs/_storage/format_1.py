@@ -132,6 +132,7 @@ def _regression(old: Record) -> Record:
         **_take(old["layout"], "variables", "indicated", "means", standard_deviations="spreads"),
         **_take(old, "family", "missing", "offset", "n", "dropped"),
         "isolating": None,
+        "label_shares": None,
     }
 
 

@@ -202,7 +202,9 @@ REGRESSION = MODEL | {
     "indicated": [bool],
     "means": FLOATS,
     "standard_deviations": FLOATS,
-    "family": {"gaussian", "binomial", "poisson"},
+    "family": {"gaussian", "binomial", "poisson", "multinomial", "ordinal"},
+    # For those last two, each label's share of the weight.
+    "label_shares": Nullable(FLOATS),
     "missing": {"drop", "indicator"},
     "offset": Nullable(str),
     "n": int,

@@ -31,7 +31,13 @@ MAX_ROWS = 60
 #: The most paths that are named, and the most that are drawn.
 MAX_NAMED, MAX_PATHS = 14, 300
 _CRITERIA = {"design_bic": "Design BIC", "bic": "BIC", "cv": "Held-out deviance"}
-_MEASURES = {"gaussian": "Coefficient", "binomial": "Odds ratio", "poisson": "Rate ratio"}
+_MEASURES = {
+    "gaussian": "Coefficient",
+    "binomial": "Odds ratio",
+    "poisson": "Rate ratio",
+    "multinomial": "Odds ratio",
+    "ordinal": "Odds ratio for a later label",
+}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from survey_rs._jobs import repeat, thread_count
 from survey_rs._variance import Scheme
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
 from survey_rs.regression.inputs import GlmInputs
+from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms
+from survey_rs.terms.labels import LabelLayout, MultinomialLayout
 from survey_rs.terms.layout import Layout
 
 #: Replicates are handed out in about this many batches, to balance the workers.
@@ -111,6 +113,20 @@ def design_covariance(
     return roots.T @ roots
 
 
+def single_cluster_coefficients(
+    layout: Layout, inputs: GlmInputs, units: np.ndarray
+) -> SingleClusterTerms:
+    """Those whose column rests on one of the `units`, or whose own label of the outcome does."""
+    found = SingleClusterTerms.find(layout.plain, inputs.training.predictors, units)
+    single = found.in_one_cluster[layout.columns]
+    if isinstance(layout, MultinomialLayout):
+        by_label = (units[inputs.y == label] for label in range(inputs.label_count))
+        single |= layout.needing(
+            np.array([len(own) > 0 and own.min() == own.max() != CERTAIN for own in by_label])
+        )
+    return SingleClusterTerms(single, found.reference_in_one_cluster[layout.columns])
+
+
 def batches_of(scheme: Scheme, wanted: int = BATCHES) -> list[range]:
     """The replicates in about `wanted` runs, or more if their weights would not fit in memory."""
     size = max(1, -(-scheme.replicate_count // wanted))
@@ -128,7 +144,9 @@ def _refit(
     weights = fitted.training.scheme.replicate_weights(replicates)
     changes = np.full((len(replicates), layout.width), np.nan)
     solutions, unconverged = _core.refit_glm(fitted, weights, thread_count()), []
-    for replicate, change, solution in zip(replicates, changes, solutions, strict=True):
+    for replicate, own, change, solution in zip(
+        replicates, weights, changes, solutions, strict=True
+    ):
         if solution is None:
             continue
         estimates, aliased, status, separated = solution
@@ -136,10 +154,12 @@ def _refit(
             unconverged.append(replicate)
             continue
         change[:] = aliasing.resolve(np.array(estimates))
+        if isinstance(layout, LabelLayout):
+            change[layout.needing(fitted.label_totals(own) <= 0)] = np.nan
         flaws = [(np.array(direction), ALIASED_SHARE) for direction in aliased]
         flaws += [(np.array(separated), SEPARATED_SHARE)] if separated else []
         for direction, share in flaws:
-            floor = share * sizes_along(layout, direction)[1:].max(initial=0)
+            floor = share * sizes_along(layout, direction)[layout.owners >= 0].max(initial=0)
             change[sizes_along(layout, aliasing.resolve(direction)) > floor] = np.nan
     return changes, unconverged
 

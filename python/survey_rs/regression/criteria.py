@@ -8,7 +8,8 @@ from survey_rs._frames import Floats
 from survey_rs.regression.inputs import GlmInputs
 
 #: A binary outcome supports a coefficient for this many rows of its rarer class. With fewer,
-#: the outcome is nearly separated, and the deviance falls by chance.
+#: the outcome is nearly separated, and the deviance falls by chance. Of several labels, all but the
+#: commonest count.
 EVENTS_PER_COEFFICIENT = 5
 
 
@@ -46,6 +47,6 @@ def _size_cap(inputs: GlmInputs) -> int:
     effective, width = 1 / np.square(shares).sum(), int(inputs.counts.sum())
     cap = width if 2 * width <= effective else effective / max(np.log(effective), 1)
     if inputs.is_bernoulli:
-        events = inputs.y.sum()
-        cap = min(cap, min(events, len(shares) - events) / EVENTS_PER_COEFFICIENT)
+        events = len(shares) - inputs.label_totals().max()
+        cap = min(cap, events / EVENTS_PER_COEFFICIENT)
     return max(int(cap), 1)

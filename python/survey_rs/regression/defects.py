@@ -1,6 +1,8 @@
 """Finds and names what keeps coefficients from being estimated: aliasing and separation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -24,12 +26,12 @@ MAX_CULPRITS = 6
 
 def sizes_along(layout: Layout, direction: Floats) -> Floats:
     """The entries of a change in the coefficients, in standard deviations of their columns."""
-    return np.abs(direction) * np.append(1, layout.sds[1:])
+    return np.abs(direction) * np.where(layout.owners < 0, 1, layout.sds)
 
 
 def involved(layout: Layout, direction: Floats, share: float) -> Bools:
     sizes = sizes_along(layout, direction)
-    return sizes > share * sizes[1:].max(initial=0)
+    return sizes > share * sizes[layout.owners >= 0].max(initial=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class Aliasing:
         return cls(directions, pinned)
 
     def estimable(self, layout: Layout) -> Bools:
-        estimable = np.append(True, layout.sds[1:] > 0)
+        estimable = (layout.owners < 0) | (layout.sds > 0)
         estimable[self.pinned] = False
         return estimable
 
@@ -66,7 +68,7 @@ class Aliasing:
         shared = np.zeros(layout.width, bool)
         for direction in self.directions:
             parts = involved(layout, direction, ALIASED_SHARE)
-            if (parts & ~tested)[1:].any():
+            if (parts & ~tested & (layout.owners >= 0)).any():
                 shared |= parts & layout.marks_nulls
         return shared
 
@@ -85,11 +87,12 @@ def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
         )
     relations = []
     for direction, column in zip(aliasing.directions, aliasing.pinned, strict=True):
-        if not layout.marks_nulls[column]:
-            others = involved(layout, direction, ALIASED_SHARE)
-            others[[0, column]] = False
-            term = layout.labels["term"][column]
-            relations.append(f"{term!r} is determined by {listing(layout.terms(others))}")
+        # Every equation has the same relations.
+        if not layout.marks_nulls[column] and layout.equations[column] == 0:
+            others = involved(layout, direction, ALIASED_SHARE) & (layout.owners >= 0)
+            others[column] = False
+            term, terms = layout.labels["term"][column], layout.labels["term"].filter(others)
+            relations.append(f"{term!r} is determined by {listing(terms.to_list())}")
     if relations:
         more = f" (and {len(relations) - 3:,} more)" if len(relations) > 3 else ""
         raise SurveyError(
@@ -102,7 +105,10 @@ def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) ->
     """Names the levels in which the outcome never leaves a bound, or else the variables."""
     training, name = inputs.training, inputs.training.outcome.name
     positions = layout.touched(involved(layout, direction, SEPARATED_SHARE))
-    if pure := [text for position in positions for text in _pure_levels(training, position)]:
+    if inputs.family == "multinomial":
+        if empty := [text for position in positions for text in _empty_cells(training, position)]:
+            return f"Separation: {name!r} is never {shortened(empty, 5)}"
+    elif pure := [text for position in positions for text in _pure_levels(training, position)]:
         return f"Separation: {name!r} never varies where {shortened(pure, 5)}"
     # Once the outcome is separated any variable can drift along, so find the few that suffice.
     sizes = layout.sizes(direction)
@@ -118,16 +124,39 @@ def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) ->
     )
 
 
-def _pure_levels(training: Training, position: int) -> list[str]:
-    predictors, y = training.predictors, training.y
-    variable = predictors.variables[position]
-    labels = [*variable.levels, MISSING] if variable.is_category else ["", MISSING]
-    values = predictors.columns[position] if variable.is_category else predictors.is_null(position)
+def _levels(training: Training, position: int) -> tuple[np.ndarray, Iterator[tuple[int, str]]]:
+    """Each row's level of a variable, and the codes and descriptions of those that can be named."""
+    predictors = training.predictors
+    variable, values = predictors.variables[position], predictors.columns[position]
+    if variable.is_category:
+        labels = [*variable.levels, MISSING]
+    elif variable.kind == "boolean":
+        labels, values = ["false", "true", MISSING], np.nan_to_num(values, nan=2).astype(np.int64)
+    else:
+        labels, values = ["", MISSING], predictors.is_null(position)
     codes = np.minimum(values, len(labels) - 1, dtype=np.int64)
-    rows, totals = (np.bincount(codes, summed, len(labels)) for summed in (None, y))
-    pure = (rows > 0) & ((totals == 0) | ((totals == rows) & training.is_binary))
+    return codes, (
+        (code, f"{variable.name}={labels[code]} ({counted(int(rows), 'row')})")
+        for code, rows in enumerate(np.bincount(codes))
+        if rows and (labels[code] or variable.is_category)
+    )
+
+
+def _pure_levels(training: Training, position: int) -> list[str]:
+    """The levels whose outcomes are all at its lower bound, or all at its upper one."""
+    (codes, levels), y = _levels(training, position), training.y
+    highest = len(training.labels) - 1 if training.labels else 1 if training.is_binary else np.inf
+    above_lowest, below_highest = np.bincount(codes, y > 0), np.bincount(codes, y < highest)
+    return [text for code, text in levels if not (above_lowest[code] and below_highest[code])]
+
+
+def _empty_cells(training: Training, position: int) -> list[str]:
+    """The levels that lack some of the outcome's labels."""
+    (codes, levels), labels = _levels(training, position), training.labels
+    seen = np.zeros((codes.max() + 1, len(labels)), bool)
+    seen[codes, training.y.astype(np.intp)] = True
     return [
-        f"{variable.name}={labels[level]} ({counted(int(rows[level]), 'row')})"
-        for level in np.flatnonzero(pure)
-        if labels[level] or variable.is_category
+        f"{' or '.join(map(repr, compress(labels, ~seen[code])))} where {text}"
+        for code, text in levels
+        if not seen[code].all()
     ]

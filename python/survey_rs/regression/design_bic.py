@@ -7,6 +7,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._frames import Floats
+from survey_rs._inference.joint import pooled_df
 from survey_rs._jobs import thread_count
 from survey_rs._variance import Scheme
 from survey_rs.regression.covariance import Sandwich
@@ -137,15 +138,23 @@ def _pearson_scale(path: FittedPath, point: int) -> float:
 
 
 def rarer_class_size(inputs: GlmInputs) -> float:
-    """The lesser of the two classes' Kish sizes; infinite unless the outcome is binary.
+    """The lesser of the two classes' Kish sizes; infinite unless the outcome is binary or labels.
 
-    A score's variance comes mostly from the rarer class, so it is known no better than that.
+    A score's variance comes mostly from the rarer class, so it is known no better than that. Labels
+    in order take their most even split. Others pool the sizes of all but the commonest.
     """
     if not inputs.is_bernoulli:
         return np.inf
-    events = inputs.weights * inputs.y
-    sums = [(w.sum(), np.einsum("i,i", w, w)) for w in (events, inputs.weights - events)]
-    return float(min(total**2 / squares if squares else np.inf for total, squares in sums))
+    sums = np.array([inputs.label_totals(inputs.weights), inputs.label_totals(inputs.weights**2)])
+    if inputs.family == "ordinal":
+        below, above = sums.cumsum(1)[:, :-1], sums[:, ::-1].cumsum(1)[:, -2::-1]
+        return float(np.minimum(_kish_sizes(*below), _kish_sizes(*above)).max())
+    sizes = np.sort(_kish_sizes(*sums[:, sums[0] > 0]))
+    return pooled_df(sizes[: max(len(sizes) - 1, 1)])
+
+
+def _kish_sizes(totals: Floats, squares: Floats) -> Floats:
+    return np.divide(totals**2, squares, out=np.zeros(len(totals)), where=squares > 0)
 
 
 def _process_scheme(scheme: Scheme) -> Scheme:

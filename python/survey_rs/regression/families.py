@@ -8,9 +8,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from survey_rs._errors import SurveyError, counted
-from survey_rs._frames import Floats
+from survey_rs._frames import Floats, Variable
+from survey_rs.terms.labels import LabelLayout, MultinomialLayout, OrdinalLayout
+from survey_rs.terms.layout import Layout
+from survey_rs.terms.response import Several
 
-FamilyName: TypeAlias = Literal["gaussian", "binomial", "poisson"]
+FamilyName: TypeAlias = Literal["gaussian", "binomial", "poisson", "multinomial", "ordinal"]
 
 #: The exponential of anything larger overflows.
 _LARGEST_LOG = 709
@@ -18,13 +21,13 @@ _LARGEST_LOG = 709
 
 @dataclass(frozen=True)
 class Family:
-    """An exponential family with its canonical link."""
+    """An exponential family with its canonical link, or a model of three or more labels."""
 
     #: As in "logistic regression".
     title: str
-    #: The inverse link.
+    #: The inverse link. For labels it takes a row per linear predictor, and gives a column each.
     mean: Callable[[Floats], Floats]
-    #: The variance at a mean, which is also the slope of the inverse link there.
+    #: The variance at a mean. But for labels, it is also the slope of the inverse link there.
     variance: Callable[[Floats], Floats]
     #: The range of the outcome.
     lowest: float = -math.inf
@@ -33,6 +36,10 @@ class Family:
     is_linear: bool = False
     #: Whether the variance, and so the curvature of the loss, is the mean.
     is_count: bool = False
+    #: For labels: how the coefficients are laid out, and from each row's shares, the derivatives of
+    #: one label's share in the linear predictors.
+    layout: type[LabelLayout] | None = None
+    share_slopes: Callable[[Floats, int], Floats] | None = None
 
 
 def _probability(eta: Floats) -> Floats:
@@ -48,8 +55,64 @@ def _count(eta: Floats) -> Floats:
     return np.exp(eta)
 
 
+def _share_variance(share: Floats) -> Floats:
+    return share * (1 - share)
+
+
+def _multinomial_shares(eta: Floats) -> Floats:
+    """`eta` holds each later label's log odds against the first."""
+    logs = np.vstack([np.zeros(eta.shape[1]), eta])
+    odds = np.exp(logs - logs.max(0))
+    return (odds / odds.sum(0)).T
+
+
+def _multinomial_slopes(shares: Floats, label: int) -> Floats:
+    is_own = np.arange(1, shares.shape[1]) == label
+    return shares[:, label] * (is_own - shares[:, 1:]).T
+
+
+def _ordinal_shares(eta: Floats) -> Floats:
+    """`eta` holds the log odds of lying above each threshold."""
+    return np.diff(_probability(-eta), axis=0, prepend=0, append=1).T
+
+
+def _ordinal_slopes(shares: Floats, label: int) -> Floats:
+    thresholds = np.arange(shares.shape[1] - 1)
+    signs = (thresholds == label - 1) * 1.0 - (thresholds == label)
+    return (signs * _share_variance(shares.cumsum(1)[:, :-1])).T
+
+
 FAMILIES: dict[FamilyName, Family] = {
     "gaussian": Family("linear", np.asarray, np.ones_like, is_linear=True),
-    "binomial": Family("logistic", _probability, lambda mean: mean * (1 - mean), 0, 1),
+    "binomial": Family("logistic", _probability, _share_variance, 0, 1),
     "poisson": Family("Poisson", _count, np.asarray, 0, is_count=True),
+    "multinomial": Family(
+        "multinomial logistic",
+        _multinomial_shares,
+        _share_variance,
+        layout=MultinomialLayout,
+        share_slopes=_multinomial_slopes,
+    ),
+    "ordinal": Family(
+        "ordinal logistic",
+        _ordinal_shares,
+        _share_variance,
+        layout=OrdinalLayout,
+        share_slopes=_ordinal_slopes,
+    ),
 }
+
+
+def labels_taken(family: FamilyName | None) -> Several:
+    """Which outcomes a fit of this family reads as three or more labels."""
+    if family == "ordinal":
+        return "ordered"
+    return "codes" if family == "multinomial" else family is None
+
+
+def laid_out(plain: Layout, family: FamilyName, outcome: Variable, shares: Floats | None) -> Layout:
+    """The coefficients of a family, over these columns. `shares` are those of several labels."""
+    kind = FAMILIES[family].layout
+    if kind is None or shares is None:
+        return plain
+    return kind.over(plain, outcome.levels, shares)

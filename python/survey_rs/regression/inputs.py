@@ -12,9 +12,9 @@ from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
 from survey_rs._models.options import ModelOptions
-from survey_rs.regression.families import FAMILIES, FamilyName
+from survey_rs.regression.families import FAMILIES, FamilyName, laid_out
 from survey_rs.terms.layout import Layout, column_count
-from survey_rs.terms.response import is_zero_one
+from survey_rs.terms.response import is_zero_one, no_order
 from survey_rs.terms.term import with_nulls
 
 Missing: TypeAlias = Literal["drop", "indicator"]
@@ -39,11 +39,12 @@ class RegressionOptions(ModelOptions):
 
 @dataclass(frozen=True, eq=False)
 class GlmInputs:
-    """A regression in arrays. The core reads `columns` to `family` by name."""
+    """A regression in arrays. The core reads `columns` to `family`, and two more, by name."""
 
     columns: list[Floats | tuple[Codes, int]]
     indicated: tuple[bool, ...]
     y: Floats
+    #: A column for each equation, end to end.
     offset: Floats | None
     weights: Floats
     family: FamilyName
@@ -53,6 +54,8 @@ class GlmInputs:
     shift: float
     #: What a count was divided by, which divides its loss by as much.
     unit: float = 1.0
+    #: For the core, those of an ordinal fit that the offset holds.
+    thresholds: Floats | None = None
 
     @classmethod
     def of(cls, training: Training, family: FamilyName, indicated: tuple[bool, ...] = ()) -> Self:
@@ -73,9 +76,12 @@ class GlmInputs:
         """The complete rows, once their outcome and offset are known to suit the family."""
         if family is None:
             family = "binomial" if training.is_binary else "gaussian"
+            family = "multinomial" if training.labels else family
         check_choice("family", family, FAMILIES)
         rows = _complete_rows(training, missing, strict)
         _check_family(rows, family, strict)
+        if FAMILIES[family].layout:
+            rows, family = _of_labels(rows, family, strict)
         if strict and family == "binomial" and is_zero_one(pl.Series(rows.y)):
             # The user has said what these rows hold, whatever codes the whole sample has.
             rows = replace(rows, response=replace(rows.response, kind="binary"))
@@ -88,13 +94,23 @@ class GlmInputs:
     @property
     def is_bernoulli(self) -> bool:
         """Whether the mean fixes the variance, as it does not for a proportion."""
-        return self.family == "binomial" and self.training.is_binary
+        return self.label_count > 0 or (self.family == "binomial" and self.training.is_binary)
+
+    @property
+    def label_count(self) -> int:
+        """For the core: how many labels the outcome has, if three or more; else zero."""
+        return len(self.training.labels)
+
+    def label_totals(self, values: Floats | None = None) -> np.ndarray:
+        """Per class of a binary or label outcome, the sum of `values` or the number of rows."""
+        return np.bincount(self.y.astype(np.intp), values, max(self.label_count, 2))
 
     @property
     def counts(self) -> np.ndarray:
         """Each variable's number of coefficients."""
         pairs = zip(self.training.predictors.variables, self.indicated, strict=True)
-        return np.array([column_count(*pair) for pair in pairs], np.int64)
+        equations = self.label_count - 1 if self.family == "multinomial" else 1
+        return equations * np.array([column_count(*pair) for pair in pairs], np.int64)
 
     @property
     def natural_unit(self) -> float:
@@ -108,7 +124,9 @@ class GlmInputs:
         return self if unit == 1 else replace(self, y=self.y / unit, shift=np.log(unit), unit=unit)
 
     def layout(self, moments: list[tuple[float, float]]) -> Layout:
-        return Layout.of(self.training.predictors.variables, self.indicated, moments)
+        plain = Layout.of(self.training.predictors.variables, self.indicated, moments)
+        shares = self.label_totals(self.weights) / self.weights.sum() if self.label_count else None
+        return laid_out(plain, self.family, self.training.outcome, shares)
 
     def model_fields(self, given: Training, missing: Missing) -> dict[str, Any]:
         """What any regression on these inputs, which were read from `given`, says of its rows."""
@@ -134,15 +152,36 @@ class GlmInputs:
 
     def at(self, layout: Layout, estimates: Floats) -> Self:
         """These inputs, with an offset that is the linear predictor of this fit."""
-        beta = np.append(estimates[0] - self.shift, estimates[1:])
-        eta = layout.matrix(self.training.predictors).times(beta)
-        return replace(self, offset=eta if self.offset is None else eta + self.offset)
+        effects, thresholds = layout.split(np.append(estimates[0] - self.shift, estimates[1:]))
+        eta = np.concatenate(list(map(layout.matrix(self.training.predictors).times, effects)))
+        offset = eta if self.offset is None else eta + self.offset
+        return replace(self, offset=offset, thresholds=thresholds)
+
+
+def _of_labels(rows: Training, family: FamilyName, strict: bool) -> tuple[Training, FamilyName]:
+    """The rows with the labels that they hold. Of two labels, either family is the binomial."""
+    if not rows.labels and not rows.is_binary:
+        raise SurveyError(
+            f"The {family} family models labels, and {rows.outcome.name!r} was read as numbers. "
+            "Name it in categorical= if they are codes, or leave out family=."
+        )
+    if rows.labels and family == "ordinal" and not rows.response.has_order:
+        raise no_order(rows.outcome)
+    if rows.labels and strict:
+        response, y = rows.response.with_labels_of(rows.y)
+        rows = replace(rows, response=response, y=y)
+    if rows.labels and family == "multinomial" and rows.offset is not None:
+        raise SurveyError(
+            f"Offset {rows.offset_name!r} could be added to the log odds of any label, so a "
+            "multinomial model takes none. Put it in x."
+        )
+    return rows, family if rows.labels else "binomial"
 
 
 def _check_family(training: Training, family_name: FamilyName, strict: bool) -> None:
     family, y, name = FAMILIES[family_name], training.y, training.outcome.name
     low, high = y.min(), y.max()
-    is_bounded = family.highest < np.inf
+    is_bounded = family.highest < np.inf or family.layout is not None
     if low < family.lowest or high > family.highest:
         bad = (y < family.lowest) | (y > family.highest)
         wanted = "between 0 and 1" if is_bounded else "at least 0"

@@ -16,6 +16,7 @@ from survey_rs.regression.covariance import coefficient_scores
 from survey_rs.regression.defects import Aliasing
 from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.inputs import GlmInputs
+from survey_rs.terms.labels import MultinomialLayout
 from survey_rs.terms.layout import Layout
 
 
@@ -41,12 +42,12 @@ class CoefficientAdjustments:
         variances: Floats,
         df: float,
     ) -> Self:
-        """`fitted` has the fit as its offset, and `factors` are the tests of its categories.
+        """`fitted` has the fit as its offset, and `factors` are the joint tests of its variables.
 
         `variances` and `df` are those of the classic rule.
         """
         scheme, width = fitted.training.scheme, layout.width
-        levels = [_levels_against_their_mean(layout, factor) for factor in factors]
+        levels = [_against_their_means(layout, factor) for factor in factors]
         contrasts = np.vstack([np.eye(width), *(contrasts for contrasts, _ in levels)])
         resolve = aliasing.resolve(np.eye(width)).T
         resolved = contrasts @ resolve if aliasing.pinned else contrasts
@@ -58,11 +59,12 @@ class CoefficientAdjustments:
         ratios = np.divide(adjusted, plain, out=np.ones(len(plain)), where=plain > 0).clip(1)
         own, own_df = ratios[:width], effective[:width]
         joint, joint_df, start = own.copy(), own_df.copy(), width
-        for factor, (_, shares) in zip(factors, levels, strict=True):
-            # A level's part in the test's degrees of freedom is one less its share.
-            rows, parts = slice(start, start := start + len(shares)), 1 - shares
+        for factor, (_, parts) in zip(factors, levels, strict=True):
+            rows = slice(start, start := start + len(parts))
             joint[factor.columns] = np.average(ratios[rows], weights=parts)
             joint_df[factor.columns] = pooled_df(effective[rows], parts)
+        if isinstance(layout, MultinomialLayout):
+            own_df = np.fmin(own_df, _df_of_equations(fitted)[layout.equations])
 
         if scheme.replication:
             raised = raised_replicate_variances(variances, plain[:width], adjusted[:width])
@@ -84,7 +86,9 @@ class CoefficientAdjustments:
             by_steps = np.divide(raised, variances, out=np.ones(width), where=variances > 0)
             inflations, joint = inflations * by_steps, joint * by_steps
             own_df, joint_df = steps.reduced(own_df), steps.reduced(joint_df)
-        nominal = _df_of_levels(fitted, layout, df) if scheme.hides_clusters else np.full(width, df)
+        nominal = np.full(width, df)
+        if scheme.hides_clusters:
+            nominal = _df_of_levels(fitted, layout.plain, df)[layout.columns]
         own_df, joint_df = (usable_df(scheme, each, nominal) for each in (own_df, joint_df))
         return cls(inflations, own_df, joint, joint_df, working)
 
@@ -94,18 +98,44 @@ class CoefficientAdjustments:
             raise ValueError("the adjustments do not match the columns")
 
 
-def _levels_against_their_mean(layout: Layout, factor: Hypothesis) -> tuple[Floats, Floats]:
-    """A contrast for each level that a test compares, and the level's share of their weight."""
-    columns, base = factor.columns, factor.bases[0]
-    levels = np.zeros((len(columns) + 1, layout.width))
-    levels[np.arange(len(columns)), columns] = 1
-    if base < 0:
-        base_share = 1 - layout.means[layout.owners == layout.owners[columns[0]]].sum()
-    else:
-        levels[-1, base], base_share = 1, layout.means[base]
-    shares = np.append(layout.means[columns], base_share)
-    shares /= shares.sum()
-    return levels - shares @ levels, shares
+def _against_their_means(layout: Layout, factor: Hypothesis) -> tuple[Floats, Floats]:
+    """Contrasts that span a test and have no reference, and their parts in its df."""
+    plain, equations = layout.plain, layout.equations[factor.columns]
+    columns, base = layout.columns[factor.columns[equations == equations[0]]], factor.bases[0]
+    owner = plain.owners[columns[0]]
+    contrasts, parts = np.equal.outer(columns, plain.columns) * 1.0, np.ones(len(columns))
+    if plain.variables[owner].is_category:
+        reference = (plain.columns == layout.columns[base]) * float(base >= 0)
+        share = layout.means[base] if base >= 0 else 1 - plain.means[plain.owners == owner].sum()
+        levels = np.vstack([contrasts, reference])
+        contrasts, parts = _centred(levels, np.append(plain.means[columns], share))
+    contrasts = contrasts[:, layout.columns]
+    if not isinstance(layout, MultinomialLayout):
+        return contrasts, parts
+    tested = np.append(0, np.unique(equations) + 1)
+    labels = np.equal.outer(tested, layout.equations + 1) * 1.0
+    of_labels, label_parts = _centred(labels, layout.shares[tested])
+    both = of_labels[:, None] * contrasts
+    return both.reshape(-1, layout.width), np.outer(label_parts, parts).ravel()
+
+
+def _centred(levels: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Each level against their mean. Its part in their degrees of freedom is one less its share."""
+    shares = shares / shares.sum()
+    return levels - shares @ levels, 1 - shares
+
+
+def _df_of_equations(fitted: GlmInputs) -> Floats:
+    """An equation is known no better than a mean in its own label, or in the first.
+
+    The working model spreads a label over every cluster, but a rare one has its rows in a few.
+    """
+    scheme = fitted.training.scheme
+    labels = Grouping(fitted.y.astype(np.uint32), fitted.label_count)
+    df = Adjustment.of_domains(scheme, labels, np.ones(len(fitted.y))).df
+    if scheme.hides_clusters:
+        df = np.fmin(df, scheme.sizes(labels)[2])
+    return np.fmin(df[1:], df[0]).clip(1)
 
 
 def _df_of_levels(fitted: GlmInputs, layout: Layout, df: float) -> Floats:

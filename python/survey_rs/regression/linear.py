@@ -24,9 +24,12 @@ from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes
 from survey_rs.regression.disclosure import isolating
-from survey_rs.regression.families import FAMILIES, Family, FamilyName
+from survey_rs.regression.families import FAMILIES, Family, FamilyName, laid_out
 from survey_rs.regression.inputs import GlmInputs, Missing
+from survey_rs.regression.means import Means
+from survey_rs.terms.labels import LabelLayout
 from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
+from survey_rs.terms.response import several_labels
 
 #: The fields that have the same names in the saved record.
 _RECORDED = ("family", "missing", "offset", "n", "dropped", "isolating")
@@ -55,6 +58,9 @@ class Regression(FittedModel):
             raise ValueError("the counts of rows do not agree")
         if (np.abs(self.layout.means) > 2 * MAX_MAGNITUDE).any():
             raise ValueError("a column's mean is out of range")
+        has_labels = bool(several_labels(self.outcome))
+        if {isinstance(self.layout, LabelLayout), bool(self._family.layout)} != {has_labels}:
+            raise ValueError("the outcome's labels do not match the model")
 
     @property
     def variables(self) -> tuple[Variable, ...]:  # type: ignore[override]
@@ -65,22 +71,26 @@ class Regression(FittedModel):
             **model_record(self.outcome, self.variables, self.training),
             **attributes(self, _RECORDED),
             "indicated": self.layout.indicated,
-            "means": self.layout.means,
-            "standard_deviations": self.layout.sds,
+            "means": self.layout.plain.means,
+            "standard_deviations": self.layout.plain.sds,
+            "label_shares": self.layout.shares if isinstance(self.layout, LabelLayout) else None,
         }
 
     @staticmethod
     def _shared_fields(record: Record) -> dict[str, Any]:
         outcome, variables, training = read_model(record, record["offset"])
         moments = record["means"], record["standard_deviations"]
-        layout = Layout(variables, record["indicated"], *moments)
+        plain = Layout(variables, record["indicated"], *moments)
+        layout = laid_out(plain, record["family"], outcome, record["label_shares"])
         same = {name: record[name] for name in _RECORDED}
         return same | {"outcome": outcome, "layout": layout, "training": training}
 
     def _find_isolating(self, positions: list[int]) -> tuple[str, ...] | None:
         """Of these variables, those of a contrast that rests on one or two respondents."""
-        positions, predictors = sorted(positions), self._rows("save").predictors
-        return isolating(self.layout.select(positions), predictors.select(positions))
+        positions, rows = sorted(positions), self._rows("save")
+        if rows.labels and np.unique(rows.y, return_counts=True)[1].min() < MIN_ANONYMOUS_ROWS:
+            return (self.outcome.name,)
+        return isolating(self.layout.plain.select(positions), rows.predictors.select(positions))
 
     @property
     def _disclosure(self) -> str | None:
@@ -127,12 +137,15 @@ class Regression(FittedModel):
         return self._respond(Predictors.read(frame, self._reduced[0].variables, unseen), offset)
 
     def _respond(self, used: Predictors, offset: Floats | float) -> Floats:
-        layout, beta = self._reduced
-        eta = layout.matrix(used).times(beta) + offset
+        return self._means(used, offset).values
+
+    def _means(self, used: Predictors, offset: Floats | float) -> Means:
+        """The fit in these rows, with gradients in the coefficients of the variables in use."""
+        means = Means.of(self._family, *self._reduced, used, offset)
         if self.missing == "drop":
             for position in np.flatnonzero(used.has_nulls):
-                eta[used.is_null(int(position))] = np.nan
-        return self._family.mean(eta)
+                means.eta[:, used.is_null(int(position))] = np.nan
+        return means
 
     @property
     def _family(self) -> Family:
@@ -143,9 +156,21 @@ class Regression(FittedModel):
 
     def _subject(self) -> str:
         """Such as: logistic regression of won = Yes."""
-        event = f" = {self.outcome.levels[-1]}" if self.outcome.is_category else ""
+        event = f" = {self.outcome.levels[-1]}" if len(self.outcome.levels) == 2 else ""
+        if self.family == "multinomial":
+            event = f", against {self.outcome.levels[0]}"
         offset = "" if self.offset is None else f", offset by {self.offset}"
         return f"{self._family.title} regression of {self.outcome.name}{event}{offset}"
+
+    def _table_blocks(self, table: pl.DataFrame) -> list[str | pl.DataFrame]:
+        """Coefficients for a summary. Each equation of a multinomial model has its own table."""
+        if self.family != "multinomial":
+            return [table.drop("event", strict=False)]
+        first, *others = self.outcome.levels
+        blocks: list[str | pl.DataFrame] = []
+        for label in others:
+            blocks += [f"{label} against {first}", table.filter(event=label).drop("event")]
+        return blocks
 
     def _row_counts(self) -> str:
         dropped = f" ({counted(self.dropped, 'incomplete row')} left out)" if self.dropped else ""
@@ -153,7 +178,7 @@ class Regression(FittedModel):
 
     def _coding_notes(self) -> list[str]:
         """What the coefficients of the variables in use are measured from."""
-        layout = self._reduced[0]
+        layout, labels = self._reduced[0].plain, list(self.outcome.levels)
         references = [f"{v.name}={v.levels[0]}" for v in layout.variables if v.levels]
         fills = [
             f"{variable.name}={variable.describe(float(f'{layout.means[start]:.6g}'))}"
@@ -162,7 +187,11 @@ class Regression(FittedModel):
             )
             if indicated and not variable.is_category
         ]
-        notes = {"Reference levels": references, "Nulls stand at the mean": fills}
+        notes = {
+            "Odds are those of a later label in": labels if self.family == "ordinal" else [],
+            "Reference levels": references,
+            "Nulls stand at the mean": fills,
+        }
         return [f"{label}: {shortened(items)}." for label, items in notes.items() if items]
 
 

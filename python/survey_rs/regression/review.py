@@ -26,7 +26,7 @@ EXACT_FIT = 1e-18
 
 def path_notes(fitted_path: FittedPath) -> tuple[str, ...]:
     """Lines for the summary, on variables that could not enter and on an early end."""
-    layout, notes = fitted_path.layout, []
+    layout, notes = fitted_path.layout.plain, []
     varying = np.bincount(layout.owners[1:], layout.sds[1:] > 0, len(layout.variables))
     if constant := layout.names(np.flatnonzero(varying == 0).tolist()):
         notes.append(f"Left out as constant: {shortened(constant)}.")
@@ -163,11 +163,15 @@ def _residuals(model: PathModel, inputs: GlmInputs) -> Floats:
 
 def _most_promising(model: PathModel, inputs: GlmInputs, count: int = 3) -> list[int]:
     """The variables left out whose columns correlate most with the residuals."""
-    layout, residuals = model.layout, _residuals(model, inputs)
-    matrix = layout.matrix(inputs.training.predictors)
-    sums = matrix.transposed(inputs.weights * residuals)
-    scores = (sums - sums[0] * layout.means) / np.where(layout.sds > 0, layout.sds, np.inf)
-    totals = np.bincount(layout.owners[1:], np.abs(scores[1:]), len(layout.variables))
+    layout, predictors = model.layout.plain, inputs.training.predictors
+    if inputs.label_count:
+        indicators = np.equal.outer(np.arange(inputs.label_count), inputs.y)
+        residuals = indicators - model._predict(predictors).T
+    else:
+        residuals = _residuals(model, inputs)[None]
+    sums = np.array(list(map(layout.matrix(predictors).transposed, inputs.weights * residuals)))
+    scores = (sums - sums[:, :1] * layout.means) / np.where(layout.sds > 0, layout.sds, np.inf)
+    totals = np.bincount(layout.owners[1:], np.abs(scores[:, 1:]).sum(0), len(layout.variables))
     strengths = totals / np.maximum(layout.counts, 1)
     strengths[model._used] = -1
     return np.argsort(-strengths, kind="stable")[:count].tolist()

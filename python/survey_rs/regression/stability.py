@@ -91,8 +91,9 @@ def assess(model: PathModel, replicates: int, confidence: float, run: RunOptions
     values[:, 0] += inputs.shift
 
     rates = np.zeros(len(layout.variables))
-    owners, starts = np.unique(layout.owners[columns], return_index=True)
-    rates[owners[1:]] = np.logical_or.reduceat(values != 0, starts, axis=1).mean(0)[1:]
+    order = np.argsort(layout.owners[columns], kind="stable")
+    owners, starts = np.unique(layout.owners[columns[order]], return_index=True)
+    rates[owners[1:]] = np.logical_or.reduceat((values != 0)[:, order], starts, axis=1).mean(0)[1:]
     rates[list(model.options.keep)] = 1
     # Replicates whose scales sum to over 1 vary less than the sample does, by that factor.
     stretch, centre = np.sqrt(scheme.replicates.scales.sum()), values.mean(0)
@@ -101,7 +102,7 @@ def assess(model: PathModel, replicates: int, confidence: float, run: RunOptions
     figures = np.zeros((3, layout.width))
     figures[:, columns] = stretch * values.std(0, ddof=1), *ends
     table = pl.DataFrame({"variable": [v.name for v in layout.variables], "rate": rates})
-    coefficients = model.coefficients.drop("event", strict=False)
+    coefficients = model.coefficients
     errors = pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row")
     return Stability(
         float(rates.sum()),

@@ -76,6 +76,25 @@ class Layout:
         """Each column's variable; −1 for the intercept."""
         return np.repeat(np.arange(-1, len(self.variables)), np.append(1, self.counts))
 
+    @property
+    def plain(self) -> "Layout":
+        """The columns alone. An outcome of several labels has more coefficients than that."""
+        return self
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """Each coefficient's column of `plain`."""
+        return np.arange(self.width)
+
+    @cached_property
+    def equations(self) -> np.ndarray:
+        """Each coefficient's equation."""
+        return np.zeros(self.width, int)
+
+    def split(self, beta: Floats) -> tuple[Floats, Floats | None]:
+        """The coefficients as a row per equation, and any thresholds that are taken from it."""
+        return beta[None], None
+
     @cached_property
     def marks_nulls(self) -> Bools:
         marks = np.zeros(self.width, bool)
@@ -117,7 +136,7 @@ class Layout:
 
     def touched(self, columns: Bools) -> list[int]:
         """The variables that own any of these columns."""
-        return np.unique(self.owners[1:][columns[1:]]).tolist()
+        return np.unique(self.owners[columns & (self.owners >= 0)]).tolist()
 
     def names(self, positions: Sequence[int]) -> list[str]:
         return [self.variables[position].name for position in positions]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 from numbers import Real
 from typing import Literal, Self, TypeAlias
 
@@ -17,6 +18,9 @@ from survey_rs._frames.variables import is_text
 
 #: A label, or the code or Boolean that it stands for.
 Event: TypeAlias = str | float | None
+#: Whether a model takes three or more labels: if they are a category; even as "codes"; or as codes
+#: or an Enum, which are "ordered".
+Several: TypeAlias = bool | Literal["codes", "ordered"]
 #: Gives the outcome in the whole sample, if the rows at hand are a subset of that.
 Whole: TypeAlias = Callable[[], pl.Series | None]
 
@@ -32,6 +36,8 @@ class Response:
 
     variable: Variable
     kind: Literal["number", "binary", "labels"]
+    #: Whether the order of its labels is the user's, and not the alphabet's.
+    has_order: bool = True
 
     @classmethod
     def decide(cls, variable: Variable, series: pl.Series, weights: Floats, whole: Whole) -> Self:
@@ -53,23 +59,35 @@ class Response:
         whole: Whole,
         declared: bool,
         event: Event,
-        several: bool = False,
+        several: Several = False,
     ) -> tuple[Self, Floats]:
         """For a model: numbers, or two labels with the event last, which is coded 1.
 
         A model that takes `several` labels gets the position of each row's among them.
         """
-        is_coded = declared or (event is not None and not is_text(series.dtype))
+        wants_labels = event is not None or several in ("codes", "ordered")
+        is_coded = declared or (wants_labels and not is_text(series.dtype))
         read = Predictors.learn(series.to_frame(), [series.name], [series.name] if is_coded else [])
         (variable,), (values,) = read.variables, read.columns
+        has_order = not isinstance(series.dtype, pl.String | pl.Categorical)
         if several and len(variable.levels) > 2:
             _check_several(variable, event)
             values = values.astype(np.float64)
         elif variable.is_category:
-            labels = _with_event_last(series.name, _two_labels(variable, whole), event)
+            labels = _two_labels(variable, whole)
+            if event is not None or several != "ordered" or not has_order:
+                labels = _with_event_last(series.name, labels, event)
             values = np.array([label == labels[1] for label in variable.levels], float).take(values)
             variable = replace(variable, levels=labels)
-        return cls.decide(variable, series, weights, whole), values
+        return replace(cls.decide(variable, series, weights, whole), has_order=has_order), values
+
+    def with_labels_of(self, y: Floats) -> tuple[Self, Floats]:
+        """Without those of several labels that `y` lacks; and `y`, coded afresh."""
+        is_present = np.bincount(y.astype(np.intp), minlength=len(self.variable.levels)) > 0
+        labels = tuple(compress(self.variable.levels, is_present))
+        kind: Literal["binary", "labels"] = "binary" if len(labels) == 2 else "labels"
+        codes = (np.cumsum(is_present) - 1).astype(np.float64).take(y.astype(np.intp))
+        return replace(self, variable=replace(self.variable, levels=labels), kind=kind), codes
 
     @property
     def is_share(self) -> bool:
@@ -88,7 +106,12 @@ def is_zero_one(series: pl.Series, weights: Floats | None = None) -> bool:
 
 
 def naming_event(table: pl.DataFrame, outcome: Variable) -> pl.DataFrame:
-    """The table of a model, with a last column `event` if its outcome has two labels."""
+    """The table of a model, with a last column `event` if its outcome has two labels.
+
+    A multinomial model's table has that column already, and it is moved to the end.
+    """
+    if "event" in table.columns:
+        return table.select(pl.exclude("event"), "event")
     has_event = len(outcome.levels) == 2
     return table.with_columns(event=pl.lit(outcome.levels[-1])) if has_event else table
 
@@ -117,6 +140,16 @@ def _check_several(variable: Variable, event: Event) -> None:
         )
     if event is not None:
         refuse_several_labels(variable, "event=", "Leave it out, to model them all. ", event)
+
+
+def no_order(variable: Variable) -> SurveyError:
+    name = variable.name
+    return SurveyError(
+        f"An ordinal outcome needs an order, and {name!r} is text with none: "
+        f"{listing(variable.levels, 8)}. List the labels from lowest to highest, in "
+        f"with_columns(pl.col({name!r}).cast(pl.Enum([...]))) or an ordered pandas categorical; "
+        "or pass numeric codes."
+    )
 
 
 def _two_labels(variable: Variable, whole: Whole) -> tuple[str, ...]:

@@ -1,13 +1,19 @@
 //! The [leverage](super::leverage) of clusters on contrasts θ = ℓ'β of a regression.
 
-use faer::Mat;
+use std::borrow::Cow;
+use std::ops::Range;
+
+use faer::{Mat, MatRef};
 use rayon::prelude::*;
 
 use super::leverage::{ALONE, Leverage};
 use crate::groups::Groups;
-use crate::linalg::Cholesky;
+use crate::linalg::gram::{Buffer, blocks};
 use crate::linalg::kernels::dot;
+use crate::linalg::{Cholesky, Shape};
 use crate::matrix::Coordinates;
+use crate::matrix::slots::Scratch;
+use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// With more clusters than this for each column, the other columns take little from a contrast.
@@ -15,20 +21,26 @@ const CLUSTERS_PER_COLUMN: usize = 20;
 /// The exact form holds this many numbers (80 MB), and takes about ten times this many operations.
 const MAX_CELLS: usize = 10_000_000;
 const MAX_WORK: usize = 500_000_000;
+/// The most contrasts in one pass over the rows.
+const MAX_BATCH: usize = 16;
+
+/// In some rows, w·v for a pair of linear predictors. v is their residuals' working covariance.
+type Information<'a> = dyn Fn((usize, usize), Range<usize>) -> Cow<'a, [f64]> + Sync + 'a;
 
 /// A weighted regression on `x`, over the rows of a domain.
 pub struct Regression<'a, X> {
     pub leverage: &'a Leverage,
     pub x: &'a X,
-    /// Per row, w·v and w²·v, where v is the working variance.
-    pub information: &'a [f64],
-    pub variance: &'a [f64],
+    pub shape: Shape,
+    pub information: &'a Information<'a>,
+    pub weights: &'a [f64],
     /// That of A = Σ w·v·xx'.
     pub factor: &'a Cholesky,
 }
 
 impl<X: Coordinates> Regression<'_, X> {
-    /// Per column of `contrasts`: its variance, the same once adjusted, and K.
+    /// Per column of `contrasts`: its variance, the same once adjusted, and K. The residuals have a
+    /// column for each predictor, end to end.
     pub fn variances(
         &self,
         contrasts: &Mat<f64>,
@@ -36,34 +48,40 @@ impl<X: Coordinates> Regression<'_, X> {
         job: &Job,
     ) -> Result<Vec<[f64; 3]>> {
         let (leverage, solved) = (self.leverage, self.factor.solve_all(contrasts.clone(), job)?);
-        let exact = self.exact(contrasts, weighted_residuals, job)?;
-        let one = |contrast: usize| {
-            let solved = solved.col_as_slice(contrast);
-            let (plain, adjusted, df): (Vec<_>, Vec<_>, _) = if let Some(clusters) = &exact {
-                let (scale, df) = scale_and_df(leverage, clusters, contrast);
-                let deleted = |g: &Deleted| scale * dot(g.c.col_as_slice(contrast), &g.score);
-                let plain = clusters.iter().map(|g| dot(solved, &g.score));
-                (plain.collect(), clusters.iter().map(deleted).collect(), df)
-            } else {
-                let column = self.x.times(solved, job)?;
-                let (factors, df) = self.partial(&column);
-                let plain =
-                    leverage.totals(column.iter().zip(weighted_residuals).map(|(x, r)| x * r));
-                let adjusted = plain.iter().zip(factors).map(|(u, factor)| u * factor).collect();
-                (plain, adjusted, df)
-            };
-            Ok([leverage.variance(&plain), leverage.variance(&adjusted), df])
+        let solved: Vec<_> = (0..solved.ncols()).map(|j| solved.col_as_slice(j)).collect();
+        let figures = |plain: &[f64], adjusted: Vec<f64>, df| {
+            [leverage.variance(plain), leverage.variance(&adjusted), df]
         };
-        (0..contrasts.ncols()).into_par_iter().map(one).collect()
+        if let Some(clusters) = self.exact(contrasts, weighted_residuals, job)? {
+            let one = |(contrast, solved): (usize, &&[f64])| {
+                let (scale, df) = scale_and_df(leverage, &clusters, contrast);
+                let deleted = |g: &Deleted| scale * dot(g.c.col_as_slice(contrast), &g.score);
+                let plain: Vec<_> = clusters.iter().map(|g| dot(solved, &g.score)).collect();
+                figures(&plain, clusters.iter().map(deleted).collect(), df)
+            };
+            return Ok(solved.par_iter().enumerate().map(one).collect());
+        }
+        let one = |totals: &Totals| {
+            let (factors, df) = self.partial(totals);
+            let adjusted = totals.scores.iter().zip(factors).map(|(u, factor)| u * factor);
+            figures(&totals.scores, adjusted.collect(), df)
+        };
+        // The information of several predictors is worked out for each pass, so contrasts share one.
+        let batches = solved.par_chunks((2 * self.shape.predictors() - 1).min(MAX_BATCH));
+        let batches = batches.map(|batch| {
+            Ok(self.totals_along(batch, weighted_residuals, job)?.iter().map(one).collect())
+        });
+        Ok(batches.collect::<Result<Vec<Vec<_>>>>()?.concat())
     }
 
-    /// For one contrast: the change in what multiplies each row's weighted residual, and K.
+    /// For one contrast and one predictor: the change in what multiplies each row's weighted residual, and K.
     pub fn changes(&self, contrast: &[f64], job: &Job) -> Result<(Vec<f64>, f64)> {
         let (leverage, width) = (self.leverage, self.x.size());
-        let mut column = self.x.times(&self.factor.solve(contrast), job)?;
+        let solved = self.factor.solve(contrast);
+        let mut column = self.x.times(&solved, job)?;
         let contrasts = Mat::from_fn(width, 1, |j, _| contrast[j]);
-        let Some(clusters) = self.exact(&contrasts, self.information, job)? else {
-            let (factors, df) = self.partial(&column);
+        let Some(clusters) = self.exact(&contrasts, self.weights, job)? else {
+            let (factors, df) = self.partial(&self.totals_along(&[&solved], self.weights, job)?[0]);
             column
                 .iter_mut()
                 .enumerate()
@@ -80,14 +98,64 @@ impl<X: Coordinates> Regression<'_, X> {
         Ok((column, df))
     }
 
-    /// Each cluster's factor, and K, taking a contrast as a model of its own `column` x'A⁻¹ℓ, with
-    /// the usual n/(n − p) for the rest. This serves where the exact form is needless or too large.
-    fn partial(&self, column: &[f64]) -> (Vec<f64>, f64) {
+    /// For each of `solved`, A⁻¹ℓ, the totals of a model whose one column is x'A⁻¹ℓ.
+    fn totals_along(&self, solved: &[&[f64]], residuals: &[f64], job: &Job) -> Result<Vec<Totals>> {
+        let (shape, height) = (self.shape, self.weights.len());
+        let steps = solved.iter().flat_map(|solved| shape.split(solved, self.x.size()));
+        let effects: Vec<_> = steps.map(|step| self.x.to_slots(&step)).collect();
+        let zeros = || vec![0.0; self.leverage.count()];
+        let empty = |_| Totals { information: zeros(), variance: zeros(), scores: zeros() };
+        let mut all: Vec<_> = solved.iter().map(empty).collect();
+        let (mut columns, mut scratch) =
+            (vec![Buffer::default(); effects.len()], Scratch::default());
+        let mut squares = vec![Buffer::default(); solved.len()];
+        for rows in blocks(0..height) {
+            job.check()?;
+            columns.iter_mut().chain(&mut squares).for_each(|buffer| buffer.0.fill(0.0));
+            for (column, effects) in columns.iter_mut().zip(&effects) {
+                self.x.slots().add_times(
+                    effects,
+                    rows.clone(),
+                    &mut column.0[..rows.len()],
+                    &mut scratch,
+                );
+            }
+            for (a, b) in shape.pairs() {
+                let information = (self.information)((a, b), rows.clone());
+                let copies = if a == b { 1.0 } else { 2.0 };
+                for (own, squares) in columns.chunks(shape.predictors()).zip(&mut squares) {
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            let terms = information.iter().zip(&own[a].0).zip(&own[b].0);
+                            for (sum, ((by, a), b)) in squares.0.iter_mut().zip(terms) {
+                                *sum += copies * by * a * b;
+                            }
+                        },
+                    );
+                }
+            }
+            let contrasts = columns.chunks(shape.predictors()).zip(&squares).zip(&mut all);
+            for ((own, squares), totals) in contrasts {
+                for (at, row) in rows.clone().enumerate() {
+                    let unit = self.leverage.unit(row);
+                    let scores =
+                        own.iter().enumerate().map(|(k, x)| x.0[at] * residuals[k * height + row]);
+                    totals.information[unit] += squares.0[at];
+                    totals.variance[unit] += squares.0[at] * self.weights[row];
+                    totals.scores[unit] += scores.sum::<f64>();
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Each cluster's factor, and K, taking a contrast as a model of its own, with the usual
+    /// n/(n − p) for the rest. This serves where the exact form is needless or too large.
+    fn partial(&self, totals: &Totals) -> (Vec<f64>, f64) {
         let leverage = self.leverage;
-        let squares = |by: &[f64]| leverage.totals(column.iter().zip(by).map(|(x, by)| by * x * x));
-        let (factors, df) =
-            leverage.of_one_column(&squares(self.information), &squares(self.variance));
-        let height = column.len() as f64;
+        let (factors, df) = leverage.of_one_column(&totals.information, &totals.variance);
+        let height = self.weights.len() as f64;
         let spent = ((height - 1.0) / (height - self.x.size() as f64).max(1.0)).sqrt();
         let factors = factors.unwrap_or_else(|| vec![1.0; leverage.count()]);
         (factors.iter().map(|factor| spent * factor).collect(), df)
@@ -99,6 +167,53 @@ impl<X: Coordinates> Regression<'_, X> {
         (0..self.x.size()).into_par_iter().map(column).collect()
     }
 
+    /// Each cluster's A_g, B_g and score, side by side.
+    fn cluster_sums(&self, residuals: &[f64], job: &Job) -> Result<Vec<Mat<f64>>> {
+        let (shape, height, clusters) = (self.shape, self.weights.len(), self.leverage.count());
+        let units: Vec<u32> = (0..height).map(|row| self.leverage.unit(row) as u32).collect();
+        let (members, columns) = (Groups::new(&units, clusters)?, self.columns(job)?);
+        let size = shape.size(columns.len());
+        let mut sums = vec![Mat::zeros(size, 2 * size + 1); clusters];
+        for (a, b) in shape.pairs() {
+            job.check()?;
+            let information = (self.information)((a, b), 0..height);
+            let [of_a, of_b] = [a, b].map(|predictor| shape.columns(predictor, columns.len()));
+            sums.par_iter_mut().enumerate().for_each(|(cluster, sums)| {
+                let rows = members.members(cluster);
+                let own = |values: &[f64]| -> Vec<_> {
+                    rows.iter().map(|&row| values[row as usize]).collect()
+                };
+                // The later predictor's columns lead the earlier one's.
+                let x: Vec<f64> = columns[of_b.clone()].iter().flat_map(|x| own(x)).collect();
+                let information = own(&information);
+                let variance =
+                    information.iter().zip(own(self.weights)).map(|(v, w)| v * w).collect();
+                let mut scaled = Vec::with_capacity((2 * of_a.len() + 1) * rows.len());
+                for by in [information, variance] {
+                    for column in x.chunks(rows.len()).take(of_a.len()) {
+                        scaled.extend(column.iter().zip(&by).map(|(x, by)| x * by));
+                    }
+                }
+                scaled.extend(own(&residuals[b * height..]));
+                let view =
+                    |values, width| MatRef::from_column_major_slice(values, rows.len(), width);
+                let products = view(&x, of_b.len()).transpose() * view(&scaled, 2 * of_a.len() + 1);
+                for (i, row) in of_b.clone().map(|column| shape.position(column, b)).enumerate() {
+                    for (j, at) in of_a.clone().map(|column| shape.position(column, a)).enumerate()
+                    {
+                        for half in 0..2 {
+                            let product = products[(i, half * of_a.len() + j)];
+                            sums[(at, half * size + row)] = product;
+                            sums[(row, half * size + at)] = product;
+                        }
+                    }
+                    sums[(row, 2 * size)] = products[(i, 2 * of_a.len())];
+                }
+            });
+        }
+        Ok(sums)
+    }
+
     /// The regression refitted without each cluster in turn, where that is worth its cost.
     fn exact(
         &self,
@@ -106,35 +221,16 @@ impl<X: Coordinates> Regression<'_, X> {
         residuals: &[f64],
         job: &Job,
     ) -> Result<Option<Vec<Deleted>>> {
-        let (height, width) = (self.variance.len(), self.x.size());
+        let (height, width) = (self.weights.len(), self.shape.size(self.x.size()));
         let (clusters, count) = (self.leverage.count(), contrasts.ncols());
         if count == 0
             || clusters >= CLUSTERS_PER_COLUMN * width
-            || (height + clusters * (width + 3 * count)) * width > MAX_CELLS
+            || height * self.x.size() + clusters * (width + 3 * count) * width > MAX_CELLS
             || clusters * width * width * (width + count) > MAX_WORK
         {
             return Ok(None);
         }
-        let units: Vec<u32> = (0..height).map(|row| self.leverage.unit(row) as u32).collect();
-        let (members, columns) = (Groups::new(&units, clusters)?, self.columns(job)?);
-        // A cluster's A_g, B_g and score, side by side.
-        let sums = |cluster: usize| {
-            let rows = members.members(cluster);
-            let own =
-                |values: &[f64]| rows.iter().map(|&row| values[row as usize]).collect::<Vec<_>>();
-            let x: Vec<f64> = columns.iter().flat_map(|column| own(column)).collect();
-            let mut scaled = Vec::with_capacity((2 * width + 1) * rows.len());
-            for by in [own(self.information), own(self.variance)] {
-                for column in x.chunks(rows.len()) {
-                    scaled.extend(column.iter().zip(&by).map(|(x, by)| x * by));
-                }
-            }
-            scaled.extend(own(residuals));
-            let view =
-                |values, width| faer::MatRef::from_column_major_slice(values, rows.len(), width);
-            view(&x, width).transpose() * view(&scaled, 2 * width + 1)
-        };
-        let sums: Vec<Mat<f64>> = (0..clusters).into_par_iter().map(sums).collect();
+        let sums = self.cluster_sums(residuals, job)?;
         let whole = sums.iter().fold(Mat::zeros(width, 2 * width + 1), |whole, own| whole + own);
         let (information, variance) = (whole.subcols(0, width), whole.subcols(width, width));
         let bread = &self.factor.solve_all(Mat::identity(width, width), job)?;
@@ -155,6 +251,13 @@ impl<X: Coordinates> Regression<'_, X> {
         };
         sums.par_iter().map(delete).collect::<Result<_>>().map(Some)
     }
+}
+
+/// Per cluster, the sums of w·v·x², w²·v·x² and w·x·e for one column x.
+struct Totals {
+    information: Vec<f64>,
+    variance: Vec<f64>,
+    scores: Vec<f64>,
 }
 
 /// For one cluster, a column per contrast.

@@ -3,5 +3,7 @@
 mod cholesky;
 pub mod gram;
 pub mod kernels;
+mod shape;
 
 pub use cholesky::{ALIASED, Cholesky, VANISHED};
+pub use shape::Shape;

@@ -90,7 +90,7 @@ impl Family for Gaussian {
     }
 }
 
-struct Binomial;
+pub(super) struct Binomial;
 
 impl Family for Binomial {
     #[inline(always)]

@@ -10,9 +10,9 @@ pub struct Evaluation {
     pub loss: f64,
     /// Minus the gradient, by coordinate.
     pub score: Vec<f64>,
-    /// w·(y − μ).
+    /// Minus the derivative in each row's predictor, such as w·(y − μ): a column for each, end to end.
     pub residual: Vec<f64>,
-    /// w·Var(μ).
+    /// Whatever gives the second derivatives again. For an exponential family it is w·Var(μ).
     pub curvature: Vec<f64>,
 }
 

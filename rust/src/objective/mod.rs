@@ -2,12 +2,20 @@
 
 mod family;
 mod glm;
+mod likelihood;
 mod loss;
+mod model;
+mod multinomial;
+mod ordinal;
+mod pass;
+mod predictors;
 mod sandwich;
 mod totals;
 
 pub use family::{Family, family};
-pub use glm::{Data, Likelihood, Model};
+pub use likelihood::Likelihood;
 pub use loss::{Evaluation, Objective};
+pub use model::{Data, Distribution, Model};
+pub use predictors::Loss;
 pub use sandwich::Sandwich;
 pub use totals::{Ridge, Totals};

@@ -5,14 +5,16 @@ use std::ops::Range;
 use faer::Mat;
 use rayon::prelude::*;
 
-use super::glm::Model;
-use super::loss::Evaluation;
+use super::likelihood::Likelihood;
+use super::loss::{Evaluation, Objective};
+use super::model::Distribution;
 use crate::design::{Leverage, Linearization, Regression, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
 use crate::linalg::gram::{BLOCK_ROWS, blocks, congruence};
+use crate::linalg::kernels::dot;
 use crate::linalg::{Cholesky, VANISHED};
-use crate::matrix::{Coordinates, Direction, Span};
+use crate::matrix::Direction;
 use crate::{Job, Result};
 
 /// Households by hundreds of columns would take gigabytes, so past this they are not stored.
@@ -22,28 +24,54 @@ const MAX_STORED_TOTALS: usize = 1 << 22;
 /// t is within a quarter of a percent of its limit.
 const NEGLIGIBLE: f64 = 0.002;
 
-/// The information and the scores of a model whose offset is its fitted linear predictor.
+/// The information and the scores of a model whose offset holds its fit.
 pub struct Sandwich<'a> {
-    span: &'a Span<'a>,
-    directions: Vec<Direction<'a>>,
+    likelihood: &'a Likelihood<'a>,
+    /// Each coordinate's column, and the predictor that it enters.
+    coordinates: Vec<(Direction<'a>, usize)>,
     at: Evaluation,
 }
 
 impl<'a> Sandwich<'a> {
-    pub fn new(model: &Model, span: &'a Span, job: &Job) -> Result<Self> {
-        let mut at = Evaluation::default();
-        model.evaluate::<false>(span, &vec![0.0; span.size], &mut at, job)?;
-        let directions = span.groups.iter().flat_map(|g| (0..g.size).map(|c| g.direction(c)));
-        Ok(Self { span, directions: directions.collect(), at })
+    pub fn new(likelihood: &'a Likelihood, job: &Job) -> Result<Self> {
+        let Likelihood { model, span, shape, size, .. } = likelihood;
+        let (mut at, mut coordinates) = (Evaluation::default(), Vec::new());
+        model.evaluate::<false>(span, &vec![0.0; *size], &mut at, job)?;
+        for (position, group) in span.groups.iter().enumerate() {
+            let predictors = if position == 0 { shape.first } else { shape.rest };
+            for column in 0..group.size {
+                coordinates.extend((0..predictors).map(|at| (group.direction(column), at)));
+            }
+        }
+        Ok(Self { likelihood, coordinates, at })
+    }
+
+    fn size(&self) -> usize {
+        self.likelihood.size
+    }
+
+    fn height(&self) -> usize {
+        self.likelihood.model.weights.len()
+    }
+
+    /// A coordinate's column and its predictor's residuals, whose product is its score in each row.
+    fn factors_of_score(&self, coordinate: usize) -> (&Direction<'a>, &[f64]) {
+        let (column, predictor) = &self.coordinates[coordinate];
+        (column, &self.at.residual[predictor * self.height()..][..self.height()])
+    }
+
+    fn fill_score(&self, coordinate: usize, rows: Range<usize>, out: &mut [f64]) {
+        let (column, residual) = self.factors_of_score(coordinate);
+        column.fill(rows.clone(), &residual[rows], out);
     }
 
     /// A⁻¹, which is zero for aliased coordinates.
     pub fn bread(&self, job: &Job) -> Result<Mat<f64>> {
-        self.factor(job)?.solve_all(Mat::identity(self.span.size, self.span.size), job)
+        self.factor(job)?.solve_all(Mat::identity(self.size(), self.size()), job)
     }
 
     fn factor(&self, job: &Job) -> Result<Cholesky> {
-        let information = self.span.gram(&self.at.curvature, job)?;
+        let information = self.likelihood.hessian(&self.at, job)?;
         let floor = VANISHED * information[(0, 0)];
         Cholesky::new(information, |_| floor, job)
     }
@@ -54,30 +82,38 @@ impl<'a> Sandwich<'a> {
     /// the scores is. Also gives the working model's A⁻¹BA⁻¹.
     pub fn adjustments(
         &self,
-        (leverage, weights): (&Leverage, &[f64]),
+        leverage: &Leverage,
         contrasts: &Mat<f64>,
         job: &Job,
     ) -> Result<(Vec<[f64; 3]>, Mat<f64>)> {
-        let (information, factor) = (&self.at.curvature, self.factor(job)?);
-        let variance: Vec<_> = information.iter().zip(weights).map(|(a, w)| a * w).collect();
-        let bread = factor.solve_all(Mat::identity(self.span.size, self.span.size), job)?;
-        let working = congruence(&bread, &self.span.gram(&variance, job)?, job)?;
+        let (likelihood, factor) = (self.likelihood, &self.factor(job)?);
+        let Likelihood { model, span: x, shape, .. } = likelihood;
+        let (shape, weights) = (*shape, &model.weights[..]);
+        let information = |pair| model.curvature(&self.at.curvature, pair);
+        let variance = |pair| information(pair).iter().zip(weights).map(|(a, w)| a * w).collect();
+        let bread = factor.solve_all(Mat::identity(self.size(), self.size()), job)?;
+        let working = congruence(&bread, &likelihood.products(likelihood, variance, job)?, job)?;
 
-        let heaviest = leverage.totals(information.iter().copied()).into_iter().fold(0.0, f64::max);
+        let heaviest = |predictor| {
+            let totals = leverage.totals(information((predictor, predictor)).iter().copied());
+            totals.into_iter().fold(0.0, f64::max).sqrt()
+        };
+        let heaviest: Vec<_> = (0..shape.predictors()).map(heaviest).collect();
         let solved = factor.solve_all(contrasts.clone(), job)?;
         let matters = |&j: &usize| {
-            let largest: f64 = self.span.movements(solved.col_as_slice(j)).iter().sum();
-            heaviest * largest * largest
+            let steps = shape.split(solved.col_as_slice(j), x.size);
+            let largest: Vec<f64> = steps.iter().map(|s| x.movements(s).iter().sum()).collect();
+            dot(&heaviest, &largest).powi(2)
                 > NEGLIGIBLE * (contrasts.col(j).transpose() * solved.col(j))
         };
         let chosen: Vec<_> = (0..contrasts.ncols()).filter(matters).collect();
-        let (x, variance, factor) = (self.span, &variance[..], &factor);
-        let swayed = Mat::from_fn(x.size, chosen.len(), |i, j| contrasts[(i, chosen[j])]);
-        let regression = Regression { leverage, x, information, variance, factor };
+        let swayed = Mat::from_fn(self.size(), chosen.len(), |i, j| contrasts[(i, chosen[j])]);
+        let information = &|pair, rows| model.curvature_in(&self.at.curvature, pair, rows);
+        let regression = Regression { leverage, x, shape, information, weights, factor };
         let found = regression.variances(&swayed, &self.at.residual, job)?;
         let mut all = vec![[f64::NAN; 3]; contrasts.ncols()];
         if chosen.len() < all.len() {
-            let df = leverage.df_of_total(&leverage.totals(variance.iter().copied()));
+            let df = leverage.df_of_total(&leverage.totals(variance((0, 0)).iter().copied()));
             all.fill([f64::NAN, f64::NAN, df]);
         }
         chosen.into_iter().zip(found).for_each(|(j, figures)| all[j] = figures);
@@ -86,56 +122,61 @@ impl<'a> Sandwich<'a> {
 
     /// V by linearization, for the domain made of the sample's `rows`.
     pub fn meat(&self, sample: &Sample, rows: &[u32], job: &Job) -> Result<Mat<f64>> {
-        ensure(rows.len() == self.at.residual.len(), "one row of the design per row")?;
+        ensure(rows.len() == self.height(), "one row of the design per row")?;
         if let [stage @ Stage { units: Some(units), strata, .. }] = sample.stages[..]
-            && strata.len().min(rows.len()) * self.span.size > MAX_STORED_TOTALS
+            && strata.len().min(rows.len()) * self.size() > MAX_STORED_TOTALS
         {
             let clusters: Vec<_> = rows.iter().map(|&row| units[row as usize]).collect();
             let of_clusters = Sample { stages: vec![Stage { units: None, ..stage }], ..*sample };
             return self.meat_of_totals(&of_clusters, &Groups::new(&clusters, strata.len())?, job);
         }
-        let scores = |column: usize, rows: Range<usize>, out: &mut [f64]| {
-            self.directions[column].fill(rows.clone(), &self.at.residual[rows], out);
-        };
-        Linearization::new(sample, rows)?.covariance(self.span.size, scores, job)
+        let scores = |coordinate, rows, out: &mut [f64]| self.fill_score(coordinate, rows, out);
+        Linearization::new(sample, rows)?.covariance(self.size(), scores, job)
     }
 
     /// The same for a `sample` whose rows are the clusters, totalled each time they are read.
     fn meat_of_totals(&self, sample: &Sample, members: &Groups, job: &Job) -> Result<Mat<f64>> {
         let reached = |&cluster: &u32| !members.members(cluster as usize).is_empty();
         let clusters: Vec<_> = (0..members.count() as u32).filter(reached).collect();
-        let totals = |column: usize, range: Range<usize>, out: &mut [f64]| {
-            let score = |&row: &u32| {
-                self.directions[column].at(row as usize) * self.at.residual[row as usize]
-            };
+        let totals = |coordinate: usize, range: Range<usize>, out: &mut [f64]| {
+            let (column, residual) = self.factors_of_score(coordinate);
+            let score = |&row: &u32| column.at(row as usize) * residual[row as usize];
             for (out, &cluster) in out.iter_mut().zip(&clusters[range]) {
                 *out = members.members(cluster as usize).iter().map(score).sum();
             }
         };
-        Linearization::new(sample, &clusters)?.covariance(self.span.size, totals, job)
+        Linearization::new(sample, &clusters)?.covariance(self.size(), totals, job)
     }
 
     /// Each coordinate's score in each row, for a design that must transform them.
     pub fn scores(&self, job: &Job) -> Result<Vec<Vec<f64>>> {
-        let column = |direction: &Direction| {
+        let column = |coordinate: usize| {
             job.check()?;
-            let mut scores = vec![0.0; self.at.residual.len()];
+            let mut scores = vec![0.0; self.height()];
             for (rows, out) in blocks(0..scores.len()).zip(scores.chunks_mut(BLOCK_ROWS)) {
-                direction.fill(rows.clone(), &self.at.residual[rows], out);
+                self.fill_score(coordinate, rows, out);
             }
             Ok(scores)
         };
-        self.directions.par_iter().map(column).collect()
+        (0..self.size()).into_par_iter().map(column).collect()
     }
 
     /// The total score when each row's weight is multiplied by `replicate / base`.
     pub fn score_under(&self, replicate: &[f64], base: &[f64], job: &Job) -> Result<Vec<f64>> {
-        let rows = self.at.residual.iter().zip(replicate).zip(base);
-        self.span.transposed(&rows.map(|((r, new), old)| r * (new / old)).collect::<Vec<_>>(), job)
+        let mut scaled = Vec::with_capacity(self.at.residual.len());
+        for residual in self.at.residual.chunks(self.height()) {
+            let rows = residual.iter().zip(replicate).zip(base);
+            scaled.extend(rows.map(|((r, new), old)| r * (new / old)));
+        }
+        self.likelihood.transposed(&scaled, job)
     }
 
-    /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ).
+    /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ). Labels have no
+    /// dispersion to estimate, and give 1.
     pub fn pearson(&self) -> f64 {
+        if !matches!(self.likelihood.model.data.family, Distribution::Exponential(_)) {
+            return 1.0;
+        }
         let rows = self.at.residual.iter().zip(&self.at.curvature);
         rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
     }

@@ -2,8 +2,8 @@
 
 use faer::Mat;
 
-use super::glm::Model;
 use super::loss::{Evaluation, Objective};
+use super::model::Model;
 use crate::linalg::kernels::{add_scaled, difference, dot};
 use crate::matrix::{Coordinates, ModelMatrix};
 use crate::{Job, Result, column};

@@ -1,5 +1,7 @@
 //! Effective degrees of freedom, and the corrections for leverage that go with them.
 
+use std::borrow::Cow;
+
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
@@ -9,7 +11,7 @@ use super::matrix::MatrixArrays;
 use super::run::run;
 use crate::design::{self, Leverage, Regression};
 use crate::error::ensure;
-use crate::linalg::{ALIASED, Cholesky};
+use crate::linalg::{ALIASED, Cholesky, Shape};
 use crate::matrix::Coordinates;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -87,11 +89,11 @@ pub fn calibration_leverage<'py>(
     let (weights, totals) = (weights.as_slice()?, totals.as_slice()?);
     ensure(weights.len() == rows.len() && totals.len() == x.size(), "the sizes do not conform")?;
     let (changes, df) = run(py, threads, None, |job| {
-        let variance: Vec<_> = weights.iter().map(|w| w * w).collect();
         let products = x.gram(weights, job)?;
         let factor = &Cholesky::new(products.clone(), |j| ALIASED * products[(j, j)], job)?;
         let leverage = &Leverage::new(&sample, rows)?;
-        Regression { leverage, x: &x, information: weights, variance: &variance, factor }
+        let information = &|_, rows| Cow::from(&weights[rows]);
+        Regression { leverage, x: &x, shape: Shape::SINGLE, information, weights, factor }
             .changes(totals, job)
     })?;
     Ok((changes.into_pyarray(py), df))

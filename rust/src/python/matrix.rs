@@ -8,7 +8,7 @@ use super::run::run;
 use crate::Column;
 use crate::error::ensure;
 use crate::matrix::{Basis, Block, Coordinates, Input, ModelMatrix, Scalar, Source};
-use crate::objective::{Data, Model, Ridge, Totals, family};
+use crate::objective::{Data, Distribution, Model, Ridge, Totals, family};
 use crate::solve::newton;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -132,7 +132,8 @@ pub fn solve_equations<'py>(
     ensure(weights.len() == matrix.slots().height, "one weight per row")?;
     let (fit, means, variances) = run(py, threads, None, |job| {
         let y = &vec![0.0; weights.len()];
-        let model = Model { data: Data { inputs: &[], y, offset: None, family }, weights };
+        let data = Data { inputs: &[], y, offset: None, family: Distribution::Exponential(family) };
+        let model = Model::unscaled(data, weights);
         let fit = newton(&Totals { model, matrix: &matrix, totals, ridge }, start, job)?;
         let units = matrix.times(&fit.theta, job)?.into_iter().map(|eta| family.unit(0.0, eta));
         let (means, variances): (Vec<_>, Vec<_>) = units.map(|u| (u.mean, u.variance)).unzip();

@@ -50,9 +50,10 @@ pub struct Fit {
 
 /// Starts from `intercept` and no slopes. The span's first group must be the intercept.
 pub fn fit_glm(model: &Model, span: &Span, intercept: f64, job: &Job) -> Result<Fit> {
-    let mut start = vec![0.0; span.size];
+    let likelihood = Likelihood::new(model, span.clone());
+    let mut start = vec![0.0; likelihood.size];
     start[0] = intercept;
-    newton(&Likelihood { model, span }, start, job)
+    newton(&likelihood, start, job)
 }
 
 /// Minimizes the objective from `theta`, halving any step that does not lower it.
@@ -121,7 +122,7 @@ fn line_search(
         let mut trial = theta.clone();
         add_scaled(step, share, &mut trial);
         objective.evaluate(&trial, at, job)?;
-        if at.loss <= highest || share * movement <= TRUSTED_MOVEMENT {
+        if at.loss <= highest || (share * movement <= TRUSTED_MOVEMENT && at.loss.is_finite()) {
             *theta = trial;
             return Ok(Some(share));
         }

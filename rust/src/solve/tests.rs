@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::newton::{Fit, Status, fit_glm, newton};
 use super::penalized::{Ending, Grid, Path, Settings, cross_validate, path, penalty};
 use crate::matrix::{Block, Coordinates, Input, ModelMatrix, Source};
-use crate::objective::{Data, Evaluation, Model, Objective, Ridge, Totals, family};
+use crate::objective::{Data, Distribution, Evaluation, Model, Objective, Ridge, Totals, family};
 use crate::{Column, Job, Result};
 
 const FAMILIES: [&str; 3] = ["gaussian", "binomial", "poisson"];
@@ -30,8 +30,12 @@ fn numbers(columns: &[Vec<f64>]) -> Vec<Input<'_>> {
     columns.iter().map(|x| Input { column: Column::Numeric(x), indicated: false }).collect()
 }
 
+fn exponential(name: &str) -> Distribution<'static> {
+    Distribution::Exponential(family(name).unwrap())
+}
+
 fn model<'a>(name: &str, inputs: &'a [Input], y: &'a [f64], weights: &[f64]) -> Model<'a> {
-    Model::new(Data { inputs, y, offset: None, family: family(name).unwrap() }, weights).unwrap()
+    Model::new(Data { inputs, y, offset: None, family: exponential(name) }, weights).unwrap()
 }
 
 /// The fit, with `theta` as coefficients.
@@ -99,7 +103,7 @@ fn a_factor_alone_gives_the_link_of_each_level_mean() {
     let inputs = [Input { column, indicated: false }];
     for name in FAMILIES {
         let model = model(name, &inputs, &[0., 1., 0., 1., 0., 1.], &[3., 1., 1., 1., 1., 9.]);
-        let [a, b, c] = [0.25, 0.5, 0.9].map(|mean| model.data.family.link(mean));
+        let [a, b, c] = [0.25, 0.5, 0.9].map(|mean| family(name).unwrap().link(mean));
         let fit = glm(&model, model.null_intercept());
         assert_eq!(fit.status, Status::Converged);
         assert_close(&fit.theta, &[a, b - a, c - a], 1e-8);
@@ -188,8 +192,8 @@ fn meet(
     ridge: Option<Ridge>,
 ) -> Fit {
     let y = vec![0.0; weights.len()];
-    let data = Data { inputs: &[], y: &y, offset: None, family: family(name).unwrap() };
-    let model = Model { data, weights: weights.to_vec() };
+    let data = Data { inputs: &[], y: &y, offset: None, family: exponential(name) };
+    let model = Model::unscaled(data, weights.to_vec());
     newton(&Totals { model, matrix, totals, ridge }, vec![0.0; totals.len()], &Job::default())
         .unwrap()
 }

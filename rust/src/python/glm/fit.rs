@@ -9,23 +9,25 @@ use super::inputs::GlmInputs;
 use crate::design::Leverage;
 use crate::error::ensure;
 use crate::linalg::gram::congruence;
-use crate::matrix::Span;
-use crate::objective::{Model, Sandwich};
+use crate::objective::{Likelihood, Model, Sandwich};
 use crate::python::arrays::{Aligned2, Floats, Matrix, dense, matrix, slices};
 use crate::python::design::SchemeArrays;
 use crate::python::run::run;
-use crate::solve::{self, Fit, Status};
+use crate::solve::{self, Status};
 use crate::{Job, Result};
 
-/// A [`Fit`] in terms of coefficients: the estimates, the aliased directions, the status, and the
+/// A fit in terms of coefficients: the estimates, the aliased directions, the status, and the
 /// direction of any separation.
 type Solution = (Vec<f64>, Vec<Vec<f64>>, &'static str, Option<Vec<f64>>);
 
-fn solution(span: &Span, fit: Fit) -> Solution {
-    let convert = |theta: &Vec<f64>| span.to_coefficients(theta);
+/// Fits from `intercept` and no slopes.
+fn solution(likelihood: &Likelihood, intercept: f64, job: &Job) -> Result<Solution> {
+    let fit = solve::fit_glm(likelihood.model, &likelihood.span, intercept, job)?;
+    let convert = |direction: &Vec<f64>| likelihood.to_change(direction);
     let separation =
         if let Status::Separated(way) = &fit.status { Some(convert(way)) } else { None };
-    (convert(&fit.theta), fit.aliased.iter().map(convert).collect(), fit.status.name(), separation)
+    let aliased = fit.aliased.iter().map(convert).collect();
+    Ok((likelihood.to_coefficients(&fit.theta), aliased, fit.status.name(), separation))
 }
 
 impl GlmInputs<'_> {
@@ -34,28 +36,28 @@ impl GlmInputs<'_> {
         &self,
         py: Python,
         threads: usize,
-        kernel: impl FnOnce(&Model, &Span, &Job) -> Result<T> + Send,
+        kernel: impl FnOnce(&Likelihood, &Job) -> Result<T> + Send,
     ) -> PyResult<T> {
         let inputs = self.inputs()?;
         let (data, weights) = self.data(&inputs)?;
         run(py, threads, None, |job| {
             let model = Model::new(data, weights)?;
             let basis = model.basis(job)?;
-            kernel(&model, &basis.span(&basis.varying()), job)
+            kernel(&Likelihood::new(&model, basis.span(&basis.varying())), job)
         })
     }
 }
 
-/// The fit, and each coefficient's column's mean and standard deviation.
+/// The fit, and each column's mean and standard deviation.
 #[pyfunction]
 pub fn fit_glm(
     py: Python,
     glm: GlmInputs,
     threads: usize,
 ) -> PyResult<(Solution, Vec<(f64, f64)>)> {
-    glm.run(py, threads, |model, span, job| {
-        let fit = solve::fit_glm(model, span, model.null_intercept(), job)?;
-        Ok((solution(span, fit), span.basis.moments.clone()))
+    glm.run(py, threads, |likelihood, job| {
+        let fit = solution(likelihood, likelihood.model.null_intercept(), job)?;
+        Ok((fit, likelihood.span.basis.moments.clone()))
     })
 }
 
@@ -68,9 +70,11 @@ pub fn refit_glm(
     threads: usize,
 ) -> PyResult<Vec<Option<Solution>>> {
     let sets = slices(&weights)?;
-    glm.run(py, threads, |model, span, job| {
-        let refit = |weights: &&[f64]| match Model::new(model.data, weights) {
-            Ok(replicate) => Ok(Some(solution(span, solve::fit_glm(&replicate, span, 0.0, job)?))),
+    glm.run(py, threads, |likelihood, job| {
+        let refit = |weights: &&[f64]| match Model::new(likelihood.model.data, weights) {
+            Ok(replicate) => {
+                solution(&Likelihood::new(&replicate, likelihood.span.clone()), 0.0, job).map(Some)
+            }
             // The replicate leaves out the whole domain.
             Err(_) => Ok(None),
         };
@@ -89,12 +93,13 @@ pub fn glm_sandwich<'py>(
     threads: usize,
 ) -> PyResult<(Matrix<'py>, Option<Matrix<'py>>, Matrix<'py>, Vec<usize>, f64)> {
     let sample = scheme.as_ref().map(SchemeArrays::borrow).transpose()?;
-    let (bread, meat, map, sizes, pearson) = glm.run(py, threads, |model, span, job| {
-        let sandwich = Sandwich::new(model, span, job)?;
-        let sizes = span.basis.groups.iter().map(|group| group.size).collect();
+    let (bread, meat, map, sizes, pearson) = glm.run(py, threads, |likelihood, job| {
+        let sandwich = Sandwich::new(likelihood, job)?;
+        let (model, basis) = (likelihood.model, likelihood.span.basis);
+        let sizes = (0..basis.groups.len()).map(|group| model.coordinates(basis, group)).collect();
         let meat =
             sample.as_ref().map(|(sample, rows)| sandwich.meat(sample, rows, job)).transpose()?;
-        Ok((sandwich.bread(job)?, meat, to_coefficients(span), sizes, sandwich.pearson()))
+        Ok((sandwich.bread(job)?, meat, to_coefficients(likelihood), sizes, sandwich.pearson()))
     })?;
     let convert = |values: Mat<f64>| matrix(py, values.as_ref());
     Ok((convert(bread), meat.map(convert), convert(map), sizes, pearson))
@@ -111,14 +116,14 @@ pub fn glm_leverage<'py>(
     threads: usize,
 ) -> PyResult<(Matrix<'py>, Matrix<'py>)> {
     let ((sample, rows), contrasts) = (scheme.borrow()?, dense(&contrasts));
-    let (figures, working) = glm.run(py, threads, |model, span, job| {
-        ensure(rows.len() == model.weights.len(), "one row of the design per row")?;
-        ensure(contrasts.ncols() == span.basis.moments.len(), "one column per coefficient")?;
-        let map = to_coefficients(span);
+    let (figures, working) = glm.run(py, threads, |likelihood, job| {
+        let map = to_coefficients(likelihood);
+        ensure(rows.len() == likelihood.model.weights.len(), "one row of the design per row")?;
+        ensure(contrasts.ncols() == map.nrows(), "one column per coefficient")?;
         let in_coordinates = map.transpose() * contrasts.transpose();
-        let leverage = (&Leverage::new(&sample, rows)?, &model.weights[..]);
+        let leverage = &Leverage::new(&sample, rows)?;
         let (figures, working) =
-            Sandwich::new(model, span, job)?.adjustments(leverage, &in_coordinates, job)?;
+            Sandwich::new(likelihood, job)?.adjustments(leverage, &in_coordinates, job)?;
         Ok((figures, congruence(&map, &working, job)?))
     })?;
     let figures = Mat::from_fn(figures.len(), 3, |row, column| figures[row][column]);
@@ -126,9 +131,9 @@ pub fn glm_leverage<'py>(
 }
 
 /// The matrix that takes coordinates to coefficients.
-fn to_coefficients(span: &Span) -> Mat<f64> {
-    let unit = |j| (0..span.size).map(|i| f64::from(i == j)).collect::<Vec<_>>();
-    let columns: Vec<_> = (0..span.size).map(|j| span.to_coefficients(&unit(j))).collect();
+fn to_coefficients(likelihood: &Likelihood) -> Mat<f64> {
+    let unit = |j| (0..likelihood.size).map(|i| f64::from(i == j)).collect::<Vec<_>>();
+    let columns: Vec<_> = (0..likelihood.size).map(|j| likelihood.to_change(&unit(j))).collect();
     Mat::from_fn(columns[0].len(), columns.len(), |i, j| columns[j][i])
 }
 
@@ -140,7 +145,7 @@ pub fn glm_scores<'py>(
     threads: usize,
 ) -> PyResult<Vec<Bound<'py, PyArray1<f64>>>> {
     let scores =
-        glm.run(py, threads, |model, span, job| Sandwich::new(model, span, job)?.scores(job))?;
+        glm.run(py, threads, |likelihood, job| Sandwich::new(likelihood, job)?.scores(job))?;
     Ok(scores.into_iter().map(|column| column.into_pyarray(py)).collect())
 }
 
@@ -154,8 +159,8 @@ pub fn glm_score_totals(
 ) -> PyResult<Vec<Vec<f64>>> {
     let (sets, base) = (slices(&weights)?, glm.weights.as_slice()?);
     ensure(sets.iter().all(|set| set.len() == base.len()), "one weight per row")?;
-    glm.run(py, threads, |model, span, job| {
-        let sandwich = Sandwich::new(model, span, job)?;
+    glm.run(py, threads, |likelihood, job| {
+        let sandwich = Sandwich::new(likelihood, job)?;
         sets.par_iter().map(|set| sandwich.score_under(set, base, job)).collect()
     })
 }

@@ -3,8 +3,9 @@
 use pyo3::prelude::*;
 
 use crate::Column;
+use crate::error::ensure;
 use crate::matrix::Input;
-use crate::objective::{Data, family};
+use crate::objective::{Data, Distribution, family};
 use crate::python::arrays::{ColumnArray, Floats, columns, optional};
 
 /// Reads the attributes of a Python `GlmInputs`.
@@ -16,6 +17,8 @@ pub struct GlmInputs<'py> {
     offset: Option<Floats<'py>>,
     pub weights: Floats<'py>,
     family: String,
+    label_count: usize,
+    thresholds: Option<Floats<'py>>,
 }
 
 impl GlmInputs<'_> {
@@ -34,7 +37,20 @@ impl GlmInputs<'_> {
     /// The data, and its weights.
     pub fn data<'a>(&'a self, inputs: &'a [Input<'a>]) -> PyResult<(Data<'a>, &'a [f64])> {
         let (y, offset) = (self.y.as_slice()?, optional(&self.offset)?);
-        let data = Data { inputs, y, offset, family: family(&self.family)? };
+        let data = Data { inputs, y, offset, family: self.distribution()? };
         Ok((data, self.weights.as_slice()?))
+    }
+
+    fn distribution(&self) -> PyResult<Distribution<'_>> {
+        let (labels, thresholds) = (self.label_count, optional(&self.thresholds)?);
+        let distribution = match self.family.as_str() {
+            "multinomial" => Distribution::Multinomial { labels },
+            "ordinal" => Distribution::Ordinal { labels, thresholds },
+            name => return Ok(Distribution::Exponential(family(name)?)),
+        };
+        let are_labels = self.y.as_slice()?.iter().all(|y| (0.0..labels as f64).contains(y));
+        ensure(labels > 2 && are_labels, "a row's label is out of range")?;
+        ensure(thresholds.is_none_or(|t| t.len() + 1 == labels), "one threshold between labels")?;
+        Ok(distribution)
     }
 }

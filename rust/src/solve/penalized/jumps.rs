@@ -18,7 +18,10 @@ impl Solver<'_> {
         if self.model.data.family.is_quadratic() {
             return 1.0;
         }
-        self.basis.groups[group].curvature(&self.at.curvature).max(f64::MIN_POSITIVE)
+        let own = |predictor| self.model.curvature(&self.at.curvature, (predictor, predictor));
+        let bounds =
+            (0..self.model.shape().rest).map(|at| self.basis.groups[group].curvature(&own(at)));
+        bounds.fold(f64::MIN_POSITIVE, f64::max)
     }
 
     /// Moves each variable whose own quadratic problem is lowest elsewhere. True if any moved.

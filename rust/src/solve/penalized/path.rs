@@ -67,7 +67,7 @@ pub struct Path {
     pub lambda_max: f64,
     /// Pairs of an input that was left out, and the earlier one that it repeats.
     pub duplicates: Vec<(usize, usize)>,
-    /// Per coefficient, its column's mean and standard deviation.
+    /// Per column, its mean and standard deviation.
     pub moments: Vec<(f64, f64)>,
 }
 
@@ -77,8 +77,12 @@ pub fn path(model: &Model, settings: &Settings, job: &Job) -> Result<Path> {
     let (kept, mut candidates): (Vec<_>, Vec<_>) = basis.varying().into_iter().partition(is_kept);
     let repeats = duplicates(&basis, &candidates, &model.weights, job)?;
     candidates.retain(|group| repeats.binary_search_by_key(group, |pair| pair.0).is_err());
-    let width =
-        kept.iter().chain(&candidates).map(|&group| basis.groups[group].size).sum::<usize>() - 1;
+    let width = kept
+        .iter()
+        .chain(&candidates)
+        .map(|&group| model.coordinates(&basis, group))
+        .sum::<usize>()
+        - 1;
     let rows = model.weights.iter().filter(|&&weight| weight > 0.0).count();
 
     let start = fit_glm(model, &basis.span(&kept), model.null_intercept(), job)?;
@@ -111,7 +115,7 @@ pub fn path(model: &Model, settings: &Settings, job: &Job) -> Result<Path> {
 /// Sets the solver's tolerance from the gradients at the empty model, and gives λ_max.
 fn set_tolerance(solver: &mut Solver, tolerance: f64) -> Result<f64> {
     solver.update_screen(0.0)?;
-    let (penalty, Model { data, weights }) = (solver.quadratic.penalty, solver.model);
+    let (penalty, Model { data, weights, .. }) = (solver.quadratic.penalty, solver.model);
     let (mut steepest, mut lambda_max) = (0.0_f64, 0.0_f64);
     for candidate in &solver.screen.candidates {
         let h = if penalty.jumps() { solver.curvature_of(candidate.group) } else { 1.0 };
@@ -183,7 +187,7 @@ impl Path {
 
 fn record(solver: &Solver, lambda: f64, deviance: f64) -> Point {
     let theta = &solver.state.theta;
-    let beta = solver.span.to_coefficients(theta);
+    let beta = solver.working.to_coefficients(theta);
     let coefficients = beta.into_iter().enumerate().filter(|&(_, beta)| beta != 0.0).collect();
     let blocks = solver.quadratic.blocks.iter();
     let active =

@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use super::sketch::{Change, Sketch};
 use crate::linalg::kernels::norm;
-use crate::matrix::{Basis, Coordinates};
+use crate::matrix::Basis;
+use crate::objective::{Likelihood, Model};
 use crate::{Job, Result};
 
 /// Cells that one task reads.
@@ -47,9 +48,9 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn add(&mut self, basis: &Basis, groups: &[usize]) {
+    pub fn add(&mut self, (model, basis): (&Model, &Basis), groups: &[usize]) {
         self.candidates.extend(groups.iter().map(|&group| {
-            let weight = (basis.groups[group].size as f64).sqrt();
+            let weight = (model.coordinates(basis, group) as f64).sqrt();
             Candidate { group, weight, score: 0.0, slack: f64::INFINITY, sketch: None }
         }));
     }
@@ -57,15 +58,18 @@ impl Screen {
     /// Afterwards every gradient is exact, unless it is known to be at most `level`·weight.
     pub fn update(
         &mut self,
-        basis: &Basis,
-        weights: &[f64],
+        (model, basis): (&Model, &Basis),
         residual: &[f64],
         level: f64,
         job: &Job,
     ) -> Result<()> {
+        // Those of the predictors that variables enter.
+        let predictors = model.shape().rest;
+        let residual = &residual[..predictors * model.weights.len()];
         let moved = !self.residual.is_empty() && self.residual != residual;
         if moved && self.roots.is_empty() {
-            self.roots = weights.iter().map(|weight| weight.sqrt()).collect();
+            let roots: Vec<_> = model.weights.iter().map(|weight| weight.sqrt()).collect();
+            self.roots = roots.repeat(predictors);
         }
         let change = moved.then(|| Change::new(&self.residual, residual, &self.roots));
         residual.clone_into(&mut self.residual);
@@ -78,12 +82,15 @@ impl Screen {
             };
             let mut unsure: Vec<_> = candidates.iter_mut().filter(unsure).collect();
             let span = basis.span(&unsure.iter().map(|c| c.group).collect::<Vec<_>>());
-            let score = span.transposed(residual, job)?;
-            for (candidate, (group, coordinates, _)) in unsure.iter_mut().zip(span.layout()) {
-                let score = &score[coordinates];
+            let likelihood = Likelihood::new(model, span);
+            let score = likelihood.transposed(residual, job)?;
+            for (candidate, (group, coordinates, _)) in
+                unsure.iter_mut().zip(likelihood.span.layout())
+            {
+                let score = &score[coordinates.start * predictors..coordinates.end * predictors];
                 candidate.score = if let [only] = score { *only } else { norm(score) };
                 candidate.slack = 0.0;
-                if moved && level > 0.0 && candidate.sketch.is_none() {
+                if moved && level > 0.0 && candidate.sketch.is_none() && predictors == 1 {
                     candidate.sketch = group.scalar().map(|column| Sketch::new(&column, roots));
                 }
             }

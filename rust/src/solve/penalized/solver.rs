@@ -5,8 +5,8 @@ use super::quadratic::{Block, Quadratic, State};
 use super::screen::Screen;
 use super::subset::gather;
 use crate::linalg::kernels::{difference, norm};
-use crate::matrix::{Basis, Coordinates, Span};
-use crate::objective::{Evaluation, Model};
+use crate::matrix::Basis;
+use crate::objective::{Evaluation, Likelihood, Model, Objective};
 use crate::{Job, Result};
 
 /// The most coordinates in the working set, whose Hessian then takes half a gigabyte.
@@ -48,15 +48,17 @@ pub struct Solver<'a> {
     pub job: &'a Job,
     pub quadratic: Quadratic<'a>,
     pub screen: Screen,
-    pub span: Span<'a>,
+    /// The loss on the working set.
+    pub working: Likelihood<'a>,
     /// The current point, with the true score.
     pub state: State,
     /// Its loss and its rows. A quadratic loss needs no pass to move, so its rows may be behind.
     pub at: Evaluation,
     rows_are_stale: bool,
     spare: Evaluation,
-    /// The rows' curvatures that the Hessian was made from.
+    /// The rows' curvatures that the Hessian was made from, and what it has been multiplied by.
     curvature: Vec<f64>,
+    inflation: f64,
     is_fresh: bool,
     /// The work that a stale Hessian has cost, in passes over the working set.
     stale_hessian_cost: f64,
@@ -76,14 +78,15 @@ impl<'a> Solver<'a> {
         candidates: &[usize],
         job: &'a Job,
     ) -> Result<Self> {
-        let (span, mut at) = (basis.span(kept), Evaluation::default());
-        model.evaluate::<true>(&span, &theta, &mut at, job)?;
+        let (working, mut at) = (Likelihood::new(model, basis.span(kept)), Evaluation::default());
+        working.evaluate(&theta, &mut at, job)?;
         let mut quadratic =
             Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![], rounded: None };
-        kept.iter().for_each(|&group| quadratic.add_block(group, basis.groups[group].size, 0.0));
-        quadratic.set_last_columns(&span.gram(&at.curvature, job)?);
+        kept.iter()
+            .for_each(|&group| quadratic.add_block(group, model.coordinates(basis, group), 0.0));
+        quadratic.set_last_columns(&working.hessian(&at, job)?);
         let mut screen = Screen::default();
-        screen.add(basis, candidates);
+        screen.add((model, basis), candidates);
         Ok(Self {
             state: State { theta, score: at.score.clone() },
             screen,
@@ -92,7 +95,8 @@ impl<'a> Solver<'a> {
             basis,
             job,
             quadratic,
-            span,
+            working,
+            inflation: 1.0,
             at,
             rows_are_stale: false,
             spare: Evaluation::default(),
@@ -152,13 +156,20 @@ impl<'a> Solver<'a> {
         let kept: Vec<_> = busy.iter().flat_map(|block| block.range.clone()).collect();
         self.state = State { theta: gather(theta, &kept), score: gather(score, &kept) };
         self.quadratic.shrink(&busy, &kept);
-        self.screen.add(self.basis, &idle.iter().map(|block| block.group).collect::<Vec<_>>());
-        self.span = self.basis.span(&self.quadratic.groups());
+        self.screen.add(
+            (self.model, self.basis),
+            &idle.iter().map(|block| block.group).collect::<Vec<_>>(),
+        );
+        self.working = self.likelihood(&self.quadratic.groups());
+    }
+
+    fn likelihood(&self, groups: &[usize]) -> Likelihood<'a> {
+        Likelihood::new(self.model, self.basis.span(groups))
     }
 
     /// They come strongest first, so that the order of the inputs cannot pick a local minimum.
     fn joining(&mut self, level: f64) -> Vec<usize> {
-        if self.span.size >= self.all_join_at {
+        if self.working.size >= self.all_join_at {
             return self.screen.take_above(-1.0, usize::MAX);
         }
         self.screen.take_above(level, MIN_ADMITTED.max(self.quadratic.blocks.len() / 2))
@@ -169,51 +180,57 @@ impl<'a> Solver<'a> {
             return Ok(());
         }
         self.update_rows()?;
-        self.screen.update(self.basis, &self.model.weights, &self.at.residual, level, self.job)
+        self.screen.update((self.model, self.basis), &self.at.residual, level, self.job)
     }
 
     fn update_rows(&mut self) -> Result<()> {
         if std::mem::take(&mut self.rows_are_stale) {
-            self.model.evaluate::<false>(&self.span, &self.state.theta, &mut self.at, self.job)?;
+            self.model.evaluate::<false>(
+                &self.working.span,
+                &self.state.theta,
+                &mut self.at,
+                self.job,
+            )?;
         }
         Ok(())
     }
 
     /// Adds these groups to the working set, at zero. False if there is no room.
     pub fn admit(&mut self, groups: &[usize]) -> Result<bool> {
-        let joining = self.basis.span(groups);
-        if groups.is_empty() || self.span.size + joining.size > MAX_WORKING {
+        let joining = self.likelihood(groups);
+        if groups.is_empty() || self.working.size + joining.size > MAX_WORKING {
             return Ok(groups.is_empty());
         }
         self.update_rows()?;
-        for (&group, size) in groups.iter().zip(joining.groups.iter().map(|group| group.size)) {
+        for &group in groups {
+            let size = self.model.coordinates(self.basis, group);
             self.quadratic.add_block(group, size, (size as f64).sqrt());
         }
-        self.span = self.basis.span(&self.quadratic.groups());
-        self.state.theta.resize(self.span.size, 0.0);
+        self.working = self.likelihood(&self.quadratic.groups());
+        self.state.theta.resize(self.working.size, 0.0);
         self.state.score.extend(joining.transposed(&self.at.residual, self.job)?);
-        if 2 * joining.size > self.span.size {
+        if 2 * joining.size > self.working.size {
             self.refresh()?;
         } else {
-            let rows = joining.cross(&self.span, &self.curvature, self.job)?;
-            self.quadratic.set_last_columns(&rows.transpose().to_owned());
+            let rows = joining.cross(&self.working, &self.curvature, self.job)?;
+            self.quadratic.set_last_columns(&(faer::Scale(self.inflation) * rows.transpose()));
         }
         Ok(true)
     }
 
     fn refresh(&mut self) -> Result<()> {
         self.curvature.clone_from(&self.at.curvature);
-        self.quadratic.set_last_columns(&self.span.gram(&self.curvature, self.job)?);
-        (self.is_fresh, self.stale_hessian_cost) = (true, 0.0);
+        self.quadratic.set_last_columns(&self.working.hessian(&self.at, self.job)?);
+        (self.is_fresh, self.stale_hessian_cost, self.inflation) = (true, 0.0, 1.0);
         Ok(())
     }
 
     /// Makes the working set stationary.
     fn solve_working_set(&mut self) -> Result<Option<Ending>> {
-        let (size, height) = (self.span.size as f64, self.model.weights.len() as f64);
+        let (size, height) = (self.working.size as f64, self.model.weights.len() as f64);
         // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
         let cheap = size < 64.0 || 16.0 * size < height;
-        if !cheap && self.span.size > MAX_DOUBLE_PRECISION && self.quadratic.rounded.is_none() {
+        if !cheap && self.working.size > MAX_DOUBLE_PRECISION && self.quadratic.rounded.is_none() {
             self.update_rows()?;
             self.quadratic.round();
         }
@@ -227,12 +244,12 @@ impl<'a> Solver<'a> {
                 return Ok(None);
             }
             // The Hessian is renewed once the extra steps on the old one have cost as much.
-            let worth_renewing = self.stale_hessian_cost > self.span.matrix.passes_per_gram();
+            let worth_renewing = self.stale_hessian_cost > self.working.passes_per_hessian();
             if !self.is_fresh && (refused || worth_renewing) {
                 self.refresh()?;
             } else if refused {
                 self.quadratic.scale(CURVATURE_FACTOR);
-                self.curvature.iter_mut().for_each(|curvature| *curvature *= CURVATURE_FACTOR);
+                self.inflation *= CURVATURE_FACTOR;
                 self.stale_hessian_cost = f64::INFINITY;
             }
             // An inexact model is solved only as far as it is likely to be right.
@@ -261,7 +278,7 @@ impl<'a> Solver<'a> {
         if self.is_fresh {
             return false;
         }
-        let movements = self.span.movements(&difference(&trial.theta, &self.state.theta));
+        let movements = self.working.movements(&difference(&trial.theta, &self.state.theta));
         movements.iter().any(|&movement| movement > MAX_STALE_STEP)
     }
 
@@ -273,7 +290,7 @@ impl<'a> Solver<'a> {
             (self.state, self.rows_are_stale) = (trial, true);
             return Ok(true);
         }
-        self.model.evaluate::<true>(&self.span, &trial.theta, &mut self.spare, self.job)?;
+        self.working.evaluate(&trial.theta, &mut self.spare, self.job)?;
         let cost = self.quadratic.cost(&self.state.theta);
         let slack = OBJECTIVE_ROUNDING
             * (self.at.loss.abs() + cost + self.quadratic.columns[0][0].min(1.0));

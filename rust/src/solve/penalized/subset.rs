@@ -29,7 +29,10 @@ pub fn on_weighted_rows<T>(
         Input { column, indicated: input.indicated }
     });
     let inputs: Vec<_> = inputs.collect();
-    let (y, offset) = (gather(data.y, &rows), data.offset.map(|offset| gather(offset, &rows)));
+    let of_equations = |all: &[f64]| {
+        all.chunks(weights.len()).flat_map(|own| gather(own, &rows)).collect::<Vec<_>>()
+    };
+    let (y, offset) = (gather(data.y, &rows), data.offset.map(of_equations));
     let data = Data { inputs: &inputs, y: &y, offset: offset.as_deref(), family: data.family };
     work(&Model::new(data, &gather(weights, &rows))?, &rows)
 }

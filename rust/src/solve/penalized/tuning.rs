@@ -159,7 +159,7 @@ pub fn select(
         };
         let cut_short =
             chosen + 1 == count && !matches!(ending, Ending::Complete | Ending::Saturated);
-        let means = moments.iter().map(|&(mean, _)| mean).collect();
+        let means = model.columns(moments.len()).map(|column| moments[column].0).collect();
         Ok(Some(Selection { point: points.swap_remove(chosen), means, cut_short }))
     })
 }
@@ -203,10 +203,9 @@ fn deviances(model: &Model, fitted: &Path, job: &Job) -> Result<Vec<f64>> {
     let matrix = coefficient_matrix(model.data, &fitted.moments);
     let (saturated, mut at) = (model.saturated(), Evaluation::default());
     let deviance = |point: &Point| {
-        let mut beta = vec![0.0; fitted.moments.len()];
+        let mut beta = vec![0.0; model.columns(fitted.moments.len()).count()];
         point.coefficients.iter().for_each(|&(column, value)| beta[column] = value);
-        model.evaluate::<false>(&matrix, &beta, &mut at, job)?;
-        Ok(2.0 * (at.loss - saturated))
+        Ok(2.0 * (model.loss_at(&matrix, &beta, &mut at, job)? - saturated))
     };
     fitted.points.iter().map(deviance).collect()
 }

@@ -1,0 +1,157 @@
+//! A model's loss in the coordinates of some of its variables.
+
+use std::borrow::Cow;
+
+use faer::Mat;
+
+use super::loss::{Evaluation, Objective};
+use super::model::Model;
+use super::pass::Equations;
+use crate::linalg::Shape;
+use crate::matrix::{Coordinates, Span};
+use crate::{Job, Result};
+
+/// Each column of the span has a coordinate for every predictor that it enters. Only with the
+/// intercept, as the first group, can it be evaluated or turned into coefficients.
+pub struct Likelihood<'a> {
+    pub model: &'a Model<'a>,
+    pub span: Span<'a>,
+    pub shape: Shape,
+    pub size: usize,
+    /// The part of the span that enters the predictors which no variable does.
+    intercept: Span<'a>,
+}
+
+impl<'a> Likelihood<'a> {
+    pub fn new(model: &'a Model<'a>, span: Span<'a>) -> Self {
+        let has_intercept = span.groups.first().is_some_and(|g| g.coefficients.start == 0);
+        let Shape { first, rest } = model.shape();
+        let shape = Shape { first: if has_intercept { first } else { rest }, rest };
+        let intercept = span.basis.span(if has_intercept { &[0] } else { &[] });
+        Self { model, shape, size: shape.size(span.size), span, intercept }
+    }
+
+    /// The columns that enter a predictor.
+    pub fn columns(&self, predictor: usize) -> &Span<'a> {
+        if predictor < self.shape.rest { &self.span } else { &self.intercept }
+    }
+
+    pub fn to_coefficients(&self, theta: &[f64]) -> Vec<f64> {
+        self.in_columns(theta).shifted(self.model.loss.origin()).coefficients()
+    }
+
+    /// The change in the coefficients.
+    pub fn to_change(&self, step: &[f64]) -> Vec<f64> {
+        self.in_columns(step).coefficients()
+    }
+
+    fn equations(&self, theta: &[f64]) -> Equations {
+        self.model.loss.equations(self.shape.split(theta, self.span.size))
+    }
+
+    fn in_columns(&self, theta: &[f64]) -> Equations {
+        let mut equations = self.equations(theta);
+        equations.effects.iter_mut().for_each(|theta| *theta = self.span.to_coefficients(theta));
+        equations
+    }
+
+    /// Per group, a bound on how far `step` moves any equation in any row.
+    pub fn movements(&self, step: &[f64]) -> Vec<f64> {
+        let Equations { effects, thresholds } = self.equations(step);
+        let mut largest = vec![0.0_f64; self.span.groups.len()];
+        for movements in effects.iter().map(|effects| self.span.movements(effects)) {
+            largest
+                .iter_mut()
+                .zip(movements)
+                .for_each(|(largest, own)| *largest = own.max(*largest));
+        }
+        largest[0] += self.model.loss.threshold_movement(&thresholds);
+        largest
+    }
+
+    /// Each coordinate's score, from an evaluation's `residual`.
+    pub fn transposed(&self, residual: &[f64], job: &Job) -> Result<Vec<f64>> {
+        let columns = residual.chunks(self.span.matrix.height).take(self.shape.predictors());
+        let sums = columns.enumerate().map(|(at, column)| self.columns(at).transposed(column, job));
+        Ok(self.shape.join(&sums.collect::<Result<Vec<_>>>()?, self.span.size))
+    }
+
+    /// The Hessian's rows for these coordinates and its columns for those of `right`, which may be
+    /// `self`, from an evaluation's `curvature`.
+    pub fn cross(&self, right: &Self, curvature: &[f64], job: &Job) -> Result<Mat<f64>> {
+        self.products(right, |pair| self.model.curvature(curvature, pair), job)
+    }
+
+    /// The same from any `weights` by row for each pair of predictors.
+    pub fn products<'w>(
+        &self,
+        right: &Self,
+        weights: impl Fn((usize, usize)) -> Cow<'w, [f64]>,
+        job: &Job,
+    ) -> Result<Mat<f64>> {
+        let multiply = |(a, b): (usize, usize), weights: &[f64]| {
+            let (left, right) = (self.columns(a), right.columns(b));
+            match std::ptr::eq(left, right) {
+                true => left.gram(weights, job),
+                false => left.cross(right, weights, job),
+            }
+        };
+        let shape = self.model.shape();
+        if shape == Shape::SINGLE {
+            return multiply((0, 0), &weights((0, 0)));
+        }
+        let mut all = Mat::zeros(self.size, right.size);
+        let mut place = |(a, b): (usize, usize), block: faer::MatRef<f64>| {
+            for j in right.shape.columns(b, block.ncols()) {
+                for i in self.shape.columns(a, block.nrows()) {
+                    all[(self.shape.position(i, a), right.shape.position(j, b))] = block[(i, j)];
+                }
+            }
+        };
+        for (later, earlier) in shape.pairs() {
+            let weights = weights((later, earlier));
+            let block = multiply((later, earlier), &weights)?;
+            place((later, earlier), block.as_ref());
+            if later < shape.rest || earlier >= shape.rest {
+                // The same columns enter both.
+                place((earlier, later), block.as_ref());
+            } else if std::ptr::eq(self, right) {
+                place((earlier, later), block.transpose());
+            } else {
+                place((earlier, later), multiply((earlier, later), &weights)?.as_ref());
+            }
+        }
+        Ok(all)
+    }
+
+    /// About how many evaluations cost as much as a Hessian.
+    pub fn passes_per_hessian(&self) -> f64 {
+        self.span.matrix.passes_per_gram() * (self.shape.rest + 1) as f64 / 2.0
+    }
+}
+
+impl Objective for Likelihood<'_> {
+    /// The step is still taken, and leaves at most a tenth of itself, even in a rare level.
+    const TOLERANCE: f64 = 1e-5;
+
+    fn evaluate(&self, theta: &[f64], at: &mut Evaluation, job: &Job) -> Result<()> {
+        self.model.evaluate::<true>(&self.span, theta, at, job)
+    }
+
+    fn hessian(&self, at: &Evaluation, job: &Job) -> Result<Mat<f64>> {
+        self.cross(self, &at.curvature, job)
+    }
+
+    /// The columns and the predictors are standardized, so the first coordinate's serves for all.
+    fn scales(&self, hessian: &Mat<f64>) -> Vec<f64> {
+        vec![hessian[(0, 0)]; self.size]
+    }
+
+    fn movement(&self, step: &[f64], _: &Job) -> Result<f64> {
+        Ok(self.movements(step).iter().sum())
+    }
+
+    fn is_quadratic(&self) -> bool {
+        self.model.data.family.is_quadratic()
+    }
+}

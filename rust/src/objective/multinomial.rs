@@ -1,0 +1,154 @@
+//! Labels with no order: an equation for the log odds of each against the first.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::loss::Evaluation;
+use super::pass::{Equations, Pass, Rows};
+use super::predictors::{AT_BOUND, Loss, column_by_blocks};
+use crate::Result;
+use crate::linalg::Shape;
+use crate::linalg::gram::Buffer;
+use crate::linalg::kernels::{add_scaled, exp};
+use crate::simd::vectorized;
+
+/// Its predictors are contrasts of the labels' log shares, centred and orthonormal under the labels'
+/// overall shares. So no label is the reference, and the empty model's Hessian is the identity.
+pub struct Multinomial {
+    /// Per predictor, each label's log share for a unit of it. A label with no weight has none.
+    contrasts: Vec<Vec<f64>>,
+    origin: Vec<f64>,
+}
+
+impl Multinomial {
+    /// It starts from these `shares`, unless there is an offset, which holds a fit.
+    pub fn new(shares: &[f64], has_offset: bool) -> Self {
+        let start = |&share: &f64| match (share > 0.0, has_offset) {
+            (false, _) => -AT_BOUND,
+            (true, false) => share.ln(),
+            (true, true) => 0.0,
+        };
+        let origin = shares[1..].iter().map(|share| start(share) - start(&shares[0])).collect();
+        Self { contrasts: helmert(shares), origin }
+    }
+
+    fn labels(&self) -> usize {
+        self.origin.len() + 1
+    }
+}
+
+/// Each label against all that are more common, so that the labels' order changes no step.
+fn helmert(shares: &[f64]) -> Vec<Vec<f64>> {
+    let mut order: Vec<_> = (0..shares.len()).filter(|&label| shares[label] > 0.0).collect();
+    order.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
+    let contrast = |rank: usize| {
+        let mut contrast = vec![0.0; shares.len()];
+        // With one label there is nothing to contrast, but a model needs a predictor.
+        let Some(&label) = order.get(rank) else { return contrast };
+        let earlier: f64 = order[..rank].iter().map(|&label| shares[label]).sum();
+        let (own, both) = (shares[label], shares[label] + earlier);
+        order[..rank].iter().for_each(|&other| contrast[other] = -(own / earlier / both).sqrt());
+        contrast[label] = (earlier / own / both).sqrt();
+        contrast
+    };
+    (1..order.len().max(2)).map(contrast).collect()
+}
+
+impl Loss for Multinomial {
+    fn shape(&self) -> Shape {
+        Shape { first: self.contrasts.len(), rest: self.contrasts.len() }
+    }
+
+    fn equations(&self, predictors: Vec<Vec<f64>>) -> Equations {
+        let against_first = |label: usize| {
+            let mut effects = vec![0.0; predictors[0].len()];
+            for (predictor, contrast) in predictors.iter().zip(&self.contrasts) {
+                add_scaled(predictor, contrast[label] - contrast[0], &mut effects);
+            }
+            effects
+        };
+        Equations::without_thresholds((1..self.labels()).map(against_first).collect())
+    }
+
+    fn origin(&self) -> &[f64] {
+        &self.origin
+    }
+
+    /// It keeps each label's fitted share, then each contrast's mean under those shares.
+    fn evaluate(&self, pass: &Pass, at: &mut Evaluation) -> Result<Vec<Vec<f64>>> {
+        let kept = self.labels() + self.contrasts.len();
+        pass.by_blocks((self.shape(), kept), at, |Rows { range, eta, residual, curvature }| {
+            let (y, weights) = (&pass.y[range.clone()], &pass.weights[range]);
+            let (shares, means) = curvature.split_at_mut(self.labels());
+            let (largest, totals) = softmax(eta, shares);
+            for ((contrast, means), residual) in self.contrasts.iter().zip(means).zip(residual) {
+                means.fill(0.0);
+                contrast.iter().zip(&*shares).for_each(|(&c, shares)| add_scaled(shares, c, means));
+                let rows = residual.iter_mut().zip(y).zip(weights).zip(&**means);
+                for (((residual, &label), weight), mean) in rows {
+                    *residual = weight * (contrast[label as usize] - mean);
+                }
+            }
+            let loss = |row: usize| {
+                let own = (y[row] as usize).checked_sub(1).map_or(0.0, |at| eta[at].0[row]);
+                weights[row] * (largest.0[row] - own + totals.0[row].ln())
+            };
+            (0..y.len()).map(loss).sum()
+        })
+    }
+
+    /// The covariance of two contrasts. Centring first keeps its digits where one label is certain.
+    fn curvature<'a>(
+        &self,
+        kept: &'a [f64],
+        (_, weights): (&[f64], &[f64]),
+        (a, b): (usize, usize),
+        rows: Range<usize>,
+    ) -> Cow<'a, [f64]> {
+        let column = column_by_blocks(rows, |start, sums| {
+            let kept = |column: usize| &kept[column * weights.len() + start..];
+            let (means_a, means_b) = (kept(self.labels() + a), kept(self.labels() + b));
+            vectorized(
+                #[inline(always)]
+                || {
+                    for label in 0..self.labels() {
+                        let (own_a, own_b) = (self.contrasts[a][label], self.contrasts[b][label]);
+                        let rows = sums.iter_mut().zip(kept(label)).zip(means_a).zip(means_b);
+                        for (((sum, share), mean_a), mean_b) in rows {
+                            *sum += share * (own_a - mean_a) * (own_b - mean_b);
+                        }
+                    }
+                    sums.iter_mut().zip(&weights[start..]).for_each(|(sum, weight)| *sum *= weight);
+                },
+            );
+        });
+        column.into()
+    }
+}
+
+/// Writes each label's share, from the log odds `eta` of all but the first. Also gives each row's
+/// largest log odds, and the sum of its odds over the largest.
+fn softmax(eta: &[Buffer], shares: &mut [&mut [f64]]) -> (Buffer, Buffer) {
+    let (first, mut largest, mut totals) = Default::default();
+    let (Buffer(most), Buffer(sums)) = (&mut largest, &mut totals);
+    vectorized(
+        #[inline(always)]
+        || {
+            for eta in eta {
+                most.iter_mut().zip(&eta.0).for_each(|(most, &eta)| *most = most.max(eta));
+            }
+            for (shares, eta) in shares.iter_mut().zip([&first].into_iter().chain(eta)) {
+                let rows = shares.iter_mut().zip(&eta.0).zip(&*most).zip(&mut *sums);
+                for (((share, eta), most), sum) in rows {
+                    // Below −200 nothing changes but the risk of slow, subnormal products.
+                    *share = exp((eta - most).max(-200.0));
+                    *sum += *share;
+                }
+            }
+            for shares in shares.iter_mut() {
+                shares.iter_mut().zip(&*sums).for_each(|(share, sum)| *share /= sum);
+            }
+        },
+    );
+    (largest, totals)
+}
