@@ -8,6 +8,9 @@ import survey_rs as sv
 from scipy.optimize import brentq
 from scipy.special import expit
 
+#: What only the volunteers are asked.
+UNASKED = ["amount", "event", "choice", "habit", "alike", "apart"]
+
 
 @dataclass(frozen=True)
 class World:
@@ -24,7 +27,7 @@ class World:
         sizes = self.census["reach"].to_numpy()
         rows = random.choice(len(lure), reference, p=sizes / sizes.sum())
         weights = pl.Series("weight", sizes.sum() / (reference * sizes[rows]))
-        frame = self.census[rows].drop("amount", "event").with_columns(weights)
+        frame = self.census[rows].drop(UNASKED, strict=False).with_columns(weights)
         return sample, sv.Design(frame, weights="weight")
 
 
@@ -57,6 +60,18 @@ def synthetic(size: int = 200_000) -> World:
             - 0.1 * region,
             "reach": 1 + 0.5 * region + (age > 65),
         }
+    )
+    # Groups that go with the outcomes beyond x, a routed question, and outcomes that vary by area.
+    amount, event = census["amount"].to_numpy(), census["event"].to_numpy()
+    area, by_area = random.integers(0, 50, size), random.normal(size=50)
+    is_asked = random.random(size) < expit((age - 40) / 15 + 0.5 * graduate)
+    census = census.with_columns(
+        party=np.digitize(amount / 100 + event + random.normal(size=size), [1.3, 2.8]),
+        habit=amount / 100 + event + random.normal(size=size) > 2,
+        choice=pl.when(pl.Series(is_asked)).then("event"),
+        area=pl.Series([f"area {number:02}" for number in range(50)]).gather(area),
+        alike=amount + 8 * by_area[area],
+        apart=amount + 40 * by_area[area],
     )
     return World(census, ["age", "education", "domain", "urban", "income", "hours"])
 

@@ -48,7 +48,7 @@ def test_the_order_of_an_outcomes_levels_orders_only_the_table():
     levels = ["red", "blue", "green"]
     table = mass(SAMPLE.with_columns(pl.col("party").cast(pl.Enum(levels))), y="party").mean()
     assert table["level"].to_list() == levels
-    assert table.sort("level").equals(mass(y="party").mean())
+    assert_same(table.sort("level"), mass(y="party").mean(), rtol=1e-12)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -66,11 +66,22 @@ def test_different_labels_are_refused_with_both_sets(method):
 
 def test_the_scale_of_the_reference_weights_changes_no_mean():
     relative = design(FRAME.with_columns(pl.col("w") / pl.col("w").mean()))
-    for learner in QUICK, "glm":
-        assert_same(mass(reference=relative, learner=learner).mean(), mass(learner=learner).mean())
-    assert_same(robust(reference=relative).mean(), robust().mean())
     size = FRAME["w"].sum()
-    for options in {}, {"calibrate": True}, {"learner": QUICK}:
+    for method, learner in (mass, QUICK), (mass, "glm"), (robust, QUICK):
+        found, expected = (
+            method(reference=r, learner=learner).mean() for r in (relative, REFERENCE)
+        )
+        assert found["estimate"][0] == pytest.approx(expected["estimate"][0], rel=1e-9)
+        # Only the population's size tells what part of it the volunteers are.
+        assert 1 < found["se_sample"][0] / expected["se_sample"][0] < 1.01
+        given = method(reference=relative, learner=learner, population_size=size)
+        assert_same(given.mean(), expected, rtol=1e-4)
+    for options in (
+        {},
+        {"learner": "glm"},
+        {"learner": "glm", "calibrate": True},
+        {"learner": QUICK},
+    ):
         given = pseudo(reference=relative, population_size=size, **options)
         assert np.allclose(given.weights, pseudo(**options).weights, rtol=1e-7)
 
@@ -99,8 +110,7 @@ def test_another_outcome_changes_nothing_for_the_first(method):
     alone, together = method(gaps), method(gaps, y=["votes", "spend", "party"])
     assert together.mean("spend", "group").equals(alone.mean(by="group"))
     assert together.quantile("spend", 0.5).equals(alone.quantile(0.5))
-    answered = method(gaps.drop_nulls(), y="votes").mean()["estimate"]
-    assert together.mean("votes")["estimate"].equals(answered)
+    assert together.mean("votes").equals(method(gaps, y="votes").mean())
 
 
 @pytest.mark.parametrize("learner", ["xgboost", "glm", "tree"])

@@ -58,3 +58,17 @@ def test_corrected_shares_sum_to_one_in_groups_matched_across_types():
     shares = robust.mean(by=["poor", "stype"])
     np.testing.assert_allclose(shares.group_by("poor", "stype").agg(pl.sum("estimate"))[:, 2], 1)
     assert not shares["se"].has_nulls()
+
+
+@each
+def test_a_condition_that_would_keep_other_volunteers_is_refused(method):
+    meals = pl.col("meals")
+    with pytest.raises(sv.SurveyError, match=r"subset.*depends on the other rows"):
+        method(VOLUNTEERS, REFERENCE.subset(meals < meals.median()), "api00", ["ell"])
+    for rescaled in meals * 100, meals / 100:
+        volunteers, poor = VOLUNTEERS.with_columns(rescaled), REFERENCE.subset(meals >= 30)
+        with pytest.raises(sv.SurveyError, match="with_columns before subset"):
+            method(volunteers, poor.with_columns(rescaled), "api00", ["ell"])
+    same = REFERENCE.with_columns(meals * 100).subset(meals >= 3000)
+    result = method(VOLUNTEERS.with_columns(meals * 100), same, "api00", ["ell"])
+    assert result.mean("api00")["n"][0] == VOLUNTEERS.filter(meals >= 30).height

@@ -47,13 +47,14 @@ def test_the_references_part_is_its_design_variance(reference):
         found, plain = (getattr(r, name)("spend", by="group") for r in (result, imputed))
         assert np.allclose(found["estimate"], plain["estimate"])
         assert np.allclose(found["se_reference"], plain["se"])
-        parts = found.select("se_reference", "se_sample", "residual").to_numpy()
+        parts = found.select("se_reference", "se_sample").to_numpy()
         assert np.allclose(found["se"], np.linalg.norm(parts, axis=1))
 
 
 def test_doubly_robust_adds_the_residual_that_matching_reports():
     matched, corrected = (method(y="party").mean(by="group") for method in (mass, robust))
     assert np.allclose(corrected["estimate"], matched["estimate"] + matched["residual"])
+    assert (corrected["residual"] == 0).all()
     for table in matched, corrected:
         assert np.allclose(table.group_by("group").agg(pl.sum("estimate"))["estimate"], 1)
 
@@ -80,10 +81,11 @@ def test_a_cluster_drawn_twice_counts_twice():
         for f in factors
     ]
     saturated = sv.learners.XGBoost(gamma=0, reg_lambda=0, max_depth=1, rounds=3, learning_rate=1)
+    # In a population of unknown size, the volunteers are drawn with replacement.
+    relative = sv.Design(FRAME.with_columns(pl.col("w") / 100), weights="w")
+    options = {"x": ["owner"], "variance": "bootstrap", "replicates": 30}
     for learner in "glm", saturated:
-        table = mass(
-            sample, x=["owner"], learner=learner, variance="bootstrap", replicates=30
-        ).mean()
+        table = mass(sample, relative, learner=learner, **options).mean()
         spread = np.sqrt(np.mean(np.square(np.array(estimates) - table["estimate"][0])))
         assert table["se_sample"][0] == pytest.approx(spread, rel=1e-4)
 
@@ -101,10 +103,10 @@ def test_the_bootstrap_agrees_with_the_linearization(options):
     ("reference", "options"),
     [
         (REFERENCE, {}),
-        (REFERENCE, {"learner": "splines"}),
+        (REFERENCE, {"learner": "glm"}),
         (REFERENCE, {"learner": "splines", "calibrate": True, "population_size": 40_000}),
         (REFERENCE, {"trim": 0.9}),
-        (published("jk1"), {"calibrate": True}),
+        (published("jk1"), {"learner": "glm", "calibrate": True}),
         (published("bootstrap"), {}),
     ],
 )
@@ -137,13 +139,16 @@ def test_a_domains_interval_includes_the_models_error(learner):
     assert table["n_sample"].equals(plain["n"])
 
 
-def test_a_domain_that_the_model_misses_shows_in_the_residual():
-    shifted = SAMPLE.with_columns(pl.col("spend") + 80 * (pl.col("side") == "left"))
-    truth = CENSUS.filter(side="left")["spend"].mean() + 80
-    matched, corrected = (m(shifted).mean(by="side").row(0, named=True) for m in (mass, robust))
-    assert matched["residual"] > 25
-    assert matched["lower"] < truth < matched["upper"]
-    assert abs(corrected["estimate"] - truth) < 3 * corrected["se"] < 15
+def test_a_model_that_is_wrong_has_the_corrected_interval():
+    matched, corrected = (
+        m(x=["age"], learner="glm").mean(by=pl.col("age") // 20) for m in (mass, robust)
+    )
+    assert (matched["residual"].abs() > 2 * matched["se"]).any()
+    ends = (
+        pl.min_horizontal("lower", matched["estimate"]),
+        pl.max_horizontal("upper", matched["estimate"]),
+    )
+    np.testing.assert_allclose(matched["lower", "upper"], corrected.select(ends))
 
 
 @pytest.mark.parametrize("method", [mass, robust])

@@ -5,9 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
-from nonprob.pairs import FRAME, METHODS, QUICK, REFERENCE, SAMPLE, X, mass, pseudo
+from nonprob.pairs import FRAME, METHODS, QUICK, REFERENCE, SAMPLE, X, mass, pseudo, robust
 from sklearn.tree import DecisionTreeClassifier
-from survey_rs.nonprob.weighting import cap
 
 
 @pytest.mark.parametrize("learner", ["glm", "splines", QUICK, "tree"])
@@ -51,31 +50,69 @@ def test_splines_balance_an_interaction_that_main_effects_miss():
     assert plain["residual"] == pytest.approx(curved["estimate"] - plain["estimate"])
 
 
-def test_trimming_caps_the_weights_and_keeps_their_total():
+def test_trimming_caps_the_weights_and_keeps_their_totals():
     whole, trimmed = pseudo(), pseudo(trim=0.9)
     limit = np.quantile(whole.weights, 0.9, method="inverted_cdf")
     assert trimmed.weights.max() == pytest.approx(limit)
     assert trimmed.weights.sum() == pytest.approx(whole.weights.sum())
-    below = trimmed.weights < limit
-    assert (trimmed.weights / whole.weights).filter(below).std() < 1e-12
+    assert trimmed.balance["after"].abs().max() < 1e-5
+    plain = [pseudo(calibrate=False, trim=trim).weights for trim in (None, 0.9)]
+    assert (plain[1] / plain[0]).filter(plain[1] < 0.999 * plain[1].max()).std() < 1e-9
     before, after = (result.mean("spend").row(0, named=True) for result in (whole, trimmed))
     assert after["residual"] == pytest.approx(before["estimate"] - after["estimate"])
-    assert pseudo(trim=0.05).weights.std() < 1e-9
 
 
-def test_copies_of_a_row_are_capped_as_separate_rows():
-    random = np.random.default_rng(0)
-    weights, copies = random.lognormal(size=50), random.integers(1, 4, 50)
-    apart = cap(weights.repeat(copies), np.ones(copies.sum()), 0.9)
-    assert np.allclose(cap(weights, copies * 1.0, 0.9).repeat(copies), apart)
+def test_a_cap_that_would_cost_a_margin_is_raised():
+    few = SAMPLE.filter((pl.col("group") != "a") | (pl.col("age") % 4 == 0))
+    with pytest.warns(sv.SurveyWarning, match="cannot keep their totals"):
+        trimmed = pseudo(few, trim=0.6)
+    assert trimmed.balance["after"].abs().max() < 1e-5
+    assert trimmed.weights.max() < pseudo(few).weights.max()
+
+
+def test_default_weights_meet_the_totals_or_come_near():
+    def cells(*counts):
+        return pl.DataFrame({"a": np.repeat([*"xxzz"], counts), "b": np.repeat([*"uvuv"], counts)})
+
+    def weighted(*counts):
+        reference = sv.Design(cells(*counts).with_columns(w=10), weights="w")
+        with pytest.warns(sv.SurveyWarning, match="a is 'z' and b is 'v'"):
+            result = sv.pseudo_weights(cells(300, 50, 50, 0), reference, ["a", "b"])
+        assert result.weights.sum() == pytest.approx(10 * sum(counts))
+        return result
+
+    assert weighted(300, 200, 200, 100).balance["after"].abs().max() < 1e-6
+    # No weights on the three cells can give both z and v over half of the population.
+    near = weighted(100, 100, 100, 900)
+    assert (near.balance["after"].abs() < 0.6 * near.balance["before"].abs()).all()
+    assert "cannot meet" in repr(near)
+
+
+def test_the_summary_counts_whoever_has_no_weight():
+    row = pl.int_range(pl.len())
+    sample = SAMPLE.with_columns(pl.when(row >= 15).then("group"), own=(row < 500).cast(float))
+    result = pseudo(sv.Design(sample, weights="own"))
+    assert (result.weights == 0).sum() == 15 + SAMPLE.height - 500
+    assert "15 volunteers get no weight" in repr(result)
+    assert f"own weight is zero: {SAMPLE.height - 500} volunteers" in repr(result)
+    weights = result.weights[:500]
+    assert f"design effect {(weights**2).mean() / weights.mean() ** 2:.2f}" in repr(result)
+    assert f"largest is {weights.max() / weights.mean():.1f} times" in repr(result)
+    assert result.mean("spend")["naive"][0] == pytest.approx(SAMPLE["spend"][:500].mean())
+    with pytest.warns(sv.SurveyWarning, match="only volunteers who get no weight for group=None"):
+        result.mean("spend", by="group")
+
+
+def test_the_replicates_of_unclustered_volunteers_hide_no_clusters():
+    assert sv.fit_tree(pseudo().design(20), "spend", X).prune().leaves.height > 1
 
 
 def test_volunteers_from_outside_the_references_population_get_no_weight():
     reference = sv.Design(FRAME.filter(pl.col("group") != "a"), weights="w")
     with pytest.warns(sv.SurveyWarning, match="'group' that the reference lacks"):
-        result = pseudo(reference=reference, calibrate=True)
+        result = pseudo(reference=reference, learner="glm", calibrate=True)
     assert ((result.weights == 0) == (SAMPLE["group"] == "a")).all()
-    alone = pseudo(SAMPLE.filter(pl.col("group") != "a"), reference, calibrate=True)
+    alone = pseudo(SAMPLE.filter(pl.col("group") != "a"), reference, learner="glm", calibrate=True)
     assert np.allclose(result.weights.filter(result.weights > 0), alone.weights)
 
 
@@ -83,7 +120,7 @@ def test_volunteers_from_outside_the_references_population_get_no_weight():
 def test_samples_that_do_not_overlap_are_refused(calibrate):
     young = sv.Design(FRAME.filter(pl.col("age") < 30), weights="w")
     with pytest.raises(sv.SurveyError, match="barely overlap"), pytest.warns(sv.SurveyWarning):
-        pseudo(SAMPLE.filter(pl.col("age") > 50), young, calibrate=calibrate)
+        pseudo(SAMPLE.filter(pl.col("age") > 50), young, learner="glm", calibrate=calibrate)
 
 
 @pytest.mark.parametrize("calibrate", [False, True])
@@ -118,6 +155,31 @@ def test_the_tuned_settings_are_shown_and_can_be_reused():
     assert (chosen["max_depth"], chosen["rounds"]) == (learner.max_depth, learner.rounds / 3)
     assert f"rounds={learner.rounds}" in repr(result)
     assert mass(learner=learner).mean().equals(result.mean())
+
+
+def test_every_kind_of_outcome_can_take_its_learners_back():
+    sample = SAMPLE.with_columns(asked=pl.when(pl.col("age") > 30).then("votes"))
+    y, listed = (
+        ["party", "asked"],
+        sv.learners.XGBoost(gamma=0, reg_lambda=5, max_depth=2, rounds=[3, 9]),
+    )
+    result = mass(sample, y=y, learner=listed)
+    assert list(result.learners) == ["party", "asked", "asked_answered"]
+    assert mass(sample, y=y, learner=result.learners).mean().equals(result.mean())
+    alone = mass(sample, y="party", learner=result.learners["party"])
+    assert alone.mean().equals(result.mean("party"))
+    # The next wave has a new answer.
+    renamed = sample.with_columns(pl.col("party").replace({"red": "pink"}))
+    assert robust(renamed, y="party", learner=result.learners).mean().height == 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_plot_takes_axes_and_labels(method):
+    figure, axes = plt.subplots(1, 2)
+    assert method().plot(ax=axes, labels={"age": "Years"}) is figure
+    assert "Years" in [label.get_text() for label in axes[0].get_yticklabels()]
+    assert axes[1].get_title() == "Overlap"
+    plt.close(figure)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -254,7 +254,7 @@ def test_bootstraps_of_both_samples(name, design, role):
     elif name == "sdr":
         # With half of its weights negative, a replicate's likelihood has no maximum.
         with pytest.raises(sv.SurveyError, match="did not converge in a replicate"):
-            weighted.design(30)
+            sv.pseudo_weights(*pair, X, learner="glm").design(30)
     else:
         pairs.append((weighted.design(30), weighted))
     for replicated, linearized in pairs:

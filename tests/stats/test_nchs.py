@@ -100,7 +100,7 @@ def test_volunteers_and_assisted_estimates_follow_their_design():
     volunteers = census.filter(pl.col("snum") % 10 == 0)
     for table in (
         sv.pseudo_weights(volunteers, design, "meals").mean("won"),
-        sv.mass_impute(volunteers, design, "won", "meals", learner="glm").mean(),
+        sv.mass_impute(volunteers, design, "won", "meals", learner="glm").mean(by="stype"),
         sv.doubly_robust(volunteers, design, "won", "meals", learner="glm").mean(),
         sv.model_assisted(design, census, "won", "meals", learner="glm").mean(),
     ):

@@ -8,9 +8,7 @@ from design.designs import STRATIFIED
 from nonprob.pairs import CENSUS, FRAME, METHODS, SAMPLE, draw, figures, mass, pseudo, robust
 from nonprob.test_linearization import (
     DESIGNS,
-    INSIDE,
     MEMBERS,
-    SPENT,
     Y,
     errors,
     likelihood,
@@ -50,17 +48,19 @@ def test_a_comparison_is_the_same_by_every_route(method, jackknifed):
 
 def test_a_difference_has_both_samples_derivatives():
     def imputed(s, w):
-        return mean(model(s)[1], w * ~INSIDE) - mean(model(s)[1], w * INSIDE)
+        owners = DESIGNS[1].data["owner"].to_numpy()
+        return mean(model(s)[1], w * owners) - mean(model(s)[1], w * ~owners)
 
     def weighted(s, w):
         return mean(Y, likelihood(s, w) * ~MEMBERS) - mean(Y, likelihood(s, w) * MEMBERS)
 
     columns = ["estimate", "se_sample", "se_reference"]
-    row = mass(*DESIGNS, "votes", learner="glm").compare(by="side")[columns].row(0)
-    assert row == pytest.approx(errors(imputed), rel=1e-4)
+    row = mass(*DESIGNS, "votes", learner="glm").compare(by="owner")[columns].row(0)
+    assert row == pytest.approx(errors(imputed, pseudo(*DESIGNS).weights), rel=1e-4)
     # Each group's scores also allow for its centring, by about 1%.
-    row = pseudo(*DESIGNS, learner="glm").compare("votes", "side")[columns].row(0)
-    assert row == pytest.approx(errors(weighted) * np.array([1, SPENT, 1]), rel=0.02)
+    result = pseudo(*DESIGNS, learner="glm")
+    row = result.compare("votes", "side")[columns].row(0)
+    assert row == pytest.approx(errors(weighted, result.weights, 5), rel=0.02)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -86,7 +86,7 @@ def test_statistics_of_the_distribution_find_the_populations(method):
 @pytest.mark.parametrize("options", [{}, {"variance": "bootstrap", "replicates": 20}])
 def test_outcomes_that_different_volunteers_answered_still_covary(options):
     sample = SAMPLE.with_columns(twin=pl.when(pl.col("age") % 9 > 0).then("spend"))
-    result = mass(sample, y=["spend", "twin"], learner="glm", **options)
+    result = mass(sample, y=["spend", "twin"], learner="glm", missing="impute", **options)
     matrix = result.covariance(a=stats.mean("spend"), b=stats.mean("twin"))
     assert matrix[0, 1] / np.sqrt(matrix[0, 0] * matrix[1, 1]) > 0.85
     with pytest.raises(sv.SurveyError, match="null for different volunteers"):
@@ -98,8 +98,6 @@ def test_an_expression_in_by_must_mean_the_same_in_both_samples():
     assert result.mean(by=older)["n_sample"][1] == SAMPLE.filter(older).height
     with pytest.raises(sv.SurveyError, match="depends on the other rows"):
         result.mean(by=pl.col("age") > pl.col("age").median())
-    with pytest.raises(sv.SurveyError, match="where reads columns of the reference"):
-        result.estimate(it=stats.mean("spend", where=pl.col("votes")))
 
 
 def test_model_assisted_groups_are_compared_through_their_residuals():

@@ -18,7 +18,7 @@ MAX_RESULT_ROWS = 10_000_000
 #: A column of `by` is never given one of these names, whether or not the table has it.
 RESULT_COLUMNS = ("variable", "level", "q", "at", "estimate", "se", "lower", "upper", "df", "n")
 
-_COUNTS = ("n", "n_sample", "cases")
+_COUNTS = ("n", "n_sample", "n_reference", "cases")
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +104,17 @@ def _figures(
     result: Labelled, confidence: float, tested: bool, rated: bool, detailed: bool
 ) -> dict[str, np.ndarray]:
     estimate = result.estimate
-    figures = inferences(estimate, confidence) | {"df": estimate.df, "n": result.counts["n"]}
+    centred = estimate.centred
+    figures = inferences(estimate, confidence) | {"df": centred.df, "n": result.counts["n"]}
     if variants := estimate.variants:
         figures["naive"] = variants["naive"]
         for name in ("reference", "sample"):
             figures[f"se_{name}"] = np.sqrt(estimate.parts[name].variances)
-        figures["residual"] = variants["corrected"] - variants["uncorrected"]
+        figures["residual"] = centred.values - estimate.values
     figures |= result.counts
     if tested:
         # Two groups in which nobody differs have no variance, which is no proof that they differ.
-        figures["p_value"] = np.where(estimate.adjusted_se > 0, estimate.p_values(), np.nan)
+        figures["p_value"] = np.where(centred.adjusted_se > 0, estimate.p_values(), np.nan)
     figures |= missing_info(estimate)
     if detailed:
         figures |= details(estimate)

@@ -5,8 +5,10 @@ import polars as pl
 
 from survey_rs._errors import warn
 from survey_rs._frames import Floats, to_series
-from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
-from survey_rs.nonprob.weighting import Weighting, effective_size
+from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE, flagged
+from survey_rs.nonprob.samples import effective_size
+from survey_rs.nonprob.unmatched import unmatched_of
+from survey_rs.nonprob.weighting import Weighting
 from survey_rs.terms.term import MISSING, Term, learn_terms
 
 #: Weights have collapsed when the volunteers are worth less than this share of their number.
@@ -16,16 +18,23 @@ LARGEST_GAP = 0.25
 
 
 def warn_of_poor_weights(weighting: Weighting) -> None:
-    """Either fault nearly always means that the two files code or cover something differently."""
+    """Each fault nearly always means that the two files code or cover something differently."""
+    explained = flagged(weighting.samples.overlap, weighting.samples.predictors)
+    regions = unmatched_of(weighting.samples).regions
+    regions = [region for region in regions if not {*region.variables} & {*explained}]
+    if (share := sum(region.share for region in regions)) > MAX_UNSEEN_SHARE:
+        warn(
+            f"{share:.1%} of the population is like no volunteer, chiefly where "
+            f"{regions[0].where}. The intervals allow for any answer there. To narrow them, subset "
+            "the reference to the people whom the volunteers cover; see .unmatched."
+        )
+        explained += [name for region in regions for name in region.variables]
     size, count = effective_size(weighting.weights), weighting.samples.height
     collapsed = size < LEAST_EFFECTIVE_SHARE * count
     gap = pl.col("before" if collapsed else "after").abs()
     worst = (
         balance_table(weighting).select("variable", "level", gap).drop_nulls(gap.meta.output_name())
     )
-    # Where the overlap already shows the cause, it has had its own warning or the user's consent.
-    shares = pl.sum_horizontal(pl.selectors.float())
-    explained = weighting.samples.overlap.filter(shares > MAX_UNSEEN_SHARE)["variable"].to_list()
     worst = worst if collapsed else worst.filter(~pl.col("variable").is_in(explained))
     if not worst.height:
         return

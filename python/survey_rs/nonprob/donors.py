@@ -14,6 +14,8 @@ DEFAULT_DONORS = 10
 MAX_DONORS = 1000
 #: Rows times donors: the size of the search.
 MAX_PAIRS = 500_000_000
+#: The rows of a table of matches (3.2 GB).
+MAX_LISTED = 100_000_000
 #: Scores closer than this share of their range are tied, so rounding decides no match.
 TIE = 2.0**-30
 
@@ -72,16 +74,22 @@ class Donors:
             scaled - (np.bincount(self.blocks, scaled) @ self.to_blocks)[self.blocks] * self.shares
         )
 
-    def pairs(self) -> tuple[Positions, Positions, Floats]:
-        """Every recipient, donor and share."""
+    def pairs(self, recipients: int | None = None) -> tuple[Positions, Positions, Floats]:
+        """Every recipient, or the first so many, with each donor and its share."""
         from scipy.sparse import csr_array
 
-        size = int(np.bincount(self.blocks)[self.to_reference.indices].sum())
-        if size > MAX_PAIRS:
-            raise SurveyError(f"Ties make {size:,} pairs; the limit is {MAX_PAIRS:,}. Use imputed.")
+        to_recipients = self.to_reference[:recipients]
+        sizes = np.bincount(self.blocks)[to_recipients.indices]
+        if (size := int(sizes.sum())) > MAX_LISTED:
+            raise SurveyError(
+                f"Ties make {size:,} pairs; the limit is {MAX_LISTED:,}. Use imputed, or match a "
+                "subset of the reference at a time."
+            )
         members = csr_array((self.shares, (self.blocks, np.arange(len(self.blocks)))))
-        found = (self.to_reference @ members).sorted_indices().tocoo()
-        return found.row, found.col, found.data
+        found = to_recipients @ members
+        found.sort_indices()
+        rows = np.repeat(np.arange(found.shape[0]), np.diff(found.indptr))
+        return rows, found.indices, found.data
 
     @property
     def _others(self) -> Floats:

@@ -1,225 +1,169 @@
-"""The three estimators: pseudo-weighted, mass imputation, and doubly robust."""
+"""The two estimators: by weights alone, and by a model of y that the weights may correct."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._frames import Floats
-from survey_rs._inference import Estimate, GroupedRows
+from survey_rs._frames import Bools, Floats
+from survey_rs._inference import Estimate
 from survey_rs._inference.deviations import Replicated
-from survey_rs._inference.profiles import Profile
-from survey_rs._variance import Grouping
-from survey_rs.nonprob.matching import Imputation, ImputedValues
-from survey_rs.nonprob.observed import (
-    Group,
-    GroupEstimate,
-    VolunteerColumns,
-    group_mean,
-    linearized_mean,
-)
+from survey_rs.nonprob.linear import Linear, Run, Source
+from survey_rs.nonprob.matching import Imputation, Predicted
+from survey_rs.nonprob.observed import Quantity, Runs, VolunteerColumns, distributions_of
+from survey_rs.nonprob.scores import group_sums
 from survey_rs.nonprob.weighting import Weighting
 
 
 @dataclass(frozen=True, eq=False)
-class PseudoWeightEstimator(VolunteerColumns):
-    """Σ d·y / Σ d. `residual` is what the estimate would gain under the `check` weights."""
+class WeightedEstimator(VolunteerColumns):
+    """Σ d·y / Σ d, over the volunteers who answered."""
 
-    weighting: Weighting
-    #: The weights whose linearization gives the variance.
-    linearized: Weighting
-    check: Weighting
-    counts_residual: bool
+    #: Weights with less bias, if these are linear or trimmed.
+    check: Weighting | None = None
 
-    @property
-    def members(self) -> Mapping[str, Grouping | None]:
-        return {"n": self._volunteers, "n_sample": self._volunteers}
-
-    @property
+    @cached_property
     def distribution(self) -> _core.Distributions:
-        return self.variant_distributions["uncorrected"]
+        return self._distributions_under("weighted")
 
     @property
-    def _pseudo_weights(self) -> Floats:
-        return self.weighting.weights
+    def _is_corrected(self) -> bool:
+        return self.check is None
 
-    def _of_level(self, level: int | None, total: bool) -> Estimate:
-        values = np.ones(self.samples.height) if level is None else self.outcomes[0].column(level)
-        return self._gather(
-            lambda group: self._in_group(values, group, total), self.samples.schemes
+    def _mean(self, run: Run, quantity: Quantity, corrected: bool) -> Linear:
+        return self._under(run, corrected).mean(
+            "weighted", self._values(run, quantity), self.answered
         )
 
-    def _of_values(self, values_in: Callable[[int], Floats]) -> Estimate:
-        return self._gather(
-            lambda group: self._in_group(values_in(group.number), group, False),
-            self.samples.schemes,
-        )
+    def _size(self, run: Run, corrected: bool) -> Linear:
+        size = self._under(run, corrected).total("weighted", self.answered)
+        return replace(size, values=np.where(size.values > 0, size.values, np.nan))
 
-    def _masses(self, group: Group) -> tuple[Floats, Floats]:
-        return self.check.weights * group.members, self.weighting.weights * group.members
+    def _is_empty(self, run: Run) -> Bools:
+        return (run.total("sample").values == 0) & (run.total("reference").values == 0)
 
-    def _reference_df(self) -> tuple[Floats, Profile | None]:
-        # Through the propensity, every group rests on the whole reference.
-        return np.full(self.count, self.samples.reference_scheme.degrees_of_freedom), None
-
-    def _in_group(self, values: Floats, group: Group, total: bool) -> GroupEstimate:
-        def size(weighting: Weighting) -> float:
-            return (weighting.weights * group.members).sum() if total else 1.0
-
-        value, checked = (
-            size(w) * group_mean(values, w.weights, group) for w in (self.weighting, self.check)
-        )
-        naive = size(self.weighting) * group_mean(values, self.samples.weights, group)
-        figures = GroupEstimate(value, naive, checked, value)
-        _, z, df = linearized_mean(values, self.linearized.weights, group)
-        if not df:
-            return figures
-        if total:
-            sample, reference = self.linearized.total_influence(group.members * values)
-        else:
-            sample, reference = self.linearized.influence(z)
-        bias = checked - value if self.counts_residual else 0.0
-        return replace(figures, bias=bias, df=df, sample=sample, reference=reference)
+    def _under(self, run: Run, corrected: bool) -> Run:
+        return replace(run, weighting=self.check) if corrected and self.check else run
 
 
 @dataclass(frozen=True, eq=False)
 class ImputingEstimator(VolunteerColumns):
-    """What the two estimators with a model of y share. Other functions of y come from donors."""
+    """Σ w·p·ŷ / Σ w·p over the reference, where p is the chance of answering.
+
+    The correction adds the volunteers' weighted mean of y, less the same mean of their ŷ.
+    """
 
     imputation: Imputation
-
-    @property
-    def members(self) -> Mapping[str, Grouping | None]:
-        return {"n": self._reference_rows.groups, "n_sample": self._volunteers}
-
-    @property
-    def _pseudo_weights(self) -> Floats:
-        return self.imputation.weighting.weights
-
-    @abstractmethod
-    def _estimate(self, values_in: Callable[[int], ImputedValues], total: bool) -> Estimate: ...
-
-    def _of_level(self, level: int | None, total: bool) -> Estimate:
-        if level is None:
-            ones, reference = np.ones(self.samples.height), self.samples.reference_weights
-            values = ImputedValues(ones, 0 * ones, np.ones(len(reference)))
-        else:
-            values = self.imputation.of_level(level)
-        return self._estimate(lambda _: values, total)
-
-    def _of_values(self, values_in: Callable[[int], Floats]) -> Estimate:
-        return self._estimate(lambda number: self.imputation.donated(values_in(number)), False)
-
-    def _masses(self, group: Group) -> tuple[Floats, Floats]:
-        donors = self.imputation.donors
-        matched = donors.usage(_shares(self.samples.reference_weights * group.inside))
-        weighted = _shares(self.imputation.weighting.weights * group.members)
-        return matched + donors.residual_usage(weighted), matched
-
-    def _reference_df(self) -> tuple[Floats, Profile | None]:
-        return self._reference_rows.sizes[2], self._reference_rows.profile
+    corrects: bool
 
     @cached_property
-    def _reference_rows(self) -> GroupedRows:
-        return GroupedRows.of(self.samples.reference_scheme, self.reference_groups, "reference")
-
-
-class MassImputationEstimator(ImputingEstimator):
-    """Σ w·ŷ over the reference, with the variance of both samples and the square of its bias."""
-
-    @property
     def distribution(self) -> _core.Distributions:
-        return self.variant_distributions["uncorrected"]
+        if not (self._is_modelled and self.outcomes[0].response.is_share):
+            return self._distributions(self._masses)
+        shares = np.concatenate([self._mean(run(), 0, self.corrects).values for run in self.runs])
+        masses = np.column_stack([1 - shares, shares]).clip(0, 1)
+        return distributions_of([(np.arange(2.0)[m > 0], m[m > 0]) for m in masses])
 
-    def _check_totals(self) -> None:
-        """Σ w·ŷ is in the units of the reference's weights, as any of its own totals is."""
-
-    def _estimate(self, values_in: Callable[[int], ImputedValues], total: bool) -> Estimate:
-        rows, replicates = self._reference_rows, self.imputation.replicates
-        imputed = np.zeros(len(self.samples.reference_weights))
-
-        def in_group(group: Group) -> GroupEstimate:
-            values = values_in(group.number)
-            np.copyto(imputed, values.imputed, where=group.inside > 0)
-            return self._in_group(values, group, total)
-
+    def estimate(self, quantity: Quantity | None, total: bool) -> Estimate:
+        estimate = super().estimate(quantity, total)
+        if self.corrects or quantity is None or not self.imputation.refitted:
+            return estimate
+        runs, part = self._runs_for(quantity), estimate.parts["sample"]
         # Matching again in each replicate is inconsistent, so donors' residuals are resampled.
-        volunteers = self._gather(
-            in_group, {"sample": replicates or self.samples.schemes["sample"]}
-        )
-        # The reference's part is that of any mean or total of its own.
-        reference = next(rows.totals([lambda: imputed])) if total else rows.mean(imputed)
-        sample = volunteers.parts["sample"]
-        if replicates and (refitted := values_in(0).refitted) is not None:
-            sums = rows.scheme.totals([*refitted, np.ones(len(imputed))], rows.groups).T
-            estimates = sums[:-1] if total else sums[:-1] / np.where(sums[-1] > 0, sums[-1], np.nan)
-            deviations = Replicated(replicates.replicates, reference.values, estimates)
-            variances = np.where(np.isnan(sample.variances), np.nan, deviations.variances())
-            sample = replace(sample, variances=variances, deviations=deviations)
-        parts = {"sample": sample, **reference.parts}
-        return Estimate.of(reference.values, parts, variants=volunteers.variants)
-
-    def _in_group(self, values: ImputedValues, group: Group, total: bool) -> GroupEstimate:
-        samples, weighting = self.samples, self.imputation.weighting
-        weights = samples.reference_scheme.weights * group.inside
-        if not weights.any():
-            return GroupEstimate()
-        size = weights.sum() if total else 1.0
-        value = size * float((_shares(weights) * values.imputed).sum())
-        residual, z, df = linearized_mean(values.residuals, weighting.weights, group)
-        naive = size * group_mean(values.observed, samples.weights, group)
-        figures = GroupEstimate(value, naive, value + size * residual, value)
-        if not df:
-            return figures
-        if values.glm:
-            scores = values.glm.leverage(size * _shares(weights), 0.0) * values.residuals
-            df, bias = samples.scheme.degrees_of_freedom, 0.0
-        else:
-            scores, bias = size * weighting.factors * z, size * residual
-        if replicates := self.imputation.replicates:
-            df = min(df, replicates.replicate_count - 1)
-        return replace(figures, bias=bias, df=df, sample=scores)
-
-
-class DoublyRobustEstimator(ImputingEstimator):
-    """The imputed mean plus the pseudo-weighted mean residual, linearized in both models."""
+        if self._predicted(runs[0](), quantity).refitted is None:
+            return estimate
+        changes = np.hstack([self._refitted_changes(run(), quantity, total) for run in runs])
+        deviations = Replicated(self.scheme.replicates, estimate.values, estimate.values + changes)
+        variances = np.where(part.variances > 0, deviations.variances(), part.variances)
+        part = replace(part, variances=variances, deviations=deviations, adjusted=None)
+        return replace(estimate, parts={**estimate.parts, "sample": part})
 
     @property
-    def distribution(self) -> _core.Distributions:
-        return self.variant_distributions["corrected"]
+    def _is_corrected(self) -> bool:
+        return self.corrects
 
-    def _estimate(self, values_in: Callable[[int], ImputedValues], total: bool) -> Estimate:
-        return self._gather(
-            lambda group: self._in_group(values_in(group.number), group, total),
-            self.samples.schemes,
+    @property
+    def _is_modelled(self) -> bool:
+        """Whether a function of the outcomes needs no donors."""
+        return len(self.outcomes) == 1 and self.imputation.has_chances
+
+    def _runs_for(self, quantity: Quantity | None) -> Runs:
+        # A donor gives to every group, and a function may take it differently in each.
+        return self._single_runs if callable(quantity) else self.runs
+
+    def _predicted(self, run: Run, quantity: Quantity) -> Predicted:
+        if isinstance(quantity, int):
+            return self.imputation.of_level(quantity)
+        values = self._values(run, quantity)
+        return (self.imputation.of_values if self._is_modelled else self.imputation.donated)(values)
+
+    def _mean(self, run: Run, quantity: Quantity, corrected: bool) -> Linear:
+        predicted, chances = self._predicted(run, quantity), self.imputation.chances
+        return carried(run, predicted, chances, corrected)
+
+    def _size(self, run: Run, corrected: bool) -> Linear:
+        size = run.total("reference")
+        if self.answered.all():
+            return size
+        return size * carried(run, self.imputation.chances, None, corrected)
+
+    def _is_empty(self, run: Run) -> Bools:
+        return run.total("reference").values == 0
+
+    def _masses(self, run: Run) -> Floats:
+        chances = self.imputation.chances
+        on_reference = run.shares("reference", chances.imputed)
+        answers = run.shares("weighted", self.answered)
+        if not on_reference.any() or (not answers.any() and run.shares("weighted").any()):
+            return 0 * answers
+        if not self.corrects:
+            return self.imputation.usage(0 * answers, on_reference)
+        return answers + self.imputation.usage(
+            -run.shares("weighted", chances.fitted), on_reference
         )
 
-    def _in_group(self, values: ImputedValues, group: Group, total: bool) -> GroupEstimate:
-        samples, weighting = self.samples, self.imputation.weighting
-        weights = samples.reference_weights * group.inside
-        if not (size := weights.sum()):
-            return GroupEstimate()
-        imputed = (weights * values.imputed).sum() / size
-        residual, z, df = linearized_mean(values.residuals, weighting.weights, group)
-        mean, scale = imputed + np.nan_to_num(residual), size if total else 1.0
-        naive = group_mean(values.observed, samples.weights, group)
-        figures = GroupEstimate(
-            scale * mean, scale * naive, scale * (imputed + residual), scale * imputed
+    def _refitted_changes(self, run: Run, quantity: Quantity, total: bool) -> Floats:
+        """How far each replicate's models, in a row, move each group's estimate."""
+        predicted, chances = self._predicted(run, quantity), self.imputation.chances
+        groups, weights = run.groups("reference"), run.weights("reference")
+
+        def estimate(values: Floats, mass: Floats) -> Floats:
+            sums, sizes = (group_sums(groups, weights * mass * each) for each in (values, 1.0))
+            return sums if total else sums / np.where(sizes > 0, sizes, np.nan)
+
+        count = self.scheme.replicate_count
+        values, masses = (
+            [each.imputed] * count if each.refitted is None else each.refitted
+            for each in (predicted, chances)
         )
-        if not df:
-            return figures
-        sample, reference = weighting.influence(z)
-        if values.glm:
-            weighted = _shares(weighting.weights * group.members)
-            sample = sample + values.glm.leverage(weights / size, -weighted) * values.residuals
-        # A total also moves with the group's size.
-        deviations = values.imputed - imputed + (mean if total else 0)
-        reference = reference + group.inside * deviations / size
-        return replace(figures, df=df, sample=scale * sample, reference=scale * reference)
+        changes = np.array([*map(estimate, values, masses)])
+        changes -= estimate(predicted.imputed, chances.imputed)
+        # The replicates are drawn with replacement, so they lack the factor 1 − p.
+        squares = run.shares("weighted", self.answered) ** 2
+        kept, whole = (
+            group_sums(run.sample, squares * c) for c in (run.weighting.corrections, 1.0)
+        )
+        return changes * np.sqrt(kept / np.where(whole > 0, whole, 1))
 
 
-def _shares(weights: Floats) -> Floats:
-    return weights / (weights.sum() or 1)
+def carried(run: Run, predicted: Predicted, chances: Predicted | None, corrected: bool) -> Linear:
+    """The reference's mean prediction, among those who would answer, and perhaps its correction."""
+    answered, mass = (1.0, 1.0) if chances is None else (chances.observed, chances)
+    imputed = run.mean("reference", predicted, mass)
+    residual = run.mean("weighted", predicted.observed, answered)
+    residual -= run.mean("weighted", predicted, mass)
+    # A group without volunteers has only its predictions. One in which none answered has no mean.
+    has_volunteers = run.total("weighted").values > 0
+    residual = replace(residual, values=np.where(has_volunteers, residual.values, 0))
+    if corrected:
+        return imputed + residual
+    # Any other model errs about as its weighted residuals do.
+    noise = run.weighting.factors * residual.slopes["weighted", None]
+    if predicted.glm:
+        return imputed + Linear(run, 0 * residual.values, {})
+    slopes: dict[Source, Floats] = {
+        ("reference", None): imputed.slopes["reference", None],
+        ("sample", None): noise,
+    }
+    return Linear(run, imputed.values + 0 * residual.values, slopes)

@@ -7,38 +7,35 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import Columns, Outcome, inputs_of
-from survey_rs._frames.columns import check_row_by_row, expand, read_condition, refers_to
+from survey_rs._frames.columns import check_row_by_row, expand, is_computed, label_of, refers_to
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
 from survey_rs._models.learner import Learner
-from survey_rs._variance import Grouping
 from survey_rs.learners.boosting import XGBoost
-from survey_rs.nonprob.estimators import (
-    DoublyRobustEstimator,
-    ImputingEstimator,
-    MassImputationEstimator,
-)
+from survey_rs.nonprob.estimators import ImputingEstimator, WeightedEstimator
+from survey_rs.nonprob.groups import GroupReader
 from survey_rs.nonprob.matching import Imputation
-from survey_rs.nonprob.outcomes import Model
+from survey_rs.nonprob.observed import VolunteerColumns
+from survey_rs.nonprob.outcomes import Answers, Model
 from survey_rs.nonprob.quality import fit_bands, fit_table
-from survey_rs.nonprob.result import VolunteerResult, read_domains
-from survey_rs.nonprob.samples import Samples
+from survey_rs.nonprob.result import VolunteerResult
 from survey_rs.nonprob.weighting import Weighting
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImputationResult(VolunteerResult):
-    """What the two methods with a model of y share. `by` names columns of the reference.
+    """What the two methods with a model of y share.
 
-    Where outcomes are null for different volunteers, `overlap`, `balance` and `effective_size`
-    describe those with the first outcome.
+    `y` names the outcomes that they were fitted to, or is an expression of one. Under
+    `missing="impute"`, the diagnostics describe the volunteers who answered the first.
     """
 
     _title: ClassVar[str]
-    _estimator: ClassVar[type[ImputingEstimator]]
+    #: Whether every estimate adds its `residual`.
+    _corrects: ClassVar[bool]
     _imputations: dict[str, Imputation]
     _threads: int | None
 
@@ -46,14 +43,18 @@ class ImputationResult(VolunteerResult):
     def imputed(self) -> pl.DataFrame:
         """The reference's rows, with a column per outcome, and `name=level` for each probability.
 
-        A name that the reference already has gets the suffix `_imputed`. These are predictions:
-        a variance computed from them as if they were answers is far too small.
+        For an outcome with nulls, `name_answered` is the chance of answering, by which to weigh
+        each prediction. A name that the reference already has gets the suffix `_imputed`. These are
+        predictions: a variance computed from them as if they were answers is far too small.
         """
         frame = self._weighting.samples.sources.reference.data
         for name, imputation in self._imputations.items():
             labels = [f"{name}={level}" for level in imputation.outcome.variable.levels] or [name]
-            for level, label in enumerate(labels):
-                values = imputation.of_level(level).imputed.copy()
+            columns = {label: imputation.of_level(at) for at, label in enumerate(labels)}
+            if not imputation.outcome.known.all():
+                columns[imputation.outcome.answered.name] = imputation.chances
+            for label, predicted in columns.items():
+                values = predicted.imputed.copy()
                 frame.insert_column(frame.width, pl.Series(_unused(label, frame.columns), values))
         return frame
 
@@ -63,13 +64,17 @@ class ImputationResult(VolunteerResult):
         return fit_table(self._models)
 
     @property
-    def learners(self) -> dict[str, Learner]:
-        """The learner behind each model, with the settings chosen. Pass one to skip the tuning."""
-        found: dict[str, Learner] = {}
-        for model, _ in self._models:
-            name, levels = model.outcome.name, sorted(model.outcome.variable.levels)
-            names = [f"{name}={level}" for level in levels] if len(levels) > 2 else [name]
-            found |= zip(names, model.learners, strict=True)
+    def learners(self) -> dict[str, Learner | dict[str, Learner]]:
+        """Each outcome's learner, with the settings chosen. Pass all or one to skip the tuning.
+
+        An outcome of three or more levels has a dict of them, and one with nulls has a second
+        under `name_answered`.
+        """
+        found: dict[str, Learner | dict[str, Learner]] = {}
+        answering = (each.answering for each in self._imputations.values())
+        for model in (*(model for model, _ in self._models), *filter(None, answering)):
+            by_level = dict(zip(model.outcome.model_names, model.learners, strict=True))
+            found[model.outcome.name] = by_level if len(by_level) > 1 else model.learners[0]
         return found
 
     @property
@@ -85,7 +90,7 @@ class ImputationResult(VolunteerResult):
                 pl.all(),
                 chosen=pl.int_range(pl.len()) == pl.col("excess_loss").arg_min(),
             )
-            for name, learner in self.learners.items()
+            for name, learner in self._learners.items()
             if isinstance(learner, XGBoost) and learner.trials is not None
         ]
         if not tables:
@@ -106,20 +111,23 @@ class ImputationResult(VolunteerResult):
             >>> matched.matches().columns
             ['reference_row', 'sample_row', 'share', 'value']
         """
-        first, *others = (self._imputations[name] for name in self._outcomes(y))
+        first, *others = map(self._imputation_of, self._outcomes(y))
         if others:
             raise SurveyError(f"Name one outcome in y: {listing(self._imputations)}.")
         with using_threads(self._threads):
-            recipients, donors, shares = first.donors.pairs()
-        variable, values = first.outcome.variable, pl.Series(first.outcome.values[donors])
+            recipients, donors, shares = first.donors.pairs(len(first.samples.reference_weights))
+        variable, known = first.outcome.variable, first.outcome.known
+        rows, values = first.samples.rows[known].astype(np.int64), first.outcome.values[known]
         if variable.is_category:
-            values = pl.Series(sorted(variable.levels)).gather(values.cast(pl.UInt32))
+            answers = pl.Series(sorted(variable.levels)).gather(values.astype(np.uint32)[donors])
+        else:
+            answers = pl.Series(values[donors])
         return pl.DataFrame(
             {
-                "reference_row": recipients.astype(np.int64),
-                "sample_row": first.samples.rows[donors].astype(np.int64),
+                "reference_row": recipients,
+                "sample_row": rows[donors],
                 "share": shares,
-                "value": values,
+                "value": answers,
             }
         )
 
@@ -132,16 +140,18 @@ class ImputationResult(VolunteerResult):
         models = [(e.model or e.anchors[0], e) for e in self._imputations.values()]
         return [(model, e.weighting) for model, e in models if model.outcome is e.outcome]
 
-    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
-        return self._weighting.samples.sources.reference._by_items(by)
+    @property
+    def _learners(self) -> dict[str, Learner]:
+        """By the name of each model."""
+        nested = (v if isinstance(v, dict) else {k: v} for k, v in self.learners.items())
+        return {name: learner for each in nested for name, learner in each.items()}
 
-    def _domains(self, by: Columns | None) -> Domains:
-        try:
-            return read_domains(self._weighting.samples.sources.reference, by)
-        except SurveyError as error:
-            raise SurveyError(f"by names columns of the reference. {error}") from None
+    @property
+    def _groups(self) -> GroupReader:
+        return GroupReader.of(self._weighting.samples.sources, volunteers_first=False)
 
-    def _outcomes(self, y: Columns | None, domains: Domains | None = None) -> list[str]:
+    def _outcomes(self, y: Columns | None, domains: Domains | None = None) -> list[Outcome]:
+        """The name of each fitted outcome that is meant, or else an expression of one."""
         types = {
             name: pl.String if each.outcome.variable.is_category else pl.Float64
             for name, each in self._imputations.items()
@@ -150,32 +160,61 @@ class ImputationResult(VolunteerResult):
             items = list(types) if y is None else expand(pl.DataFrame(schema=types), y, "y")
         except SurveyError:
             items = []
-        fitted = {name: each.outcome.source for name, each in self._imputations.items()}
-        found = ([name for name in fitted if refers_to(item, fitted[name])] for item in items)
-        names = [matches[0] for matches in found if matches]
-        if not names or len(names) < len(items):
+        found = [outcome for item in items if (outcome := self._find(item)) is not None]
+        if not found or len(found) < len(items):
             raise SurveyError(
-                f"y must name outcomes that were imputed: {listing(types)}; got {y!s}. Any other "
-                "column or expression needs a model of its own."
+                f"y must name outcomes that were imputed, {listing(types)}, or be an expression of "
+                f"one of them alone; got {y!s}. Any other needs a model of its own."
             )
-        return names
+        return found
+
+    def _find(self, item: Outcome) -> Outcome | None:
+        sources = {name: each.outcome.source for name, each in self._imputations.items()}
+        if names := [name for name, source in sources.items() if refers_to(item, source)]:
+            return names[0]
+        frame = self._weighting.samples.sources.sample.data
+        inputs = inputs_of(item, frame) if is_computed(item) else []
+        if len(inputs) != 1 or not isinstance(sources.get(inputs[0]), str):
+            return None
+        check_row_by_row(frame, item, "y")
+        return item
+
+    def _imputation_of(self, item: Outcome) -> Imputation:
+        (found,) = self._outcomes(item)
+        if isinstance(found, str):
+            return self._imputations[found]
+        (name,) = inputs_of(found, self._weighting.samples.sources.sample.data)
+        fitted = self._imputations[name]
+        outcome = Answers.read(found, fitted.samples)
+        if (outcome.known != fitted.outcome.known).any():
+            raise SurveyError(
+                f"{label_of(found)} is null for other volunteers than {name!r} is, so it needs a "
+                "model of its own. Add it to the y that you fit."
+            )
+        return replace(fitted, outcome=outcome)
 
     def _observe(
         self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
-    ) -> ImputingEstimator:
-        chosen = [self._imputations[self._outcomes(item)[0]] for item in columns]
-        imputation, *others = chosen or self._imputations.values()
-        if chosen and others:
-            if any(other.samples is not imputation.samples for other in others):
-                raise SurveyError(
-                    f"{listing(each.outcome.name for each in chosen)} are null for different "
-                    "volunteers. For a statistic of both, fit on those who answered both."
-                )
+    ) -> VolunteerColumns:
+        chosen = [self._imputation_of(item) for item in columns]
+        imputation, *others = chosen or [next(iter(self._imputations.values()))]
+        if any(other.samples is not imputation.samples for other in others):
+            raise SurveyError(
+                f"{listing(each.outcome.name for each in chosen)} are null for different "
+                "volunteers. For a statistic of both, fit on those who answered both."
+            )
+        if others:
             anchors = dict.fromkeys(anchor for each in chosen for anchor in each.anchors)
             imputation = replace(imputation, anchors=list(anchors))
-        groups = _groups_of_both(imputation.samples, domains, where)
-        outcomes = [each.outcome for each in chosen]
-        return self._estimator(imputation.samples, outcomes, *groups, imputation)
+        membership = self._groups.membership(imputation.samples, domains, where)
+        scheme = imputation.replicates or imputation.samples.sources.process
+        common = imputation.weighting, [each.outcome for each in chosen], membership, scheme
+        is_alike = all((each.outcome.known == imputation.outcome.known).all() for each in others)
+        if membership.reference is None or not is_alike:
+            # No model says which of the reference's rows are among these people.
+            return WeightedEstimator(*common)
+        # The model knows nothing of a group that x does not decide, but the residuals do.
+        return ImputingEstimator(*common, imputation, self._corrects or not membership.follows_x)
 
     def _outcome_panels(self) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
         return self.mean(), fit_bands(self._models)
@@ -193,50 +232,36 @@ class ImputationResult(VolunteerResult):
         )
         if table["level"].is_null().all():
             table = table.drop("level")
-        lines = [f"{name}: {learner!r}" for name, learner in self.learners.items()]
+        if self._corrects:
+            table = table.drop("residual")
+        lines = [f"{name}: {learner!r}" for name, learner in self._learners.items()]
         first = next(iter(self._imputations.values()))
         if first.model is None:
             lines.append(f"Values come from the nearest {counted(first.donor_count, 'donor')}.")
-        return Summary(self._title, [self._facts(), table, "\n".join(lines)])
+        facts = "\n".join([self._facts(), *self._nulls()])
+        return Summary(self._title, [facts, table, "\n".join(lines)])
+
+    def _nulls(self) -> list[str]:
+        lines = []
+        for name, each in self._imputations.items():
+            if nulls := len(each.samples.sources.eligible) - int(each.outcome.known.sum()):
+                meaning = "everyone" if each.outcome.known.all() else "those who would answer"
+                lines.append(
+                    f"{name} is null for {counted(nulls, 'volunteer')}; estimates are of {meaning}"
+                )
+        return lines
 
 
 class MassImputation(ImputationResult):
     """A reference sample with outcomes predicted from volunteers. See `mass_impute`."""
 
-    _title, _estimator = "Mass imputation", MassImputationEstimator
+    _title, _corrects = "Mass imputation", False
 
 
 class DoublyRobust(ImputationResult):
     """Mass imputation, corrected by pseudo-weighted residuals. See `doubly_robust`."""
 
-    _title, _estimator = "Doubly robust estimation", DoublyRobustEstimator
-
-
-def _groups_of_both(
-    samples: Samples, domains: Domains, where: Outcome | None
-) -> tuple[Grouping | None, Grouping]:
-    """The volunteers' groups, if they have the columns to tell, and the reference's."""
-    sample, reference = samples.sources.sample.data, samples.sources.reference.data
-    items, groups = list(domains.by), domains.groups
-    if where is not None:
-        items.append(where)
-        try:
-            groups = groups.where(read_condition(reference, where, "where"))
-        except SurveyError as error:
-            raise SurveyError(f"where reads columns of the reference. {error}") from None
-    inputs = dict.fromkeys(name for item in items for name in inputs_of(item, reference))
-    if absent := [name for name in inputs if name not in sample.columns]:
-        warn(
-            f"The volunteers have no column {listing(absent)}, so its groups can differ only "
-            "through x. Any direct link to the outcome is missed, and is not in the intervals."
-        )
-        return None, groups
-    for item in items:
-        check_row_by_row(reference, item, "where" if item is where else "by")
-    volunteers = Domains.read(sample, domains.by).regrouped(domains)
-    if where is not None:
-        volunteers = volunteers.where(read_condition(sample, where, "where"))
-    return Grouping(volunteers.codes[samples.rows], groups.count), groups
+    _title, _corrects = "Doubly robust estimation", True
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:

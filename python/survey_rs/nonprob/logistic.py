@@ -8,10 +8,12 @@ import numpy as np
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Bools, Floats
 from survey_rs._linalg import solve
+from survey_rs.learners.bins import Positions
 from survey_rs.nonprob import losses
 from survey_rs.nonprob.losses import Pair, PropensityLoss, converged
 from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
 from survey_rs.nonprob.samples import Samples
+from survey_rs.nonprob.scores import Basis, Scores
 from survey_rs.nonprob.weighting import Influence, Weighting
 from survey_rs.terms.layout import check_width
 from survey_rs.terms.matrix import ModelMatrix
@@ -26,6 +28,8 @@ REPLICATE_RIDGE = 0.01
 CALIBRATION_GAP, LIKELIHOOD_GAP = 1e-6, 0.01
 #: Odds are held below the exponential of this, so that their squares do not overflow.
 LARGEST_LOG = 300
+
+_USE_DEFAULT = "take the default weights, which come as near as they can"
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,25 +79,31 @@ class Logistic(Weighting):
         solution = converged(equations.solve(self.solution.coefficients), " in a replicate")
         return weights * self._factors(solution, weights, reference_weights)
 
-    def influence(self, z: Floats, slopes: Floats | None = None) -> Influence:
-        patterns, matrix, loss = self.samples.patterns, self.matrix, self.loss
-        moving = self.samples.weights * np.maximum(self.factors - loss.floor, 0)
-        gradient = matrix.transposed(
-            patterns.sample_sums(moving * (z if slopes is None else slopes))
-        )
-        fitted = matrix.times(self._inverse_hessian @ gradient)
-        sample_slopes, reference_slopes = loss.slopes(self.solution.means)
-        sample = self.scales[0] * (sample_slopes * fitted)[patterns.sample]
-        reference = self.scales[1] * (reference_slopes * fitted)[patterns.reference]
-        if not loss.floor:
-            # These losses see the reference's weights only as shares.
-            reference -= np.average(reference, weights=self.samples.reference_weights)
-        # Each coefficient takes a row's worth of variation out of the scores.
-        inflation = 1 / np.sqrt(1 - min(matrix.width / self.samples.height, 0.5))
-        return inflation * (self.factors * z + sample), reference
+    @property
+    def width(self) -> int:
+        return self.matrix.width
 
-    def total_influence(self, z: Floats) -> Influence:
-        return self.influence(z) if self.loss.floor else super().total_influence(z)
+    @property
+    def margins(self) -> ModelMatrix | None:
+        return self.matrix if self.loss in (losses.CALIBRATED, losses.RAKING) else None
+
+    def unmet(self, share: float) -> list[int]:
+        """The columns whose equations fail by more than this share of the sample."""
+        return self.equations.unmet(self.solution, share * self.samples.height)
+
+    def pull_back(self, scores: Scores) -> Influence:
+        """A loss with no floor leaves the weights' scale open, so raking must follow or be it."""
+        patterns, matrix, floor = self.samples.patterns, self.matrix, self.loss.floor
+        moving = self.samples.weights * (1 - floor / np.maximum(self.factors, 1))
+        changes = self._inverse_hessian @ scores.products(Basis(matrix, patterns.sample, moving))
+        sample_slopes, reference_slopes = self.loss.slopes(self.solution.means)
+
+        def term(places: Positions, scale: Floats | float, slopes: Floats) -> Scores:
+            return Scores.of_term(Basis(matrix, places, scale * slopes[places]), changes)
+
+        sample = term(patterns.sample, self.scales[0], sample_slopes)
+        reference = term(patterns.reference, self.scales[1], reference_slopes)
+        return scores + sample, reference
 
     def project(self, reference_values: Floats) -> Floats:
         """At each volunteer, the regression of these values on the matrix, in the reference."""
@@ -138,49 +148,51 @@ class Logistic(Weighting):
         return self.matrix.inverse_information(self.row_weights[1], self.penalty)
 
 
-def main_effects(samples: Samples, calibrate: bool, start: Floats | None = None) -> Logistic:
-    """p logistic in x: by pseudo-likelihood, or so that the weights meet the reference's totals.
-
-    With `start`, those factors are raked to the totals instead.
-    """
-    eligible = _eligible(samples)
-    size = samples.reference_weights.sum()
-    if start is not None or samples.population_size is None:
-        loss = losses.CALIBRATED_LIMIT if calibrate else losses.PSEUDO_LIKELIHOOD_LIMIT
-        sample = eligible * (1.0 if start is None else start * (samples.height / size))
-        scales = sample, samples.height / size
+def main_effects(samples: Samples, calibrate: bool) -> Logistic:
+    """p logistic in x: by pseudo-likelihood, or so that the weights meet the reference's totals."""
+    eligible = eligible_of(samples)
+    # Each loss is then of the order of the sample's size, as the ridges assume.
+    unit = samples.height / samples.reference_weights.sum()
+    if samples.population_size is None:
+        loss = losses.RAKING if calibrate else losses.PSEUDO_LIKELIHOOD_LIMIT
     else:
         loss = losses.CALIBRATED if calibrate else losses.PSEUDO_LIKELIHOOD
-        # Either loss is then of the order of the sample's size, as the ridges assume.
-        unit = samples.height / size if calibrate else 1.0
-        scales = eligible * unit, unit
+        unit = unit if calibrate else 1.0
+    matrix, names = main_effects_of(samples, eligible)
+    name, ridge = "calibrated logistic" if calibrate else "logistic", np.eye(matrix.width)
+    fit = Logistic(samples, name, loss, (eligible * unit, unit), matrix, SLIGHT_RIDGE * ridge)
+    return checked(fit, names, CALIBRATION_GAP if calibrate else LIKELIHOOD_GAP, _USE_DEFAULT)
+
+
+def main_effects_of(samples: Samples, eligible: Bools) -> tuple[ModelMatrix, list[str]]:
+    """x over the distinct rows, and the names of its columns."""
     terms = learn_terms(samples.predictors, samples.weights * eligible)
-    counts = np.array([len(term.means) for term in terms])
-    check_width(samples.predictors.variables, counts)
-    name = "calibrated logistic" if calibrate else "logistic"
+    check_width(samples.predictors.variables, np.array([len(term.means) for term in terms]))
     if (varying := sum(int(np.count_nonzero(term.sds)) for term in terms)) > samples.height / 2:
         raise SurveyError(
-            f"{counted(samples.height, 'volunteer')} cannot support a {name} propensity with "
-            f'{counted(varying, "term")}. Use fewer variables or levels, or learner="splines".'
+            f"{counted(samples.height, 'volunteer')} cannot be weighted to "
+            f"{counted(varying, 'term')}. Use fewer variables or levels, or {_USE_DEFAULT}."
         )
     matrix = model_matrix(terms, samples.patterns.predictors, standardized=True)
-    fit = Logistic(samples, name, loss, scales, matrix, SLIGHT_RIDGE * np.eye(matrix.width))
-    tolerance = (CALIBRATION_GAP if calibrate else LIKELIHOOD_GAP) * samples.height
-    if unmet := fit.equations.unmet(fit.solution, tolerance):
-        names = column_names_of(terms)
+    return matrix, column_names_of(terms)
+
+
+def checked(fit: Logistic, names: list[str], share: float, remedy: str) -> Logistic:
+    """The fit, unless an equation fails by more than this share of the sample."""
+    if unmet := fit.unmet(share):
         # The intercept is missed along with any other column, and names no cause.
         blamed = [names[column] for column in unmet if column] or names[:1]
         raise SurveyError(
-            f"No {name} propensity carries the volunteers to the reference in {listing(blamed)}: "
+            f"No {fit.name} weights carry the volunteers to the reference in {listing(blamed)}: "
             "the two barely overlap there, or the volunteers outnumber the population that the "
-            'reference estimates. Check the coding, merge small levels, or use learner="splines".'
+            f"reference estimates. Check the coding, merge small levels, or {remedy}."
         )
     converged(fit.solution)
     return fit
 
 
-def _eligible(samples: Samples) -> Bools:
-    """The volunteers with no level or null that the reference lacks. Others stand for no one."""
+def strangers(samples: Samples) -> tuple[Bools, str]:
+    """The volunteers with a level or a null that the reference lacks, and the columns."""
     sample, reference = samples.predictors, samples.reference_predictors
     present, lacking = samples.reference_weights > 0, {}
     for position, variable in enumerate(sample.variables):
@@ -191,8 +203,13 @@ def _eligible(samples: Samples) -> Bools:
             lacking[variable.name] = (
                 sample.is_null(position) & ~reference.is_null(position)[present].any()
             )
-    left_out = np.any(list(lacking.values()), axis=0)
     names = listing(name for name, rows in lacking.items() if rows.any())
+    return np.any(list(lacking.values()), axis=0), names
+
+
+def eligible_of(samples: Samples) -> Bools:
+    """All but the `strangers`, who stand for no one."""
+    left_out, names = strangers(samples)
     problem = f"{counted(int(left_out.sum()), 'volunteer')} have nulls or levels in {names} that "
     if np.count_nonzero(~left_out) < 2:
         raise SurveyError(f"{problem}the reference lacks. Recode one file to match the reference.")

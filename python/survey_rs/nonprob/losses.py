@@ -41,9 +41,9 @@ class PropensityLoss:
 #: Chen, Li and Wu's pseudo-likelihood, Σ w·p·x = Σ s·x, and calibration, Σ s·x / p = Σ w·x.
 PSEUDO_LIKELIHOOD = PropensityLoss("binomial", fitted=(0, 1), target=(1, 0), floor=1.0)
 CALIBRATED = PropensityLoss("poisson", fitted=(1, 0), target=(-1, 1), sign=-1, floor=1.0)
-#: Their limits as the population grows. The second is raking.
+#: Their limits as the population grows.
 PSEUDO_LIKELIHOOD_LIMIT = PropensityLoss("poisson", fitted=(0, 1), target=(1, 0))
-CALIBRATED_LIMIT = PropensityLoss("poisson", fitted=(1, 0), target=(0, 1), sign=-1)
+RAKING = PropensityLoss("poisson", fitted=(1, 0), target=(0, 1), sign=-1)
 #: Logistic regression of which sample a row is in.
 STACKED = PropensityLoss("binomial", fitted=(1, 1), target=(1, 0))
 

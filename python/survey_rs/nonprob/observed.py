@@ -1,72 +1,90 @@
-"""Volunteers' answers as statistics see them: what the three estimators share."""
+"""Volunteers' answers as statistics see them: what the estimators share."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError
-from survey_rs._frames import Floats, Variable
-from survey_rs._inference import Estimate, Part
+from survey_rs._frames import Bools, Floats, Variable
+from survey_rs._inference import Estimate
 from survey_rs._inference.baseline import Baseline
-from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
 from survey_rs._inference.profiles import Profile
 from survey_rs._inference.shares import CountBounds, ShareBounds
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance import Grouping, Scheme
+from survey_rs.nonprob.errors import Figure, estimate_of
+from survey_rs.nonprob.groups import Membership
+from survey_rs.nonprob.linear import Linear, Run, Side
 from survey_rs.nonprob.outcomes import Answers
 from survey_rs.nonprob.samples import Samples
-from survey_rs.nonprob.splines import splines_of
+from survey_rs.nonprob.weighting import Weighting
 from survey_rs.stats.observed import Distributed, RowValues
 
 #: Pairs of a group and a volunteer who carries weight in its distribution (2 GB).
 MAX_MASSES = 100_000_000
 
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Each volunteer's membership of one group, from 0 to 1, and each reference row's, 0 or 1."""
-
-    number: int
-    members: Floats
-    inside: Floats
-    #: The degrees of freedom that the volunteers' clusters leave.
-    df: float
-
-
-@dataclass(frozen=True, eq=False)
-class GroupEstimate:
-    """One group's figures, and each sample's scores: None where they cannot give a variance."""
-
-    value: float = np.nan
-    #: The volunteers' own estimate, and two whose difference is the table's `residual`.
-    naive: float = np.nan
-    corrected: float = np.nan
-    uncorrected: float = np.nan
-    #: The part of that difference which is an error of `value`, to be counted in its variance.
-    bias: float = 0.0
-    df: float = 0.0
-    sample: Floats | None = None
-    reference: Floats | None = None
+#: A level of the first outcome, which for a number is 0, or any function of the outcomes.
+Quantity: TypeAlias = int | RowValues
+Runs: TypeAlias = Sequence[Callable[[], Run]]
 
 
 @dataclass(frozen=True, eq=False)
 class VolunteerColumns(Distributed):
-    """Outcomes of the same volunteers, with the groups of each sample that has the `by` columns."""
+    """Outcomes of the same volunteers, in groups. Those with a null in one are outside."""
 
-    samples: Samples
+    weighting: Weighting
     outcomes: Sequence[Answers]
-    sample_groups: Grouping | None
-    reference_groups: Grouping
+    membership: Membership
+    #: That of all the volunteers in scope, with the replicates of a bootstrap if there is one.
+    scheme: Scheme
+
+    @property
+    @abstractmethod
+    def _is_corrected(self) -> bool:
+        """Whether its own estimates leave no `residual`."""
+
+    @abstractmethod
+    def _mean(self, run: Run, quantity: Quantity, corrected: bool) -> Linear: ...
+
+    @abstractmethod
+    def _size(self, run: Run, corrected: bool) -> Linear:
+        """The number of people in each group who would answer."""
+
+    @abstractmethod
+    def _is_empty(self, run: Run) -> Bools:
+        """The groups in which nobody meets the condition."""
+
+    @property
+    def samples(self) -> Samples:
+        return self.weighting.samples
+
+    @property
+    def count(self) -> int:
+        return self.membership.count
 
     @property
     def variable(self) -> Variable:
         return self.outcomes[0].variable if self.outcomes else Variable("count")
 
-    @property
+    @cached_property
+    def answered(self) -> Bools:
+        return np.all(
+            [np.ones(self.samples.height, bool), *(o.known for o in self.outcomes)], axis=0
+        )
+
+    @cached_property
+    def members(self) -> Mapping[str, Grouping | None]:
+        volunteers = self._answering and self.samples.among_all(self._answering)
+        reference = self.membership.reference
+        weighted = reference and reference.where(self.samples.reference_weights > 0)
+        return {"n": volunteers, "n_sample": volunteers, "n_reference": weighted}
+
+    @cached_property
     def numbers(self) -> Sequence[Floats]:
         for outcome in self.outcomes:
             if outcome.variable.is_category:
@@ -77,53 +95,128 @@ class VolunteerColumns(Distributed):
         return [outcome.column(0) for outcome in self.outcomes]
 
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
-        if total:
-            self._check_totals()
+        if total and self.samples.population_size is None:
+            raise SurveyError(
+                "Totals need the population's size, which the reference weights do not give: they "
+                "average about 1, or sum to no more than the sample's size. Pass population_size=."
+            )
         if not self.outcomes:
-            return iter([self._of_level(None, total)])
+            return iter([self.estimate(None, total)])
         outcome = self.outcomes[0]
-
-        def column(level: int, _: Grouping) -> Floats:
-            return outcome.column(level)
-
-        estimates = (
-            self._with_baseline(self._of_level(level, total), partial(column, level), total)
-            for level in range(outcome.width)
-        )
+        estimates = (self.estimate(level, total) for level in range(outcome.width))
         if not outcome.response.is_share:
             return estimates
         if total:
-            bounds = CountBounds(self._share_bounds, self._of_level(None, total).values)
-            return (estimate.with_bounds(bounds) for estimate in estimates)
-        shares = [self.as_share(estimate) for estimate in estimates]
-        whole = np.sum([share.values for share in shares], axis=0) if len(shares) > 1 else 1
-        return (replace(share, values=share.values / whole) for share in shares)
+            bounds = CountBounds(self._share_bounds, self._sizes)
+            counts = (replace(each, values=each.values.clip(0, self._sizes)) for each in estimates)
+            return (count.with_bounds(bounds) for count in counts)
+        return iter(summing_to_one([self.as_share(estimate) for estimate in estimates]))
 
     def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
-        def values_in(function: RowValues) -> Callable[[int], Floats]:
-            height, count = self.samples.height, self.count
-            return lambda number: function(Grouping(np.full(height, number, np.uint32), count))
-
-        return (self._with_baseline(self._of_values(values_in(f)), f, False) for f in functions)
-
-    def _with_baseline(self, estimate: Estimate, values: RowValues, total: bool) -> Estimate:
-        """The design effect is against as many people as there are volunteers in the group."""
-        if (groups := self.sample_groups) is None:
-            return estimate
-
-        def baseline() -> Baseline:
-            found = Baseline.of_mean(values(groups), self._pseudo_weights, groups)
-            return found.times(self._of_level(None, total).values) if total else found
-
-        return replace(estimate, baseline=baseline)
-
-    @property
-    @abstractmethod
-    def _pseudo_weights(self) -> Floats: ...
+        return (self.estimate(function, False) for function in functions)
 
     def as_share(self, estimate: Estimate) -> Estimate:
         # A correction can carry a rare share just past its bounds.
         return replace(estimate, values=estimate.values.clip(0, 1)).with_bounds(self._share_bounds)
+
+    def estimate(self, quantity: Quantity | None, total: bool) -> Estimate:
+        """A mean or a total. That of None is a count."""
+        runs = self._runs_for(quantity)
+        estimate = self.gather(partial(self._figure, quantity, total, self._is_corrected), runs)
+        if not self._is_corrected:
+            corrected = self.gather(partial(self._figure, quantity, total, True), runs)
+            estimate = replace(estimate, corrected=corrected, extrapolation=corrected.extrapolation)
+        naive = np.ones(self.count)
+        if quantity is not None:
+            means = (
+                r.mean("sample", self._values(r, quantity), self.answered) for r in _made(runs)
+            )
+            naive = np.concatenate([mean.values for mean in means])
+        if total:
+            naive = np.where(self._sizes == 0, 0, naive * self._sizes)
+        estimate = replace(estimate, variants={"naive": naive})
+        if quantity is None or (groups := self._answering) is None:
+            return estimate
+
+        def baseline() -> Baseline:
+            """The design effect is against as many people as there are volunteers in the group."""
+            values = self._values(self.runs[0](), quantity)
+            found = Baseline.of_mean(values, self.weighting.weights, groups)
+            return found.times(self._sizes) if total else found
+
+        return replace(estimate, baseline=baseline)
+
+    def gather(self, figure_of: Callable[[Run], Figure], runs: Runs | None = None) -> Estimate:
+        profile = Profile.of(self.scheme, self.members["n"])
+        return estimate_of(runs or self.runs, figure_of, self.scheme, profile)
+
+    @cached_property
+    def runs(self) -> Runs:
+        """All the groups at once, unless the volunteers belong to them only by chances."""
+        if (groups := self.membership.sample) is None:
+            return self._single_runs
+        run = Run(self.weighting, groups, self.membership.reference)
+        return [lambda: run]
+
+    @cached_property
+    def sample_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Per group: the volunteers who answered, and the clusters of those who have weight."""
+        groups = self._answering or Grouping.single(self.samples.height).where(self.answered)
+        clusters = self.samples.scheme.sizes(groups.where(self.weighting.weights > 0))[1]
+        return np.resize(groups.sizes(), self.count), np.resize(clusters, self.count)
+
+    @property
+    def volunteers(self) -> np.ndarray:
+        """Per group, whether or not they answered."""
+        groups = self.membership.sample
+        return groups.sizes() if groups else np.full(self.count, self.samples.height)
+
+    def _runs_for(self, quantity: Quantity | None) -> Runs:
+        return self.runs
+
+    @property
+    def _single_runs(self) -> Runs:
+        membership = self.membership
+
+        def run(number: int) -> Run:
+            check_cancelled()
+            sample, reference = (
+                groups and Grouping.single(len(groups.codes)).where(groups.codes == number)
+                for groups in (membership.sample, membership.reference)
+            )
+            chances = membership.chances(number) if membership.chances else 1.0
+            sample = sample or Grouping.single(self.samples.height)
+            return Run(self.weighting, sample, reference, chances, number)
+
+        return [partial(run, number) for number in range(self.count)]
+
+    def _values(self, run: Run, quantity: Quantity) -> Floats:
+        """The volunteers' own. In a run of one group, all are taken as if they were in it."""
+        if isinstance(quantity, int):
+            return self.outcomes[0].column(quantity)
+        if run.sample.count == self.count > 1:
+            return quantity(run.sample)
+        return quantity(Grouping(np.full(self.samples.height, run.start, np.uint32), self.count))
+
+    def _figure(self, quantity: Quantity | None, total: bool, corrected: bool, run: Run) -> Figure:
+        is_zero = self._is_empty(run) & total & self.membership.is_conditional
+        if quantity is None:
+            size = self._size(run, corrected)
+            answered = self.answered if ("weighted", None) in size.slopes else None
+            return Figure(size, True, answered, np.ones(self.samples.height), is_zero)
+        linear = self._mean(run, quantity, corrected)
+        if total:
+            linear = linear * self._size(run, corrected)
+        return Figure(linear, total, self.answered, self._values(run, quantity), is_zero)
+
+    @cached_property
+    def _answering(self) -> Grouping | None:
+        return self.membership.sample and self.membership.sample.where(self.answered)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        sizes = [self._size(run, self._is_corrected).values for run in _made(self.runs)]
+        return np.nan_to_num(np.concatenate(sizes))
 
     @property
     def _share_bounds(self) -> ShareBounds:
@@ -131,167 +224,48 @@ class VolunteerColumns(Distributed):
         rows = self.sample_sizes[0]
         return ShareBounds(self.samples.intervals, rows, rows.astype(np.float64))
 
-    @property
-    def count(self) -> int:
-        return self.reference_groups.count
-
-    @cached_property
-    def sample_sizes(self) -> tuple[np.ndarray, np.ndarray, Floats]:
-        """Per group: volunteers, clusters and degrees of freedom; all of them if unknown."""
-        groups = self.sample_groups or Grouping.single(self.samples.height)
-        rows, clusters, df = (np.resize(v, self.count) for v in self.samples.scheme.sizes(groups))
-        return rows, clusters, df
-
-    @abstractmethod
-    def _of_level(self, level: int | None, total: bool) -> Estimate:
-        """The mean or total of the first outcome or of one of its levels; for None, of 1."""
-
-    @abstractmethod
-    def _of_values(self, values_in: Callable[[int], Floats]) -> Estimate:
-        """The mean of values on the volunteers, which are given for each group in turn."""
-
-    @abstractmethod
-    def _masses(self, group: Group) -> tuple[Floats, Floats]:
-        """The weights on the volunteers that give the corrected, and the uncorrected, F."""
-
-    def _check_totals(self) -> None:
-        if self.samples.population_size is None:
-            raise SurveyError(
-                "Totals need the population's size, which the reference weights do not give: they "
-                "average about 1, or sum to no more than the sample's size. Pass population_size=."
-            )
-
-    def _group(self, number: int) -> Group:
-        check_cancelled()
-        inside = (self.reference_groups.codes == number).astype(np.float64)
-        if self.sample_groups is None:
-            # A volunteer then belongs by its chance of being in the group, given x.
-            members = splines_of(self.samples).project(inside).clip(0, 1)
-        else:
-            members = (self.sample_groups.codes == number).astype(np.float64)
-        return Group(number, members, inside, self.sample_sizes[2][number])
-
-    @cached_property
-    def _volunteers(self) -> Grouping | None:
-        """`sample_groups` over all the volunteers in scope, which every outcome has in common."""
-        return self.sample_groups and self.samples.among_all(self.sample_groups)
-
     # Distribution functions
 
     @cached_property
     def variant_distributions(self) -> Mapping[str, _core.Distributions]:
+        return {"naive": self._distributions_under("sample")}
+
+    def _distributions_under(self, side: Side) -> _core.Distributions:
+        if (groups := self._answering) is None:
+            return self._distributions(lambda run: run.shares(side, self.answered))
+        weights = self.runs[0]().weights(side)
+        codes = groups.where(weights > 0).codes
+        return _core.Distributions(self.numbers[0], weights, codes, self.count, thread_count())
+
+    def _distributions(self, masses_of: Callable[[Run], Floats]) -> _core.Distributions:
+        """From the weights on the volunteers' answers, which are given for each group in turn."""
         order = np.argsort(self.numbers[0])
-        ordered, size = self.numbers[0][order], 0
-        steps: dict[str, list[tuple[Floats, Floats]]] = {
-            "naive": [],
-            "corrected": [],
-            "uncorrected": [],
-        }
-        for group in map(self._group, range(self.count)):
-            sets = (self.samples.weights * group.members, *self._masses(group))
-            for found, masses in zip(steps.values(), sets, strict=True):
-                found.append(_steps(ordered, masses[order]))
-                size += len(found[-1][0])
-            if size > MAX_MASSES:
+        ordered, size, steps = self.numbers[0][order], 0, []
+        for run in _made(self._single_runs):
+            steps.append(_steps(ordered, masses_of(run)[order]))
+            if (size := size + len(steps[-1][0])) > MAX_MASSES:
                 raise SurveyError(
                     f"The distributions of {self.count:,} groups pass the limit of {MAX_MASSES:,} "
                     "values in all. Use fewer groups."
                 )
-        return {name: _distributions(found) for name, found in steps.items()}
-
-    # From each group's scores to an estimate
-
-    def _gather(
-        self, in_group: Callable[[Group], GroupEstimate], schemes: Mapping[str, Scheme]
-    ) -> Estimate:
-        """The estimate of all groups, with a part for the scores on each of `schemes`."""
-        samples = self.samples
-        runs = list(batches(self.count, samples.height + len(samples.reference_weights)))
-        # Scores are dear to make and too many to keep, so one run's worth is remembered.
-        estimate_of = lru_cache(len(runs[0]))(lambda number: in_group(self._group(number)))
-        totals = {name: _ScoreTotals(samples, name, s, estimate_of) for name, s in schemes.items()}
-        figures = []
-        for run in runs:
-            for each in map(estimate_of, run):
-                figures.append(
-                    (each.value, each.naive, each.corrected, each.uncorrected, each.bias, each.df)
-                )
-            for total in totals.values():
-                total.add(run)
-        values, naive, corrected, uncorrected, bias, df = np.array(figures, np.float64).T
-        profile = Profile.of(schemes["sample"], self._volunteers)
-        parts = {"sample": totals["sample"].part(values, df, profile, bias)}
-        if "reference" in totals:
-            parts["reference"] = totals["reference"].part(values, *self._reference_df())
-        variants = {"naive": naive, "corrected": corrected, "uncorrected": uncorrected}
-        return Estimate.of(values, parts, variants=variants)
-
-    @abstractmethod
-    def _reference_df(self) -> tuple[Floats, Profile | None]: ...
+        return distributions_of(steps)
 
 
-class _ScoreTotals:
-    """The variances of one sample's totals of scores, which are worked out a run at a time."""
-
-    def __init__(
-        self,
-        samples: Samples,
-        name: str,
-        scheme: Scheme,
-        estimate_of: Callable[[int], GroupEstimate],
-    ) -> None:
-        self.name, self.scheme, self.estimate_of = name, scheme, estimate_of
-        self.in_units = samples.sample_scores if name == "sample" else samples.reference_scores
-        self.known: list[bool] = []
-        #: Per run: the variances, or with replicates each one's change in the totals.
-        self.runs: list[Floats] = []
-
-    def scores(self, number: int) -> Floats:
-        given = getattr(self.estimate_of(number), self.name)
-        return np.zeros(len(self.scheme.weights)) if given is None else self.in_units(given)
-
-    def add(self, run: range) -> None:
-        scheme, arrays = self.scheme, [self.scores(number) for number in run]
-        self.known += [getattr(self.estimate_of(number), self.name) is not None for number in run]
-        if scheme.replication:
-            self.runs.append(scheme.replicate_totals(arrays)[:, 0] - scheme.totals(arrays))
-        else:
-            self.runs.append(scheme.variances(arrays))
-
-    def part(
-        self, values: Floats, df: Floats, profile: Profile | None, bias: Floats | None = None
-    ) -> Part:
-        scheme, found = self.scheme, np.hstack(self.runs)
-        deviations: Deviations
-        if scheme.replication:
-            deviations = Replicated(scheme.replicates, values, values + found)
-            variances = deviations.variances()
-        else:
-            everyone = Grouping.single(len(scheme.weights))
-            deviations, variances = Linearized(scheme, everyone, self.scores, len(values)), found[0]
-        return Part(np.where(self.known, variances, np.nan), df, deviations, profile, bias)
+def summing_to_one(shares: Sequence[Estimate]) -> list[Estimate]:
+    """The shares of a category's levels, which may have been clipped or pooled one by one."""
+    whole = np.sum([share.values for share in shares], axis=0) if len(shares) > 1 else 1
+    return [replace(share, values=share.values / whole) for share in shares]
 
 
-def group_mean(values: Floats, weights: Floats, group: Group) -> float:
-    inside = weights * group.members
-    return float((inside * values).sum() / inside.sum()) if inside.any() else np.nan
+def distributions_of(steps: Sequence[tuple[Floats, Floats]]) -> _core.Distributions:
+    """From each group's values and their masses."""
+    values, masses = (np.concatenate(arrays) for arrays in zip(*steps, strict=True))
+    groups = np.repeat(np.arange(len(steps), dtype=np.uint32), [len(v) for v, _ in steps])
+    return _core.Distributions(values, masses, groups, len(steps), thread_count())
 
 
-def linearized_mean(values: Floats, weights: Floats, group: Group) -> tuple[float, Floats, float]:
-    """The group's weighted mean, the z that linearizes it, and the degrees of freedom of z.
-
-    Centring on a few heavy rows hides part of their error, which z makes up for. Those rows also
-    make the variance estimate unsteady, which the degrees of freedom reflect.
-    """
-    inside = weights * group.members
-    if not (size := inside.sum()):
-        return np.nan, values, 0.0
-    shares = inside / size
-    mean, squares = float((shares * values).sum()), float((shares**2).sum())
-    if group.df < 1 or squares > 1 - 1e-9 or np.isnan(mean):
-        return mean, values, 0.0
-    z = group.members * (values - mean) / (size * np.sqrt(1 - squares))
-    return mean, z, min(group.df, squares**2 / float(np.square(shares**2).sum()))
+def _made(runs: Runs) -> Iterator[Run]:
+    return (make() for make in runs)
 
 
 def _steps(ordered: Floats, masses: Floats) -> tuple[Floats, Floats]:
@@ -305,9 +279,3 @@ def _steps(ordered: Floats, masses: Floats) -> tuple[Floats, Floats]:
         rising = np.maximum.accumulate(np.cumsum(masses)[ends].clip(0, max(masses.sum(), 0)))
         ordered, masses = ordered[ends], np.diff(rising, prepend=0)
     return ordered[masses > 0], masses[masses > 0]
-
-
-def _distributions(steps: list[tuple[Floats, Floats]]) -> _core.Distributions:
-    values, masses = (np.concatenate(arrays) for arrays in zip(*steps, strict=True))
-    groups = np.repeat(np.arange(len(steps), dtype=np.uint32), [len(v) for v, _ in steps])
-    return _core.Distributions(values, masses, groups, len(steps), thread_count())

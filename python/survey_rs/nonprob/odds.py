@@ -12,11 +12,11 @@ from survey_rs._models.learner import Learner, RunOptions
 from survey_rs._variance import Scheme, Stage, Structure
 from survey_rs.learners.bins import Positions
 from survey_rs.learners.crossfit import cross_fit, default_folds
-from survey_rs.nonprob.logistic import Logistic, main_effects
 from survey_rs.nonprob.losses import STACKED, converged
 from survey_rs.nonprob.samples import Samples
-from survey_rs.nonprob.splines import Effect, assemble, numbers, spline_effects
-from survey_rs.nonprob.weighting import Influence, Weighting, effective_size
+from survey_rs.nonprob.scores import Scores
+from survey_rs.nonprob.splines import Effect, assemble, numbers, spline_effects, splines_of
+from survey_rs.nonprob.weighting import Influence, Weighting
 from survey_rs.terms.matrix import take_rows
 from survey_rs.terms.response import Response
 
@@ -69,44 +69,17 @@ class Odds(Weighting):
         )
         return weights * self._factors(logits, weights, reference_weights)
 
-    def influence(self, z: Floats, slopes: Floats | None = None) -> Influence:
-        """The weights are taken as fixed, which is right for a z with mean zero given x."""
-        return self.factors * z, np.zeros(len(self.samples.reference_weights))
+    @property
+    def width(self) -> int:
+        return splines_of(self.samples).width
+
+    def pull_back(self, scores: Scores) -> Influence:
+        """No formula follows a learner's fit, but the splines estimate the same propensity."""
+        return splines_of(self.samples).pull_back(scores)
 
     def _factors(self, logits: Floats, weights: Floats, reference_weights: Floats) -> Floats:
         odds = np.exp(-logits[: self.samples.height])
         return odds * (reference_weights.sum() / (weights * odds).sum())
-
-
-@dataclass(frozen=True, eq=False)
-class Raked(Weighting):
-    """Another weighting's factors, raked to the reference's totals of x."""
-
-    samples: Samples
-    name: str
-    inner: Weighting
-    raking: Logistic
-
-    @classmethod
-    def of(cls, inner: Weighting) -> Self:
-        raking = main_effects(inner.samples, True, inner.factors)
-        return cls(inner.samples, f"{inner.name}, raked to the reference", inner, raking)
-
-    @property
-    def factors(self) -> Floats:
-        return self.raking.factors
-
-    @property
-    def log_odds(self) -> tuple[Floats, Floats]:
-        sample, reference = self.inner.log_odds
-        return sample + self.raking.log_odds[0], reference + self.raking.log_odds[1]
-
-    def refit(self, weights: Floats, reference_weights: Floats) -> Floats:
-        start = self.inner.refit(weights, reference_weights)
-        return self.raking.refit(start / self.inner.factors, reference_weights)
-
-    def influence(self, z: Floats, slopes: Floats | None = None) -> Influence:
-        return self.raking.influence(z, slopes)
 
 
 def _stacked(samples: Samples) -> Training:
@@ -133,7 +106,8 @@ def _clusters(scheme: Scheme, patterns: Positions) -> Positions:
 def _stacked_weights(samples: Samples, weights: Floats, reference_weights: Floats) -> Floats:
     """Each sample weighs as much as its effective size."""
     pairs = (weights, samples.weights), (reference_weights, samples.reference_weights)
-    return np.concatenate([new * (effective_size(old) / old.sum()) for new, old in pairs])
+    sides = zip(pairs, samples.effective_sizes, strict=True)
+    return np.concatenate([new * (size / old.sum()) for (new, old), size in sides])
 
 
 def _logits(

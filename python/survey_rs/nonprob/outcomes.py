@@ -1,21 +1,22 @@
 """An outcome among the volunteers, and the model that predicts it for the reference."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
-from survey_rs._errors import SurveyError, check_count
-from survey_rs._frames import Floats, Indices, Outcome, Predictors, Variable
+from survey_rs._errors import SurveyError, check_choice, check_count
+from survey_rs._frames import Bools, Floats, Indices, Outcome, Predictors, Variable
 from survey_rs._frames.columns import read_column
 from survey_rs._models import Training
 from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
 from survey_rs._variance import MAX_REPLICATES, Scheme, Structure
 from survey_rs.learners.crossfit import cross_fit, default_folds
-from survey_rs.nonprob.samples import Samples, in_label_order
+from survey_rs.nonprob.samples import Samples, check_clusters, in_label_order
+from survey_rs.nonprob.scores import Basis, Scores
 from survey_rs.regression import Glm
-from survey_rs.terms.matrix import ModelMatrix
 from survey_rs.terms.response import Response
 
 #: Each level of an outcome takes a model of its own.
@@ -23,6 +24,13 @@ MAX_OUTCOME_LEVELS = 100
 ROWS_PER_COEFFICIENT = 10
 #: Replicates times reference rows times levels: the predictions that the bootstrap keeps (4 GB).
 MAX_REPLICATE_CELLS = 500_000_000
+
+#: Whether people with a null outcome are outside its estimate, or merely failed to answer.
+Missing: TypeAlias = Literal["exclude", "impute"]
+
+
+def check_missing(missing: Missing) -> None:
+    check_choice("missing", missing, get_args(Missing))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,22 @@ class Answers:
         return self.variable.name
 
     @cached_property
+    def known(self) -> Bools:
+        return ~np.isnan(self.values)
+
+    @property
+    def answered(self) -> "Answers":
+        """Whether it is known, as an outcome of its own."""
+        response = Response(Variable(f"{self.name}_answered", "boolean"), "binary")
+        return Answers(response, self.known.astype(np.float64), self.source)
+
+    @property
+    def model_names(self) -> list[str]:
+        """One for each model that it takes."""
+        levels = sorted(self.variable.levels)
+        return [f"{self.name}={level}" for level in levels] if len(levels) > 2 else [self.name]
+
+    @cached_property
     def codes(self) -> list[int]:
         """The value that stands for each level, in the order in which levels are reported."""
         places = {label: code for code, label in enumerate(sorted(self.variable.levels))}
@@ -77,7 +101,7 @@ class Model:
     samples: Samples
     outcome: Answers
     run: RunOptions
-    #: The volunteers in the order that the fits saw them.
+    #: The volunteers who answered, in the order that the fits saw them.
     order: Indices
     trainings: tuple[Training, ...]
     learners: tuple[Learner, ...]
@@ -87,16 +111,26 @@ class Model:
     imputed: Floats
 
     @classmethod
-    def fit(cls, samples: Samples, outcome: Answers, learner: Learner, run: RunOptions) -> Self:
+    def fit(
+        cls, samples: Samples, outcome: Answers, learner: Callable[[str], Learner], run: RunOptions
+    ) -> Self:
+        """`learner` gives one for each of the outcome's `model_names`."""
         order, trainings = _trainings(samples, outcome)
         folds = default_folds(trainings[0], run.seed)
-        learners = tuple(learner._tuned(training, run, low_bias=True) for training in trainings)
+        learners = tuple(
+            learner(name)._tuned(training, run, low_bias=True)
+            for name, training in zip(outcome.model_names, trainings, strict=True)
+        )
         crossed = [
             cross_fit(tuned, training, folds, run, whole=True)
             for tuned, training in zip(learners, trainings, strict=True)
         ]
         fits = tuple(result.whole for result in crossed if result.whole)
-        held_out = _by_level(outcome, [r.predictions for r in crossed])[:, np.argsort(order)]
+        held_out = np.empty((outcome.width, samples.height))
+        held_out[:, order] = _by_level(outcome, [result.predictions for result in crossed])
+        if len(silent := np.flatnonzero(~outcome.known).astype(np.uint32)):
+            others = samples.predictors.take(silent)
+            held_out[:, silent] = _by_level(outcome, [fit.predict(others) for fit in fits])
         imputed = _by_level(outcome, [fit.predict(samples.reference_predictors) for fit in fits])
         return cls(
             samples, outcome, run.local(), order, trainings, learners, fits, held_out, imputed
@@ -119,14 +153,15 @@ class Model:
     def predict(self, predictors: Predictors) -> Floats:
         return _by_level(self.outcome, [fit.predict(predictors) for fit in self.fits])
 
-    def leverage(self, on_reference: Floats, on_sample: Floats | float) -> Floats:
-        """For a GLM, the a for which Σ s·a·e is the error of a weighted sum of its predictions.
+    def influence(self, on_sample: Scores, on_reference: Scores, residuals: Floats) -> Scores:
+        """For a GLM, the volunteers' scores for a sum of its predictions with these coefficients.
 
-        This is Kim, Park, Chen and Wu's linearization: a = x'A⁻¹·∂sum/∂β, with A the information.
+        This is Kim, Park, Chen and Wu's linearization: e·x'A⁻¹·∂sum/∂β, with A the information.
         """
-        sample, reference, sample_slopes, reference_slopes, inverse = self._linearization
-        gradient = reference.transposed(on_reference * reference_slopes)
-        return sample.times(inverse @ (gradient + sample.transposed(on_sample * sample_slopes)))
+        sample, reference, inverse = self._linearization
+        gradients = on_sample.products(sample) + on_reference.products(reference)
+        basis = replace(sample, factors=residuals * self.outcome.known)
+        return Scores.of_term(basis, inverse @ gradients)
 
     def refitted(self, scheme: Scheme, run: RunOptions) -> Floats:
         """`imputed` from each of the replicates in `scheme`, which come first in the result."""
@@ -143,15 +178,19 @@ class Model:
         return np.array([_by_level(self.outcome, predictions) for predictions in found])
 
     @cached_property
-    def _linearization(self) -> tuple[ModelMatrix, ModelMatrix, Floats, Floats, Floats]:
+    def _linearization(self) -> tuple[Basis, Basis, Floats]:
+        """The predictions' derivatives in β for each sample, and the inverse information."""
         glm, samples = self.glm, self.samples
         assert glm is not None
-        sample = glm.layout.matrix(samples.predictors, standardized=True)
-        reference = glm.layout.matrix(samples.reference_predictors, standardized=True)
-        sample_slopes = glm._family.variance(self.fitted[-1])
-        reference_slopes = glm._family.variance(self.imputed[-1])
-        inverse = sample.inverse_information(samples.weights * sample_slopes)
-        return sample, reference, sample_slopes, reference_slopes, inverse
+
+        def derivatives(rows: Predictors, means: Floats) -> Basis:
+            matrix = glm.layout.matrix(rows, standardized=True)
+            return Basis(matrix, np.arange(rows.height), glm._family.variance(means))
+
+        sample = derivatives(samples.predictors, self.fitted[-1])
+        weights = samples.weights * self.outcome.known * sample.factors
+        reference = derivatives(samples.reference_predictors, self.imputed[-1])
+        return sample, reference, sample.matrix.inverse_information(weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +212,7 @@ class _Replicates:
 
 
 def _trainings(samples: Samples, outcome: Answers) -> tuple[Indices, tuple[Training, ...]]:
-    """The volunteers sorted by their values, so that folds and fits ignore the rows' order."""
+    """Those who answered, sorted by their values, so that folds and fits ignore the rows' order."""
     count, values, scheme = len(outcome.variable.levels), outcome.values, samples.scheme
     if count > MAX_OUTCOME_LEVELS:
         raise SurveyError(
@@ -181,6 +220,9 @@ def _trainings(samples: Samples, outcome: Answers) -> tuple[Indices, tuple[Train
             "Merge levels, or cast it to a number."
         )
     order = np.lexsort((values, scheme.weights, samples.patterns.sample)).astype(np.uint32)
+    if not outcome.known.all():
+        order = order[outcome.known[order]]
+        check_clusters(scheme.take(order))
     clustered = scheme.is_clustered
     scheme = (
         scheme.take(order)

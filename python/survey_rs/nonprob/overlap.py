@@ -55,19 +55,29 @@ def check_overlap(
 ) -> None:
     if unseen == "raise":
         _refuse_other_coding(table, own, other, reference)
-    # Of n exchangeable rows, about 2 / n fall beyond the range of the others.
-    most_outside = MAX_OUTSIDE_SHARE + 6 / own.height
     for name, _, nulls, outside, _ in table.rows():
         if nulls > MAX_UNSEEN_SHARE:
             warn(
                 f"{name!r} is null in {nulls:.1%} of the reference's weight and for no volunteer. "
                 "Those rows are matched on their other columns; check how each file codes nulls."
             )
-        if outside > most_outside:
+        if outside > _most_outside(own):
             warn(
                 f"{outside:.1%} of the reference's weight has {name!r} beyond the volunteers' "
                 "range, where any estimate is a guess. Check its units, or subset the reference."
             )
+
+
+def flagged(table: pl.DataFrame, own: Predictors) -> list[str]:
+    """The variables that have had a warning of their own, or the user's consent."""
+    is_unmatched = pl.max_horizontal("unseen_share", "null_share") > MAX_UNSEEN_SHARE
+    is_outside = pl.col("outside_share") > _most_outside(own)
+    return table.filter(is_unmatched | is_outside)["variable"].to_list()
+
+
+def _most_outside(own: Predictors) -> float:
+    # Of n exchangeable rows, about 2 / n fall beyond the range of the others.
+    return MAX_OUTSIDE_SHARE + 6 / own.height
 
 
 def _refuse_other_coding(

@@ -2,46 +2,72 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_count, check_number, warn
 from survey_rs._frames import Columns, Floats, FrameLike, Outcome, Unseen
-from survey_rs._frames.columns import read_condition
 from survey_rs._inference import Domains
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, as_design
-from survey_rs._models.learner import RunOptions
-from survey_rs._variance import NO_GROUP, Grouping, Published, Scheme, Structure
+from survey_rs._models.learner import Learner, RunOptions
+from survey_rs._variance import NO_GROUP, Published, Scheme, Structure
 from survey_rs.design import Design
 from survey_rs.design.published import MAX_PUBLISHED
 from survey_rs.learners.shorthands import LearnerLike
 from survey_rs.nonprob.balance import warn_of_poor_weights
-from survey_rs.nonprob.estimators import PseudoWeightEstimator
-from survey_rs.nonprob.outcomes import Answers
+from survey_rs.nonprob.estimators import WeightedEstimator
+from survey_rs.nonprob.groups import GroupReader
+from survey_rs.nonprob.outcomes import Answers, Missing, check_missing
 from survey_rs.nonprob.propensity import fit_propensity, resolve_propensity
 from survey_rs.nonprob.replicates import replicate_pseudo_weights
-from survey_rs.nonprob.result import VolunteerResult, has_inputs, read_domains
-from survey_rs.nonprob.samples import Sources
-from survey_rs.nonprob.splines import splines_of
-from survey_rs.nonprob.weighting import Trimmed, Weighting
+from survey_rs.nonprob.result import VolunteerResult
+from survey_rs.nonprob.samples import Samples, Sources
+from survey_rs.nonprob.scope import can_read
+from survey_rs.nonprob.trimming import Trimmed
+from survey_rs.nonprob.weighting import Weighting
 from survey_rs.regression import GlmOptions
+
+
+@dataclass(frozen=True)
+class WeightOptions:
+    """How to weight any set of the volunteers."""
+
+    learner: Learner | None
+    calibrate: bool | None
+    trim: float | None
+    run: RunOptions
+
+    @property
+    def ordinal(self) -> tuple[str, ...]:
+        return self.learner._ordinal if self.learner else ()
+
+    def fit(self, samples: Samples) -> tuple[Weighting, Weighting | None]:
+        """The weights, and others with less bias if they are linear or trimmed."""
+        fit = fit_propensity(samples, self.learner, self.run, self.calibrate)
+        warn_of_poor_weights(fit)
+        final = fit if self.trim is None else Trimmed.at(fit, self.trim)
+        if isinstance(self.learner, GlmOptions):
+            return final, fit_propensity(samples, None, self.run)
+        return final, None if final is fit else fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PseudoWeights(VolunteerResult):
     """Weights that carry volunteers to the population. See `pseudo_weights`.
 
-    `y` and `by` name columns of the sample. A volunteer whose `y` is null leaves that estimate.
+    `y` names any columns of the sample.
     """
 
     _final: Weighting
-    _linearized: Weighting
-    #: The weights that `residual` is measured against, where it counts in the variance.
     _check: Weighting | None
+    _options: WeightOptions
+    _missing: Missing
     _threads: int | None
+    #: Under `missing="impute"`, the weights of each set of volunteers who answered an outcome.
+    _refits: dict[bytes, tuple[Weighting, Weighting | None]] = field(default_factory=dict)
 
     @property
     def weights(self) -> pl.Series:
@@ -88,7 +114,8 @@ class PseudoWeights(VolunteerResult):
         columns = tuple(map(self._for_every_row, sets))
         sample = samples.sources.sample
         clusters = None
-        if sample.scheme.is_clustered:
+        # Even where each row is its own cluster, these replicates hide none.
+        if not sample.scheme.hides_clusters:
             clusters = np.unique(sample.scheme.clusters, return_inverse=True)[1].astype(np.uint32)
         scheme = Scheme(
             self._for_every_row(self._final.weights),
@@ -97,6 +124,10 @@ class PseudoWeights(VolunteerResult):
             intervals=sample.scheme.intervals,
         )
         return Design._assemble(sample.data, scheme, sample.design_columns)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Whatever takes data asks for this last, and so gives the advice."""
+        raise SurveyError("These are pseudo-weights. Call design() on them first, and pass that.")
 
     @property
     def _weighting(self) -> Weighting:
@@ -108,14 +139,15 @@ class PseudoWeights(VolunteerResult):
         whole[samples.rows] = weights
         return whole
 
-    def _by_items(self, by: Columns | None) -> Sequence[Outcome]:
-        return self._final.samples.sources.sample._by_items(by)
+    @property
+    def _groups(self) -> GroupReader:
+        return GroupReader.of(self._final.samples.sources, volunteers_first=True)
 
     def _domains(self, by: Columns | None) -> Domains:
-        sources = self._final.samples.sources
-        domains, reference = read_domains(sources.sample, by), sources.reference.data
-        if domains.by and has_inputs(reference, domains.by, sources.sample.data):
-            wanted = Domains.read(reference, domains.by)
+        domains, reference = super()._domains(by), self._final.samples.sources.reference
+        is_named = all(isinstance(item, str) for item in domains.by)
+        if domains.by and is_named and all(can_read(reference.data, item) for item in domains.by):
+            wanted = Domains.read(reference.data, domains.by)
             if (absent := wanted.place_among(domains) == NO_GROUP).any():
                 warn(
                     f"There are no volunteers for {wanted.describe(absent)}, so no estimate either."
@@ -127,24 +159,23 @@ class PseudoWeights(VolunteerResult):
 
     def _observe(
         self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
-    ) -> PseudoWeightEstimator:
-        final, samples = self._final, self._final.samples
-        frame, count = samples.sources.sample.data, domains.groups.count
-        outcomes = [Answers.read(item, samples) for item in columns]
-        used = final.weights > 0
+    ) -> WeightedEstimator:
+        final, check, samples = self._final, self._check, self._final.samples
+        outcomes, known = [Answers.read(item, samples) for item in columns], np.ones(1, bool)
         for outcome in outcomes:
-            if not (used := used & ~np.isnan(outcome.values)).any():
+            if not final.weights[known := known & outcome.known].any():
                 raise SurveyError(
                     f"Column {outcome.name!r} has no known value in a row of positive weight."
                 )
-        if where is not None:
-            used &= read_condition(frame, where, "where")[samples.rows]
-        groups = Grouping(domains.groups.codes[samples.rows], count).where(used)
-        # The groups are the volunteers' own, so no reference row needs a place in them.
-        nowhere = Grouping(np.empty(0, np.uint32), count)
-        check = self._check or splines_of(samples)
-        weightings = final, self._linearized, check, self._check is not None
-        return PseudoWeightEstimator(samples, outcomes, groups, nowhere, *weightings)
+        if self._missing == "impute" and not known.all():
+            if (key := np.packbits(known).tobytes()) not in self._refits:
+                answered = self._for_every_row(known.astype(np.float64)) > 0
+                pair = samples.sources.pair(answered, self._options.ordinal)
+                self._refits[key] = self._options.fit(pair)
+            final, check = self._refits[key]
+            outcomes = [Answers.read(item, final.samples) for item in columns]
+        membership = self._groups.membership(final.samples, domains, where)
+        return WeightedEstimator(final, outcomes, membership, samples.sources.process, check)
 
     def _summary(self) -> Summary:
         facts = self._facts()
@@ -158,10 +189,11 @@ def pseudo_weights(
     reference: Design | FrameLike,
     x: Columns,
     *,
-    learner: LearnerLike = "glm",
-    calibrate: bool = False,
+    learner: LearnerLike = "splines",
+    calibrate: bool | None = None,
     trim: float | None = None,
     population_size: float | None = None,
+    missing: Missing = "exclude",
     categorical: Columns = (),
     unseen: Unseen = "raise",
     threads: int | None = None,
@@ -171,20 +203,24 @@ def pseudo_weights(
 ) -> PseudoWeights:
     """Weights each volunteer by the inverse of its estimated chance p of volunteering.
 
-    For `"glm"`, p is logistic in x and solves Σ x over the volunteers = Σ w·p·x over the reference
-    (Chen, Li and Wu 2020). Any other learner tells the two samples apart, and its odds are the
-    weights. Means divide by the sum of the weights, and variances include the fit of p.
+    By default a logistic regression with curves and interactions tells the two samples apart, and
+    its odds are raked to the reference's size and totals of x. Means divide by the sum of the
+    weights, and variances include the fit of p.
 
     Args:
         sample: The volunteers: a frame, or a `Design` if they have weights or clusters.
-        reference: The probability sample.
+        reference: The probability sample or the census, as in `mass_impute`.
         x: The predictors, which both samples must have.
-        learner: `"glm"`, `"splines"` (logistic, with curves and interactions), or any other
-            learner, which is then cross-fitted.
-        calibrate: Make the weighted totals of x equal the reference's.
-        trim: The quantile at which the weights are capped. Their total is kept.
+        learner: `"splines"`; `"glm"`, for a p that is logistic in x itself (Chen, Li and Wu 2020);
+            or any other learner, which is then cross-fitted.
+        calibrate: `True` makes the weighted totals of x equal the reference's, or raises. By
+            default they come as near as the volunteers can bear, except under `"glm"`.
+        trim: The quantile at which the weights are capped, such as 0.99. Their sum is kept, and
+            any totals that they were raked to.
         population_size: The number of units in the population, if the reference's weights do not
-            sum to it. Where neither gives it, the weights are those of a very large population.
+            sum to it. Where neither gives it, the weights average 1.
+        missing: As in `mass_impute`. Under `"impute"`, an estimate weights afresh the volunteers
+            who answered; `weights` and `design()` stay those of all.
         categorical: Columns of numbers that are codes.
         unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.
         threads: By default, every core. The result is the same at any count.
@@ -196,28 +232,27 @@ def pseudo_weights(
         >>> census = sv.datasets.load("apipop")
         >>> volunteers = census.filter(pl.col("snum") % 100 > pl.col("meals") - 10)
         >>> reference = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
-        >>> weighted = sv.pseudo_weights(volunteers, reference, ["meals", "stype"], calibrate=True)
+        >>> weighted = sv.pseudo_weights(volunteers, reference, ["meals", "stype"])
         >>> round(weighted.weights.sum())
         6194
     """
     chosen, run = resolve_propensity(learner, "learner"), RunOptions(seed, progress, executor)
-    if not isinstance(calibrate, bool | np.bool_):
-        raise SurveyError(f"calibrate must be True or False; got {calibrate!r}.")
-    if trim is not None:
-        trim = check_number("trim, a quantile,", trim, 0, 1, ends="(]")
+    check_missing(missing)
+    if not isinstance(calibrate, bool | np.bool_ | None):
+        raise SurveyError(f"calibrate must be True, False or None; got {calibrate!r}.")
+    if trim is not None and check_number("trim, a quantile,", trim, 0, 1, ends="(]") <= 0.5:
+        raise SurveyError(
+            f"trim is the quantile at which weights are capped, so {trim:g} would make them all "
+            "alike. To cap the largest 5% of them, pass trim=0.95."
+        )
+    options = WeightOptions(chosen, calibrate, None if trim == 1 else trim, run)
     with using_threads(threads):
         sources = Sources.read(
             as_design(sample), reference, x, categorical, unseen, population_size
         )
-        samples = sources.pair(ordinal=chosen._ordinal if chosen else ())
-        fit = fit_propensity(samples, chosen, run, calibrate)
-        warn_of_poor_weights(fit)
-        final = fit if trim in (None, 1) else Trimmed(fit, trim)
-        if isinstance(chosen, GlmOptions) or (chosen is None and not calibrate):
-            result = PseudoWeights(final, final, None if final is fit else fit, threads)
-        else:
-            # No formula follows a learner's fit, but the splines estimate the same propensity.
-            result = PseudoWeights(final, splines_of(samples), splines_of(samples), threads)
+        samples = sources.pair(ordinal=options.ordinal)
+        final, check = options.fit(samples)
+    result = PseudoWeights(final, check, replace(options, run=run.local()), missing, threads)
     if isinstance(chosen, GlmOptions) and samples.population_size is None:
         warn(
             "The reference weights do not give the population's size, so the pseudo-weights are "

@@ -41,7 +41,7 @@ def _columns(
     models: Sequence[tuple[Model, Weighting]],
 ) -> Iterator[tuple[tuple[str, str | None], Floats, Floats, Floats]]:
     for model, weighting in models:
-        outcome, used = model.outcome, weighting.weights > 0
+        outcome, used = model.outcome, (weighting.weights > 0) & model.outcome.known
         for position, level in enumerate(outcome.variable.levels or [None]):
             arrays = outcome.column(position), model.held_out[position], weighting.weights
             y, predicted, weights = (values[used] for values in arrays)

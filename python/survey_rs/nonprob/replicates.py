@@ -33,7 +33,9 @@ def _refit(shared: tuple[Weighting, list[Scheme]], replicate: int) -> Floats:
     weighting, schemes = shared
     samples = weighting.samples
     weights, reference = (_at_full_size(scheme, replicate) for scheme in schemes)
-    weights = weights.clip(0)
+    # Volunteers who are much of their part of the population vary less.
+    own = samples.scheme.weights
+    weights = (own + np.sqrt(weighting.corrections) * (weights - own)).clip(0)
     if not (weights.sum() > 0 and reference.sum() > 0):
         raise SurveyError(
             f"Replicate {replicate + 1} leaves one of the samples with no weight. Its rows lie in "

@@ -1,7 +1,7 @@
 """The volunteers and the reference sample, read into one encoding."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -22,21 +22,24 @@ from survey_rs._frames import (
     Unseen,
     column,
     column_names,
-    evaluate,
     frame_of,
-    inputs_of,
     is_text,
 )
 from survey_rs._frames.columns import inputs_of_all, names_among
+from survey_rs._frames.variables import raw_columns
 from survey_rs._models import as_design
 from survey_rs._models.training import predictors_of
 from survey_rs._variance import NO_GROUP, Grouping, Intervals, Scheme
 from survey_rs.design import Design
 from survey_rs.learners.bins import Positions, distinct_rows
 from survey_rs.nonprob.overlap import check_overlap, overlap_table
+from survey_rs.nonprob.scope import in_scope
+from survey_rs.nonprob.scores import Scores
 
 #: Reference weights with a mean below this are taken to be relative, not counts of people.
 LEAST_MEAN_WEIGHT = 1.5
+#: A census has no error, and weighs in a propensity's fit as so many rows for each volunteer.
+CENSUS_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +85,7 @@ class Sources:
 
     @cached_property
     def in_scope(self) -> Bools:
-        """Who meets the conditions of the reference's subset, where they have the columns."""
-        frame = self.sample.data
-        inside = np.ones(frame.height, bool)
-        for condition in self.reference.conditions:
-            if set(inputs_of(condition, self.reference.data)) <= set(frame.columns):
-                inside &= evaluate(frame, condition).cast(pl.Boolean).fill_null(False).to_numpy()
-                if not inside.any():
-                    raise SurveyError(
-                        f"The reference is a subset where {condition}, and no volunteer meets "
-                        "that. Code its columns alike in both files."
-                    )
-        return inside
+        return in_scope(self.sample.data, self.reference)
 
     @cached_property
     def eligible(self) -> Indices:
@@ -110,11 +102,7 @@ class Sources:
         """The `known` volunteers in scope and of positive weight, beside the whole reference."""
         rows = self.eligible if known is None else self.eligible[known[self.eligible]]
         scheme = self.sample.scheme.take(rows)
-        if np.count_nonzero(np.bincount(scheme.clusters)) < 2:
-            raise SurveyError(
-                f"The sample has {counted(len(rows), 'row')} with a positive weight and a known "
-                "outcome, in at most one cluster. It takes two clusters to estimate a variance."
-            )
+        check_clusters(scheme)
         if not self.reference.scheme.weights.any():
             raise SurveyError("The reference has no row of positive weight.")
         if self.population_size is not None and self.population_size <= len(rows):
@@ -164,8 +152,23 @@ class Samples:
         if self.sources.population_size is not None:
             return self.sources.population_size
         whole, total = self.reference_scheme.sample_weights, self.reference_scheme.weights.sum()
-        counts_people = whole[whole > 0].mean() >= LEAST_MEAN_WEIGHT and total > self.height
-        return float(total) if counts_people else None
+        # Weights near 1 count people only in a design that says it took nearly all of them.
+        last = self.reference_scheme.structure.stages[-1]
+        taken = (last.fractions * last.earlier_fractions).take(last.row_strata)
+        counts_people = whole[whole > 0].mean() >= LEAST_MEAN_WEIGHT or (whole * taken).mean() > 0.9
+        return float(total) if counts_people and total > self.height else None
+
+    @property
+    def reference_is_census(self) -> bool:
+        return self.reference_scheme.structure.is_census
+
+    @cached_property
+    def effective_sizes(self) -> tuple[float, float]:
+        """How many equally weighted rows each sample is worth."""
+        sample, reference = effective_size(self.weights), effective_size(self.reference_weights)
+        return sample, max(
+            reference, CENSUS_ROWS * sample
+        ) if self.reference_is_census else reference
 
     @cached_property
     def weights(self) -> Floats:
@@ -209,27 +212,29 @@ class Samples:
         """Each volunteer's place among all those who are `eligible`."""
         return np.searchsorted(self.sources.eligible, self.rows).astype(np.uint32)
 
-    @property
-    def schemes(self) -> dict[str, Scheme]:
-        """The two samples' designs, as all outcomes have them in common."""
-        return {"sample": self.sources.process, "reference": self.reference_scheme}
-
     def among_all(self, groups: Grouping) -> Grouping:
         codes = np.full(len(self.sources.eligible), NO_GROUP)
         codes[self.positions] = groups.codes
         return Grouping(codes, groups.count)
 
-    def sample_scores(self, scores: Floats) -> Floats:
-        """The values whose total, under the volunteers' design, errs as Σ `weights`·score does."""
-        values = np.zeros(len(self.sources.eligible))
-        values[self.positions] = _centred(scores, self.weights) / self.scheme.weights.mean()
-        return values
+    def sample_scores(self, scores: Scores, corrections: Floats) -> Scores:
+        """Those whose total, under the volunteers' design, errs as Σ `weights`·score does."""
+        factors = np.sqrt(corrections) / self.scheme.weights.mean()
+        scaled = scores.centred(self.weights).scaled(factors)
+        return scaled.among(self.positions, len(self.sources.eligible))
 
-    def reference_scores(self, scores: Floats) -> Floats:
+    def reference_scores(self, scores: Scores) -> Scores:
         """The same for Σ `reference_weights`·score, under the reference's design."""
         weights = self.reference_weights
-        centred = _centred(scores, weights) if self.size_is_fixed else scores
-        return centred * (weights.sum() / self.reference_scheme.weights.sum())
+        centred = scores.centred(weights) if self.size_is_fixed else scores
+        return centred.scaled(weights.sum() / self.reference_scheme.weights.sum())
+
+    def without(self, names: Collection[str]) -> Self:
+        """These samples, with only the predictors that read none of these columns."""
+        variables = enumerate(self.predictors.variables)
+        kept = [at for at, variable in variables if not {*raw_columns([variable])} & {*names}]
+        own, other = self.predictors.select(kept), self.reference_predictors.select(kept)
+        return replace(self, predictors=own, reference_predictors=other, memo={})
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,6 +252,14 @@ class Patterns:
         return np.bincount(self.reference, values, self.predictors.height).astype(float, copy=False)
 
 
+def check_clusters(scheme: Scheme) -> None:
+    if np.count_nonzero(np.bincount(scheme.clusters)) < 2:
+        raise SurveyError(
+            f"The sample has {counted(len(scheme.weights), 'row')} with a positive weight and a "
+            "known outcome, in at most one cluster. It takes two clusters to estimate a variance."
+        )
+
+
 def in_label_order(predictors: Predictors, ordinal: Collection[str] = ()) -> Predictors:
     """Renumbers levels by label, so that no result depends on how a column happens to be typed."""
     variables, columns = list(predictors.variables), list(predictors.columns)
@@ -262,6 +275,12 @@ def in_label_order(predictors: Predictors, ordinal: Collection[str] = ()) -> Pre
 
 
 def _equally_weighted(frame: FrameLike) -> Design:
+    if isinstance(frame, Mapping) and any(isinstance(each, Mapping) for each in frame.values()):
+        raise SurveyError(
+            "The reference must be rows, and these are margins. To weight volunteers to margins, "
+            "use sv.Design(volunteers).calibrate(margins). For a table of cells with their counts, "
+            'pass sv.Design(cells, weights="count", census=True).'
+        )
     design = as_design(frame)
     numeric = (name for name, dtype in design.data.schema.items() if dtype.is_numeric())
     if likely := [
@@ -280,5 +299,7 @@ def _ranks(values: Floats) -> tuple[Positions, int]:
     return ranks, len(distinct)
 
 
-def _centred(values: Floats, weights: Floats) -> Floats:
-    return values - np.average(values, weights=weights)
+def effective_size(weights: Floats) -> float:
+    """Kish's (Σ w)² / Σ w²."""
+    shares = weights / weights.sum()
+    return float(1 / np.square(shares).sum())

@@ -1,4 +1,4 @@
-"""The default propensity: splines, levels and the clearest two-way interactions, under a ridge."""
+"""The default propensity's odds: splines, levels and the clearest two-way interactions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from survey_rs._jobs import check_cancelled
 from survey_rs.nonprob.logistic import SLIGHT_RIDGE, Logistic
 from survey_rs.nonprob.losses import STACKED, converged
 from survey_rs.nonprob.samples import Samples
-from survey_rs.nonprob.weighting import effective_size
 from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
 
 #: A number enters by its rank, through a broken line with this many pieces: enough for a U and
@@ -50,7 +49,7 @@ def spline_effects(samples: Samples) -> list[Effect]:
     """Effects over the distinct rows. If not all fit, those in which the samples differ most."""
     patterns, distinct = samples.patterns, samples.patterns.predictors
     sample, reference = samples.weights, samples.reference_weights
-    sizes = effective_size(sample), effective_size(reference)
+    sizes = samples.effective_sizes
     shares = (
         patterns.sample_sums(sample / sample.sum()),
         patterns.reference_sums(reference / reference.sum()),
@@ -78,10 +77,10 @@ def assemble(effects: list[Effect], height: int) -> tuple[ModelMatrix, Floats]:
 
 def _fit(samples: Samples) -> Logistic:
     """Classifies the stacked samples, each weighted to its effective size, and takes the odds."""
-    sample, reference = samples.weights, samples.reference_weights
+    sample_size, reference_size = samples.effective_sizes
     scales = (
-        np.full(len(sample), effective_size(sample) / sample.sum()),
-        effective_size(reference) / reference.sum(),
+        np.full(samples.height, sample_size / samples.weights.sum()),
+        reference_size / samples.reference_weights.sum(),
     )
 
     def solve(effects: list[Effect], guess: Floats | None = None) -> Logistic:

@@ -1,12 +1,15 @@
 """Diagnostics for estimates from volunteers. Every mark is a summary of many rows."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from survey_rs._frames import Floats
-from survey_rs.plots.canvas import GREY, PALETTE, RowLabels, canvas, literal, wrapped
+from survey_rs._errors import SurveyError
+from survey_rs._frames import Bools, Floats
+from survey_rs.plots.canvas import GREY, PALETTE, RowLabels, canvas, literal, read_labels, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +27,8 @@ class Overlap(NamedTuple):
     weights: Floats
     pseudo_weights: Floats
     reference_weights: Floats
+    #: The reference's rows that are like no volunteer.
+    unmatched: Bools
 
 
 def plot_diagnostics(
@@ -31,16 +36,38 @@ def plot_diagnostics(
     overlap: Overlap,
     estimates: pl.DataFrame | None,
     bands: pl.DataFrame | None,
+    ax: Any = None,
+    labels: Mapping[str, str] | None = None,
 ) -> "Figure":
-    rows = 1 if estimates is None else 2
-    with canvas(10, PANEL_HEIGHT * rows, rows, 2) as (figure, axes):
-        sides, legend_width = [_balance(axes[0], balance)], 0.0
-        _overlap(axes[1], overlap)
-        if estimates is not None and bands is not None:
-            sides.append(_adjustment(axes[2], estimates))
-            legend_width = _fit(axes[3], bands)
+    names = read_labels(labels)
+
+    def named(table: pl.DataFrame) -> pl.DataFrame:
+        return table.with_columns(
+            variable=pl.Series([names.get(v, v) for v in table["variable"]], dtype=pl.String)
+        )
+
+    panels: list[Callable[[Any], Any]] = [
+        partial(_balance, balance=named(balance)),
+        partial(_overlap, overlap=overlap),
+    ]
+    if estimates is not None and bands is not None:
+        panels += [
+            partial(_adjustment, estimates=named(estimates)),
+            partial(_fit, bands=named(bands)),
+        ]
+    if ax is not None:
+        given = list(np.ravel(ax))
+        if not 0 < len(given) <= len(panels) or not all(hasattr(a, "hlines") for a in given):
+            raise SurveyError(f"ax must be matplotlib axes, or a list of up to {len(panels)}.")
+        for draw, axes in zip(panels, given, strict=False):
+            draw(axes)
+        return given[0].get_figure(root=True)
+    rows = len(panels) // 2
+    with canvas(10, PANEL_HEIGHT * rows, rows, 2) as (figure, grid):
+        drawn = [draw(axes) for draw, axes in zip(panels, grid, strict=True)]
+        sides, legend_width = drawn[::2], sum(drawn[3:])
         heights = [max(PANEL_HEIGHT, side.height + 1.5) for side in sides]
-        axes[0].get_gridspec().set_height_ratios(heights)
+        grid[0].get_gridspec().set_height_ratios(heights)
         width = 8.5 + max(side.width for side in sides) + legend_width
         figure.set_size_inches(max(10, width), sum(heights))
     return figure
@@ -82,6 +109,11 @@ def _overlap(axes: Any, overlap: Overlap) -> None:
     for label, values, weights, style in sets:
         shares = np.histogram(values.clip(low, high), edges, weights=weights / weights.sum())[0]
         axes.stairs(shares, edges, label=label, **style)
+    if overlap.unmatched.any():
+        weights = overlap.reference_weights * overlap.unmatched / overlap.reference_weights.sum()
+        shares = np.histogram(other.clip(low, high), edges, weights=weights)[0]
+        label = f"like no volunteer: {weights.sum():.1%}"
+        axes.stairs(shares, edges, label=label, color=GREY, hatch="////", linewidth=0.5)
     axes.set(
         title="Overlap", xlabel="relative log odds of volunteering", ylabel="share of the weight"
     )
@@ -101,7 +133,8 @@ def _adjustment(axes: Any, estimates: pl.DataFrame) -> RowLabels:
     axes.scatter(0 * places, places, color=PALETTE[0], label="adjusted, with its interval")
     axes.scatter(naive, places, color=PALETTE[1], marker="x", label="naive")
     labels.draw(axes)
-    part = f" (the first {shown.height} of {estimates.height})" * (estimates.height > MAX_OUTCOMES)
+    is_cut = estimates.height > MAX_OUTCOMES
+    part = f" (the first {shown.height} of {estimates.height})" if is_cut else ""
     axes.set(title=f"Adjustment{part}", xlabel="standard errors from the adjusted mean")
     # The legend goes above the first row.
     axes.set_ylim(top=-0.1 - 0.15 * labels.height)

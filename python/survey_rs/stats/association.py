@@ -66,8 +66,7 @@ class Association:
     def rows(self) -> np.ndarray:
         """Those that show the outcome in each group, or else those that stand for the group."""
         counts = self.observed.counts
-        volunteers = counts.get("n_sample", counts["n"])
-        return np.where(np.isnan(volunteers), counts["n"], volunteers)
+        return np.where(np.isnan(counts["n"]), counts.get("n_reference", 0), counts["n"])
 
     @cached_property
     def present(self) -> Bools:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, counted, listing
-from survey_rs._frames import Columns, Floats, Outcome, label_strings
+from survey_rs._frames import Columns, Outcome, label_strings
 from survey_rs._frames.columns import as_list, label_of
 from survey_rs._inference import Domains, inferences
 from survey_rs._inference.details import details
@@ -19,7 +19,6 @@ from survey_rs._inference.reliability import reliability
 from survey_rs._inference.tables import missing_info
 from survey_rs._jobs import check_cancelled
 from survey_rs.stats.association import Association, has_label
-from survey_rs.stats.observed import Observed
 from survey_rs.stats.statistic import Request
 from survey_rs.stats.table import Column, Table
 
@@ -147,8 +146,8 @@ class Banner:
         self, association: Association, level: int, heading: Heading, common: Cell
     ) -> dict[int, Cell]:
         estimate = association.estimates[level]
-        figures = inferences(estimate, self.request.confidence) | {"df": estimate.df}
-        figures["n"] = _bases(association.observed)
+        figures = inferences(estimate, self.request.confidence) | {"df": estimate.centred.df}
+        figures["n"] = association.observed.counts["n"]
         if association.is_share:
             figures["cases"] = details(estimate)["cases"]
         figures |= missing_info(estimate)
@@ -214,7 +213,7 @@ def read_items(y: Rows | None, expand: Callable[[Any], Sequence[Outcome]]) -> li
 
 
 def _heading(request: Request, domains: Domains, letters: Iterator[str]) -> Heading:
-    bases = _bases(request.observer([], domains, None))
+    bases = request.observer([], domains, None).counts["n"]
     if not domains.by:
         return Heading(domains, {0: Column(None, None, None, _count(bases[0]))}, 0)
     key, labelled = domains.keys.to_series(), has_label(domains)
@@ -258,11 +257,6 @@ def _check_unticked(title: str, overall: pl.DataFrame) -> None:
             "and null means not asked. If it means not chosen, fill it in for those who were "
             "asked, as with with_columns(pl.col(...).fill_null(False))."
         )
-
-
-def _bases(observed: Observed) -> Floats:
-    """The rows that gave answers, which for volunteers are not those of the reference."""
-    return observed.counts.get("n_sample", observed.counts["n"])
 
 
 def _known(value: float) -> float | None:
