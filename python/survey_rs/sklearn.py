@@ -6,7 +6,7 @@ keeps none of the respondents' rows. A Polars or pandas `X` may hold categories 
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import FittedModel, prepare
 from survey_rs.design import Design
 from survey_rs.regression import PenalizedOptions
-from survey_rs.regression.families import FamilyName
+from survey_rs.regression.families import FamilyName, labels_taken
 from survey_rs.regression.options import Penalty, Tune
 from survey_rs.trees import fit_forest, fit_tree
 
@@ -200,16 +200,20 @@ class ForestRegressor(_Regressor):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Penalized(_Estimator):
-    _family: ClassVar[FamilyName]
     penalty: Penalty = "scad"
     lambdas: tuple[float, ...] | None = None
     tune: Tune = "design_bic"
     keep: tuple[str, ...] = ()
     seed: int = 0
 
+    @property
+    def _family(self) -> FamilyName:
+        return "gaussian"
+
     def _fit(self, design: Design, y: str, x: list[str], **options: Any) -> FittedModel:
         """As a learner: where the classes separate, the last finite model still predicts."""
-        training = prepare(design, y, x, categorical=options.pop("categorical"))
+        categorical, several = options.pop("categorical"), labels_taken(self._family)
+        training = prepare(design, y, x, categorical=categorical, several=several)
         seed = options.pop("seed")
         return PenalizedOptions(family=self._family, **options)._fit_varying(training, seed).model
 
@@ -237,11 +241,9 @@ class PenalizedRegressor(_Regressor, _Penalized):
         ['meals']
     """
 
-    _family = "gaussian"
-
 
 class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
-    """Logistic `fit_penalized` as an estimator of two classes. Nulls get indicators.
+    """Logistic or multinomial `fit_penalized` as an estimator. Nulls get indicators.
 
     Args:
         categorical: Columns of numbers that are codes.
@@ -263,7 +265,9 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
         ['No', 'Yes']
     """
 
-    _family = "binomial"
+    @property
+    def _family(self) -> FamilyName:
+        return "binomial" if len(self.classes_) == 2 else "multinomial"
 
     def predict_proba(self, X: Any) -> Floats:
         """Each row's chance of each of `classes_`.
@@ -279,11 +283,15 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
             >>> estimator.predict_proba(X[:1]).round(2)
             array([[0.36, 0.64]])
         """
-        chances = self._predict(X)
-        return np.column_stack([1 - chances, chances])
+        shares = self._predict(X)
+        chances = np.zeros((len(shares), len(self.classes_)))
+        # The model lacks any class that had no weight.
+        fitted = [int(code) for code in self.model_.outcome.levels] or [0, 1]
+        chances[:, fitted] = shares if shares.ndim == 2 else np.column_stack([1 - shares, shares])
+        return chances
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's likelier class.
+        """Each row's likeliest class.
 
         Args:
             X: Rows with the columns that `fit` had.
@@ -296,18 +304,12 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):  # type: ignore[misc]
             >>> estimator.predict(X[:1]).tolist()
             ['Yes']
         """
-        likelier = self.predict_proba(X).argmax(1)
-        return self.classes_[likelier]
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
 
     def _target(self, y: np.ndarray) -> Floats:
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        if (count := len(self.classes_)) != 2:
-            found = "one class" if count == 1 else f"{count} classes"
-            raise SurveyError(f"Only binary classification is supported. y has {found}.")
+        if len(self.classes_) == 1:
+            raise SurveyError("y has one class, so there is nothing to predict.")
         return codes.astype(np.float64)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags

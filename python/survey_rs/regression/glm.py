@@ -26,9 +26,9 @@ from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes
 from survey_rs._variance import Grouping
 from survey_rs.design import Design
-from survey_rs.regression.covariance import design_covariance
+from survey_rs.regression.covariance import design_covariance, single_cluster_coefficients
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
-from survey_rs.regression.families import FamilyName
+from survey_rs.regression.families import FamilyName, labels_taken
 from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.inference import Inference
 from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
@@ -74,7 +74,8 @@ class Glm(Regression):
         """`term`, `variable`, `level`, `estimate`, `se`, `lower`, `upper`, `p_value` and `df`.
 
         Intervals and p-values use Student's t on `df`, by the design's rule for `intervals`. They
-        are null, with `se`, for a term that rests on one cluster.
+        are null, with `se`, for a term that rests on one cluster. A multinomial model has every
+        term once for each `event`, and an ordinal one has thresholds in place of the intercept.
         """
         known = self._inference
         part = known.part(self._estimable & ~known.single_cluster.columns)
@@ -102,7 +103,7 @@ class Glm(Regression):
         return int(df) if df.is_integer() else df
 
     def ratios(self) -> pl.DataFrame:
-        """Odds ratios (binomial) or rate ratios (Poisson), as `ratio`, with their intervals.
+        """Odds ratios, or a Poisson model's rate ratios, as `ratio`, with their intervals.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
@@ -113,7 +114,11 @@ class Glm(Regression):
         if self._family.is_linear:
             raise SurveyError("A gaussian model has differences, not ratios. See coefficients.")
         figures = pl.col("ratio", "lower", "upper")
-        logs = self.coefficients[1:].drop("se").rename({"estimate": "ratio"})
+        logs = (
+            self.coefficients.filter(self.layout.owners >= 0)
+            .drop("se")
+            .rename({"estimate": "ratio"})
+        )
         extreme = figures.abs() > MAX_LOG_RATIO
         if terms := logs.filter(pl.any_horizontal(extreme))["term"].to_list():
             warn(
@@ -162,6 +167,8 @@ class Glm(Regression):
 
         plain = self._family.is_linear
         table = self.coefficients[1:] if plain else self.ratios().rename({"ratio": "estimate"})
+        if self.family == "multinomial":
+            table = table.with_columns(term=pl.format("{}: {}", "event", "term"))
         title = f"Survey-weighted {self._subject()}"
         return plot_coefficients(table, self.family, self.confidence, title)
 
@@ -179,12 +186,21 @@ class Glm(Regression):
 
     def _hypothesis(self, positions: list[int], single: SingleClusterTerms) -> Hypothesis:
         tested = np.isin(self.layout.owners, positions)
-        return Hypothesis.of(tested, self.layout, self.aliasing, single)
+        layout, equations = self.layout, range(self.layout.equations[-1] + 1)
+        parts = [
+            Hypothesis.of(tested & (layout.equations == equation), layout, self.aliasing, single)
+            for equation in equations
+        ]
+        columns, bases = np.hstack([(part.columns, part.bases) for part in parts])
+        return Hypothesis(columns, bases)
 
     def _factors(self, single: SingleClusterTerms) -> list[Hypothesis]:
-        """The tests of the categories that have more than two levels."""
+        """The joint tests that have a reference: a category's level, or the outcome's label."""
         several = [
-            at for at in self._used if self.variables[at].is_category and self.layout.counts[at] > 1
+            at
+            for at in self._used
+            if self.layout.counts[at] > 1
+            and (self.variables[at].is_category or self.family == "multinomial")
         ]
         tests = (self._hypothesis([position], single) for position in several)
         return [test for test in tests if len(test.columns)]
@@ -213,7 +229,7 @@ class Glm(Regression):
         covariance, adjustments = np.full((self.layout.width,) * 2, np.nan), None
         units, single = sampling_units(scheme), SingleClusterTerms.none(self.layout.width)
         if scheme.is_measurable(everyone, clusters)[0]:
-            single = SingleClusterTerms.find(self.layout, fitted.training.predictors, units)
+            single = single_cluster_coefficients(self.layout, fitted, units)
             covariance = design_covariance(
                 fitted, self.layout, self.aliasing, single.columns, progress, executor
             )
@@ -272,7 +288,7 @@ class Glm(Regression):
             f"{self._row_counts()}; standard errors from {source}; {self.confidence * 100:g}% "
             f"{'adjusted' if known.adjustments else 'classic'} intervals"
         )
-        hidden = ["variable", "level", "event"]
+        hidden = ["variable", "level"]
         if not known.adjustments:
             facts += f" on {self.degrees_of_freedom:,} degrees of freedom"
             hidden.append("df")
@@ -281,8 +297,8 @@ class Glm(Regression):
             notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
         if note := self._single_cluster_note(known.single_cluster):
             notes.append(note)
-        table = self.coefficients.drop(hidden, strict=False)
-        return Summary(f"Survey-weighted {self._subject()}", [facts, table, *paragraph(notes)])
+        tables = self._table_blocks(self.coefficients.drop(hidden))
+        return Summary(f"Survey-weighted {self._subject()}", [facts, *tables, *paragraph(notes)])
 
 
 def fit_glm(
@@ -315,8 +331,9 @@ def fit_glm(
         categorical: Coded columns to treat as categories.
         event: Which of two labels or codes is modelled; by default "yes", else the last.
         threads: By default, every core. The result is the same at any count.
-        family: `"gaussian"`, `"binomial"` or `"poisson"`. By default, binomial for a Boolean, 0/1
-            or two-label outcome, else gaussian.
+        family: `"gaussian"`, `"binomial"`, `"poisson"`, `"multinomial"` or `"ordinal"`. By default,
+            binomial for a Boolean, 0/1 or two-label outcome, multinomial for more labels, else
+            gaussian. An ordinal outcome is an Enum or numeric codes, lowest first.
         offset: A column added to the linear predictor, such as the log of an exposure.
         missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
         confidence: The level of the intervals.
@@ -335,7 +352,14 @@ def fit_glm(
     """
     with using_threads(threads):
         training = prepare(
-            data, y, x, weights=weights, categorical=categorical, event=event, offset=offset
+            data,
+            y,
+            x,
+            weights=weights,
+            categorical=categorical,
+            event=event,
+            offset=offset,
+            several=labels_taken(family),
         )
         model = solve_glm(training, family=family, missing=missing, confidence=confidence)
         return model._with_inference(progress, executor)
@@ -376,9 +400,9 @@ def solve_glm(
     inputs = GlmInputs.read(training, family, missing, strict)
     rows = inputs.training
     check_width(rows.predictors.variables, counts := inputs.counts)
-    if strict and rows.height <= 1 + counts.sum():
+    if strict and rows.height <= (width := max(inputs.label_count - 1, 1) + counts.sum()):
         raise SurveyError(
-            f"{counted(rows.height, 'row')} cannot support {1 + counts.sum():,} coefficients. "
+            f"{counted(rows.height, 'row')} cannot support {width:,} coefficients. "
             "Use fewer variables or levels, or choose among them with fit_penalized."
         )
     (beta, aliased, status, separated), moments = _core.fit_glm(inputs, thread_count())

@@ -12,7 +12,7 @@ from survey_rs._errors import SurveyError, check_choice, counted, warn
 from survey_rs._frames import Bools, Codes, Floats, Predictors
 from survey_rs._models import Training
 from survey_rs._models.options import ModelOptions
-from survey_rs.regression.families import FAMILIES, FamilyName, laid_out
+from survey_rs.regression.families import FAMILIES, FamilyName, labels_taken, laid_out
 from survey_rs.terms.layout import Layout, column_count
 from survey_rs.terms.response import is_zero_one, no_order
 from survey_rs.terms.term import with_nulls
@@ -35,6 +35,10 @@ class RegressionOptions(ModelOptions):
 
     def __post_init__(self) -> None:
         check_choice("A learner's missing", self.missing, ("indicator",))
+
+    @property
+    def _fits_labels(self) -> bool:  # type: ignore[override]
+        return bool(labels_taken(self.family))
 
 
 @dataclass(frozen=True, eq=False)

@@ -250,7 +250,7 @@ class Penalized(PathModel):
             f"{self.options.title} {self._subject()}",
             [
                 *paragraph(facts),
-                table.select("term", "estimate"),
+                *self._table_blocks(table.drop("variable", "level")),
                 *paragraph([*self._coding_notes(), *notes, *self.notes]),
             ],
         )

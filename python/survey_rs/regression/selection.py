@@ -17,7 +17,7 @@ from survey_rs._models.options import ModelFit
 from survey_rs.design import Design
 from survey_rs.regression.criteria import Criterion, plain_bic
 from survey_rs.regression.design_bic import design_bic
-from survey_rs.regression.families import FamilyName
+from survey_rs.regression.families import FamilyName, labels_taken
 from survey_rs.regression.glm import solve_glm
 from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
 from survey_rs.regression.options import MAX_LAMBDAS, PENALTIES, PathOptions, Penalty, Tune
@@ -66,7 +66,8 @@ def fit_penalized(
 
     where βⱼ holds variable j's mⱼ coefficients on columns that are orthonormal under the weights.
     So a category enters whole, whatever its first level. A Poisson loss is divided by the weighted
-    mean count, so the count's units do not matter either. Coefficients come back in original units.
+    mean count, so the count's units do not matter either. A variable enters a multinomial model for
+    all labels at once, whichever is first. Coefficients come back in original units.
 
     Args:
         data: A `Design`, or a frame with an optional `weights` column.
@@ -114,7 +115,14 @@ def fit_penalized(
     )
     with using_threads(threads):
         training = prepare(
-            data, y, x, weights=weights, categorical=categorical, event=event, offset=offset
+            data,
+            y,
+            x,
+            weights=weights,
+            categorical=categorical,
+            event=event,
+            offset=offset,
+            several=labels_taken(family),
         )
         return options._solve(training, missing, RunOptions(seed, progress, executor), strict=True)
 

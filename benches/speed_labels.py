@@ -1,0 +1,89 @@
+"""Ordinal and multinomial fits, beside R. svy has neither."""
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import survey_rs as sv
+from harness import Row, run_r, survey, timed
+
+LABELS = 5
+
+
+def nhanes(frame, outcome):
+    return frame.select(
+        y=pl.col(outcome).to_physical(),
+        x1="Age",
+        x2="BMI",
+        x3="Pulse",
+        level=pl.col("HomeOwn").to_physical().cast(pl.String),
+        w="WTMEC2YR",
+        stratum="SDMVSTRA",
+        cluster="SDMVPSU",
+    ).drop_nulls()
+
+
+def generated(family, height, width):
+    """The labels have equal shares, under which our penalty is glmnet's grouped one."""
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=(width, height)), random.lognormal(4, 0.5, height)
+    if family == "ordinal":
+        y = np.digitize(x[0] - x[1] / 2 + random.logistic(size=height), [-1.5, -0.5, 0.5, 1.5])
+    else:
+        y = (x[:LABELS] / 2 + random.gumbel(size=(LABELS, height))).argmax(0)
+    cluster = random.integers(0, 1000, height)
+    return pl.DataFrame(
+        {f"x{j + 1}": column for j, column in enumerate(x)}
+        | {"level": pl.Series(random.integers(0, 5, height)).cast(pl.String), "y": y}
+        | {"w": w / np.bincount(y, w)[y] * height, "stratum": cluster // 10, "cluster": cluster}
+    )
+
+
+def design(frame):
+    return sv.Design(frame, weights="w", strata="stratum", clusters="cluster")
+
+
+def with_r(frame, job, **arrays):
+    arrays |= {
+        series.name: series.to_numpy() for series in frame.drop(cs.starts_with("x")).cast(float)
+    }
+    return run_r(
+        "labels.R", arrays | {"numbers": frame.select(cs.starts_with("x")).to_numpy()}, job=job
+    )
+
+
+def fit(family, inputs, frame):
+    x = [cs.starts_with("x"), "level"]
+    seconds, table = timed(lambda: sv.fit_glm(design(frame), "y", x, family=family).coefficients)
+    in_r = with_r(frame, "svyolr" if family == "ordinal" else "multinom")
+    gap = ((table["estimate"] - pl.Series(in_r["estimate"])) / table["se"]).abs().max()
+    check, peer = f"estimates within {gap:.0e} SE", "R nnet, no standard errors"
+    if family == "ordinal":
+        check += f"; SEs within {(table['se'] / pl.Series(in_r['se']) - 1).abs().max():.0e}"
+        peer = "R survey"
+    return Row(f"{family.capitalize()} GLM", inputs, peer, seconds, in_r["seconds"], 20, check)
+
+
+def path(height, width):
+    frame, options = generated("multinomial", height, width), {"family": "multinomial"}
+    seconds, model = timed(
+        lambda: sv.fit_penalized(
+            design(frame), "y", cs.starts_with("x"), penalty="lasso", **options
+        )
+    )
+    # Ours is √(K − 1) times the root mean square over labels, and glmnet's the root sum of squares.
+    lambdas = model.path["lambda"].to_numpy() * np.sqrt((LABELS - 1) / LABELS)
+    in_r = with_r(frame, "glmnet", lambdas=lambdas)
+    same = (model.path["size"] == pl.Series(in_r["estimate"])).sum()
+    check, inputs = f"the same number of variables at {same} of 100 λ", f"{height:,} x {width}"
+    return Row(
+        "Multinomial lasso path", inputs, "glmnet, grouped", seconds, in_r["seconds"], 2, check
+    )
+
+
+def rows(data):
+    for family, outcome in {"ordinal": "HealthGen", "multinomial": "Race1"}.items():
+        if (frame := survey(data, "nhanes_2009_2012")) is not None:
+            yield fit(family, "NHANES", nhanes(frame, outcome))
+        yield fit(family, "200,000 x 11", generated(family, 200_000, 10))
+    yield path(20_000, 50)
+    yield path(1_000, 1_000)
