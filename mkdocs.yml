@@ -33,6 +33,7 @@ nav:
       - tutorials/selection.md
       - tutorials/matching.md
       - tutorials/assisted.md
+      - tutorials/imputation.md
   - Methods:
       - methods/design.md
       - methods/intervals.md
@@ -42,6 +43,7 @@ nav:
       - methods/regression.md
       - methods/matching.md
       - methods/assisted.md
+      - methods/imputation.md
       - truth.md
   - Reference:
       - inputs.md

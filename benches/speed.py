@@ -4,7 +4,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-AREAS = ("trees", "paths", "design", "matching")
+AREAS = ("trees", "paths", "design", "matching", "imputation")
 
 
 def duration(seconds):

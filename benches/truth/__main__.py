@@ -25,6 +25,7 @@ AREAS = (
     "held_out",
     "selection",
     "volunteers",
+    "imputation",
 )
 
 

@@ -151,6 +151,12 @@ def test_rows_that_were_not_asked_or_have_no_weight_neither_get_nor_give():
     assert copy.filter(~outside, ~weightless)["y"].fill_null(1000).max() < 100
 
 
+def test_the_nulls_of_rows_without_weight_make_no_group():
+    frame = without("grade").data.with_columns(w=pl.col("w") * (pl.col("psu") > 0))
+    imputed = sv.impute(frame, "grade", "x", weights="w", copies=2)
+    assert imputed.mean("x", by="grade")["grade"].to_list() == ["low", "mid", "top"]
+
+
 def test_a_subset_is_imputed_from_its_own_rows_and_counts_follow_subsets():
     inside = pl.col("x") > 0
     part = sv.impute(without("y").subset(inside), "y", "x", copies=2)

@@ -140,7 +140,7 @@ def _glm(old: Record) -> Record:
     if inference := old["inference"]:
         lone = _take(inference["lone"], in_one_cluster="own", reference_in_one_cluster="reference")
         inference = _take(inference, "covariance", "df", "replicates", "census") | lone | _CLASSIC
-        inference["adjustments"] = None
+        inference["adjustments"] = inference["between"] = None
     fit = _take(old, "estimates", "aliasing", "confidence")
     return _regression(old) | fit | {"inference": inference}
 

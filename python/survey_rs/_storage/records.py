@@ -230,6 +230,8 @@ INFERENCE = {
     "in_one_cluster": BOOLS,
     "reference_in_one_cluster": BOOLS,
     "adjustments": Nullable(ADJUSTMENTS),
+    # Of a pooled fit, a row per imputed copy. Their cross-products are a part of the covariance.
+    "between": Nullable(MATRIX),
 }
 GLM = REGRESSION | {
     "estimates": FLOATS,

@@ -12,6 +12,9 @@ from survey_rs.regression import GlmOptions
 
 #: The linear step has at most one coefficient for this many donors, and this many in all.
 DONORS_PER_COEFFICIENT, MAX_COEFFICIENTS = 10, 200
+#: Each takes a column of memory. There are three to a number.
+MAX_BENDS = 30
+#: This many donors place the knots and rank the numbers well enough.
 SCREENED_DONORS = 2_000
 #: The predictor that every column has, named as no user's column is.
 LOG_WEIGHT = Variable("\0weight")
@@ -34,7 +37,7 @@ def recalibrated(rows: Training, learned: Floats) -> Floats:
     narrowest = np.argsort(widths, kind="stable")
     chosen = np.sort(narrowest[np.cumsum(widths[narrowest]) < room])
     terms = with_column(given.select(chosen.tolist()), Variable("\0learned"), learned)
-    spare = max(room // 2 - int(widths[chosen].sum()), 0)
+    spare = int(np.clip(room // 2 - widths[chosen].sum(), 0, MAX_BENDS))
     for number, values in enumerate(islice(_bends(given, learned, rows.weights), spare)):
         terms = with_column(terms, Variable(f"\0bend {number}"), values)
     donors = replace(rows, predictors=terms).reweighted(rows.weights)
@@ -49,7 +52,6 @@ def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator
     """
     numbers = []
     for variable, values in zip(predictors.variables, predictors.columns, strict=True):
-        # Any few thousand donors place the knots and rank the numbers well enough.
         donors = np.flatnonzero((weights > 0) & ~np.isnan(values))
         donors = donors[:: len(donors) // SCREENED_DONORS + 1]
         if variable.is_category or len(donors) < DONORS_PER_COEFFICIENT:
@@ -61,7 +63,7 @@ def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator
             numbers.append((-np.square(sums).sum(), variable, values, knots))
     log_weights = dict(zip(predictors.variables, predictors.columns, strict=True))[LOG_WEIGHT]
     for _, variable, values, knots in sorted(numbers, key=lambda number: number[0]):
-        yield from (np.nan_to_num(np.maximum(values - knot, 0)) for knot in knots)
+        yield from (np.fmax(values - knot, 0) for knot in knots)
         if variable != LOG_WEIGHT and np.ptp(log_weights) > 0:
             yield np.nan_to_num(values - knots[0]) * log_weights
 

@@ -242,7 +242,7 @@ class Imputed(Descriptive, Summarized):
         return self._designs[0]._by_items(by)
 
     def _domains(self, by: Columns | None) -> Domains:
-        return CopyDomains.across([design.data for design in self._designs], self._by_items(by))
+        return CopyDomains.across(self._designs, self._by_items(by))
 
     def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
         return self._designs[0]._outcomes(y, domains)

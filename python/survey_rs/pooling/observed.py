@@ -13,9 +13,10 @@ from survey_rs._frames.columns import read_column
 from survey_rs._inference import Domains, Estimate, Labelled
 from survey_rs._inference.pooled import pool, pool_counts, pool_labelled
 from survey_rs._jobs import check_cancelled
-from survey_rs._variance import Grouping
+from survey_rs._variance import NO_GROUP, Grouping
 from survey_rs.design import Design
 from survey_rs.design.observed import DesignColumns
+from survey_rs.stats.association import has_label
 from survey_rs.stats.observed import Observed
 from survey_rs.stats.statistic import Request, Statistic
 
@@ -23,6 +24,8 @@ from survey_rs.stats.statistic import Request, Statistic
 def stacked(columns: Sequence[pl.Series]) -> pl.Series:
     """One column of every copy, end to end."""
     frames = [column.alias("").to_frame() for column in columns]
+    if is_text(columns[0].dtype) and len({column.dtype for column in columns}) > 1:
+        frames = [frame.cast(pl.String) for frame in frames]
     return pl.concat(frames, how="vertical_relaxed").to_series().alias(columns[0].name)
 
 
@@ -33,15 +36,20 @@ class CopyDomains(Domains):
     copies: Sequence[Domains]
 
     @classmethod
-    def across(cls, frames: Sequence[pl.DataFrame], by: Sequence[Outcome]) -> Self:
+    def across(cls, designs: Sequence[Design], by: Sequence[Outcome]) -> Self:
+        frames = [design.data for design in designs]
         copies = [Domains.read(frame, ()) for frame in frames]
         if by:
             columns = [stacked([read_column(frame, item, "by") for frame in frames]) for item in by]
             codes, keys = cross(columns)
-            ends = np.cumsum([frame.height for frame in frames])[:-1]
-            copies = [
-                Domains(by, Grouping(own, keys.height), keys) for own in np.split(codes, ends)
-            ]
+            # Rows of no weight were not imputed, and their nulls must not make a group.
+            weights = np.concatenate([design.scheme.weights for design in designs])
+            every = Domains(by, Grouping(codes, keys.height), keys)
+            kept = has_label(every) | (np.bincount(codes, weights, keys.height) > 0)
+            numbers = np.where(kept, np.cumsum(kept) - 1, NO_GROUP).astype(np.uint32)
+            keys, ends = keys.filter(kept), np.cumsum([frame.height for frame in frames])[:-1]
+            by_copy = np.split(numbers.take(codes), ends)
+            copies = [Domains(by, Grouping(own, keys.height), keys) for own in by_copy]
         return cls(by, copies[0].groups, copies[0].keys, copies)
 
 

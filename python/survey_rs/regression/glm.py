@@ -1,8 +1,8 @@
 """The survey-weighted generalized linear model."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from survey_rs._frames import (
     to_series,
 )
 from survey_rs._inference import Estimate, inferences
+from survey_rs._inference.tables import missing_info
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Summary, Training, prepare
 from survey_rs._models.learner import Fitted
@@ -26,6 +27,7 @@ from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes
 from survey_rs._variance import Grouping
 from survey_rs.design import Design
+from survey_rs.pooling import Imputed
 from survey_rs.regression.covariance import design_covariance, single_cluster_coefficients
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.families import FamilyName, labels_taken
@@ -35,6 +37,7 @@ from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
 from survey_rs.regression.leverage import CoefficientAdjustments
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.paths import MAX_ESTIMATE
+from survey_rs.regression.pooled import fit_pooled, without_copies
 from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
 from survey_rs.terms.layout import check_width, positions_of
 from survey_rs.terms.response import Event, naming_event
@@ -56,6 +59,8 @@ class Glm(Regression):
     confidence: float
     #: None until it is needed, which takes the rows.
     inference: Inference | None
+    #: Of a pooled fit, which has no rows of its own: the fit to each imputed copy.
+    copies: tuple["Glm", ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,9 +84,9 @@ class Glm(Regression):
         """
         known = self._inference
         part = known.part(self._estimable & ~known.single_cluster.columns)
-        estimate = Estimate.of(np.where(self._estimable, self.estimates, np.nan), {"sample": part})
+        estimate = Estimate.of(np.where(self._estimable, self.estimates, np.nan), known.parts(part))
         columns = inferences(estimate, self.confidence)
-        columns |= {"p_value": estimate.p_values(), "df": estimate.df}
+        columns |= {"p_value": estimate.p_values(), "df": estimate.df} | missing_info(estimate)
         table = self.layout.labels.hstack([to_series(*column) for column in columns.items()])
         return naming_event(table, self.outcome)
 
@@ -258,11 +263,21 @@ class Glm(Regression):
 
     def _without_rows(self, small_groups: bool = False) -> Self:
         if self.training is None:
-            return self
+            return without_copies(self) if self.copies else self
         isolating = self._find_isolating(self._used)
         return replace(self, inference=self._inference, training=None, isolating=isolating)
 
+    def _rows(self, method: str) -> Training:
+        if self.inference and self.inference.between is not None:
+            raise SurveyError(
+                f"{method} needs the rows of every imputed copy, which a pooled model is not saved "
+                "with. Fit it again on the Imputed."
+            )
+        return super()._rows(method)
+
     def _record(self) -> Record:
+        if self.copies:
+            raise SurveyError("A pooled model is saved without its copies. Leave out microdata=.")
         return super()._record() | {
             "estimates": self.estimates,
             "aliasing": attributes(self.aliasing, ("directions", "pinned")),
@@ -289,7 +304,9 @@ class Glm(Regression):
             f"{'adjusted' if known.adjustments else 'classic'} intervals"
         )
         hidden = ["variable", "level"]
-        if not known.adjustments:
+        if known.between is not None:
+            facts += f"; pooled over {len(known.between)} imputed copies"
+        elif not known.adjustments:
             facts += f" on {self.degrees_of_freedom:,} degrees of freedom"
             hidden.append("df")
         notes = self._coding_notes()
@@ -302,7 +319,7 @@ class Glm(Regression):
 
 
 def fit_glm(
-    data: Design | FrameLike,
+    data: Design | Imputed | FrameLike,
     y: Outcome,
     x: Columns,
     *,
@@ -324,7 +341,8 @@ def fit_glm(
     design it is the spread of a refit on each replicate. Neither assumes the family's variance.
 
     Args:
-        data: A `Design`, or a frame with an optional `weights` column.
+        data: A `Design`, or a frame with an optional `weights` column. The fits to the copies of an
+            `Imputed` are pooled, and the results gain `missing_info`.
         y: The outcome: a column or an expression.
         x: The predictors. A category is measured from its first level.
         weights: For a frame, its column of weights.
@@ -338,7 +356,7 @@ def fit_glm(
         missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
         confidence: The level of the intervals.
         progress: Whether replicate refits show a bar; by default, only a long interactive job.
-        executor: Spreads the replicate refits over its workers.
+        executor: Spreads the replicate refits, or the imputed copies, over its workers.
 
     Raises:
         SurveyError: If columns are collinear or separate the outcome. It names them.
@@ -351,6 +369,19 @@ def fit_glm(
         ('meals', -3.142, 0.284)
     """
     with using_threads(threads):
+        if isinstance(data, Imputed):
+            fit = partial(
+                fit_glm,
+                y=y,
+                weights=weights,
+                categorical=categorical,
+                event=event,
+                family=family,
+                offset=offset,
+                missing=missing,
+                confidence=confidence,
+            )
+            return fit_pooled(fit, data, x, progress, executor)
         training = prepare(
             data,
             y,

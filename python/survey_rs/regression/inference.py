@@ -1,6 +1,6 @@
 """A regression's sampling error, and tests of whole variables."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from typing import Self
 
@@ -9,8 +9,10 @@ import polars as pl
 
 from survey_rs._errors import listing, warn
 from survey_rs._frames import Floats, to_series
-from survey_rs._inference import Part
+from survey_rs._inference import Estimate, Part
 from survey_rs._inference.joint import FTest, pooled_df, rao_scott, wald
+from survey_rs._inference.pooled import imputation_part
+from survey_rs._inference.rubin import IMPUTATION
 from survey_rs._storage import Record, attributes
 from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.leverage import CoefficientAdjustments
@@ -30,6 +32,8 @@ class Inference:
     #: The rule for intervals and tests, and what the adjusted one found.
     intervals: str
     adjustments: CoefficientAdjustments | None
+    #: Of a pooled fit, a row per imputed copy. Their cross-products are a part of `covariance`.
+    between: Floats | None = None
 
     def check(self, width: int) -> None:
         if self.covariance.shape != (width, width) or not self.df >= 0:
@@ -38,6 +42,8 @@ class Inference:
             raise ValueError("the terms in one cluster do not match the columns")
         if self.adjustments:
             self.adjustments.check(width)
+        if self.between is not None and (len(self.between) < 2 or self.between.shape[1] != width):
+            raise ValueError("the imputed copies do not match the columns")
 
     def part(self, measured: np.ndarray) -> Part:
         """The error of each coefficient, which is known for the `measured` ones."""
@@ -46,6 +52,16 @@ class Inference:
             return Part(variances, np.full(len(variances), self.df))
         df = np.where(measured, self.adjustments.df, np.nan)
         return Part(variances, df, adjusted=variances * self.adjustments.inflations)
+
+    def parts(self, whole: Part, gradients: Floats | None = None) -> dict[str, Part]:
+        """By source, the error of the coefficients, or of functions with these `gradients`."""
+        if self.between is None:
+            return {"sample": whole}
+        between = self.between if gradients is None else self.between @ gradients.T
+        added = imputation_part(between, self.intervals)
+        within = (whole.variances - added.variances).clip(0)
+        sample = replace(whole, variances=within, adjusted=within * whole.inflation)
+        return {"sample": sample, IMPUTATION: added}
 
     def tests(self, estimates: Floats, hypotheses: dict[str, Hypothesis]) -> pl.DataFrame:
         """A row for each labelled hypothesis."""
@@ -63,6 +79,12 @@ class Inference:
                 warn(f"No test of {listing(labels)}: {cause}. The result is null.")
         figures = {"f": f, "df_numerator": numerators, "df_denominator": denominators}
         figures["p_value"] = np.array([test.p_value for test in tests])
+        if self.between is not None:
+            shares = np.nan_to_num(self._errors().missing_info)  # type: ignore[arg-type]
+            tested = (hypothesis.columns for hypothesis in hypotheses.values())
+            figures["missing_info"] = np.array(
+                [shares[c].sum() / (len(c) or np.nan) for c in tested]
+            )
         labelled = pl.Series("variables", list(hypotheses))
         return pl.DataFrame([labelled, *map(to_series, figures, figures.values())])
 
@@ -76,16 +98,30 @@ class Inference:
             return FTest(np.nan, len(values), self.df)
         covariance = hypothesis.covariance(self.covariance)
         if known is None:
-            return wald(values, covariance, self.df)
+            df = self.df if self.between is None else pooled_df(self._errors().df[columns])
+            return wald(values, covariance, df)
         # One coefficient has the test that its row of the table shows.
         is_alone = len(values) == 1 and hypothesis.bases[0] < 0
         inflations = known.inflations if is_alone else known.joint_inflations
-        df = pooled_df((known.df if is_alone else known.joint_df)[columns])
-        covariance = covariance * inflations[columns].mean()
+        df = pooled_df(self._errors(known.df if is_alone else known.joint_df).df[columns])
+        # The copies' spread has no leverage to make up for.
+        between = hypothesis.contrasts(
+            np.zeros((1, len(estimates))) if self.between is None else self.between
+        )
+        added = between.T @ between
+        covariance = (covariance - added) * inflations[columns].mean() + added
         return rao_scott(values, covariance, hypothesis.covariance(known.working), df, self.df)
 
+    def _errors(self, df: Floats | None = None) -> Estimate:
+        """The errors of all the coefficients, whose sampling part has these `df`."""
+        whole = self.part(np.ones(len(self.covariance), bool))
+        parts = self.parts(whole if df is None else replace(whole, df=df))
+        return Estimate.of(np.zeros(len(self.covariance)), parts)
+
     def record(self) -> Record:
-        same = attributes(self, ("covariance", "df", "replicates", "census", "intervals"))
+        same = attributes(
+            self, ("covariance", "df", "replicates", "census", "intervals", "between")
+        )
         adjustments = self.adjustments and asdict(self.adjustments)
         return same | asdict(self.single_cluster) | {"adjustments": adjustments}
 
