@@ -4,9 +4,10 @@ import os
 
 from survey_rs import _storage
 from survey_rs.regression import Glm, Penalized
+from survey_rs.regression.refit import Refit
 from survey_rs.trees import Forest, Tree
 
-_BUILDERS = {model.kind: model._from_record for model in (Tree, Forest, Glm, Penalized)}
+_BUILDERS = {model.kind: model._from_record for model in (Tree, Forest, Glm, Refit, Penalized)}
 
 
 def load(path: str | os.PathLike[str]) -> Tree | Forest | Glm | Penalized:

@@ -5,10 +5,12 @@ must give them again.
 """
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 import survey_rs as sv
+from survey_rs.regression.glm import solve_glm
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1"
 
@@ -67,6 +69,13 @@ def _glm(glm):
     yield "ratios", lambda: glm.ratios()
 
 
+def _plain_refit(model):
+    """What `refit` gave in 0.1.0. It shows that the file's rows and design are whole."""
+    rows = model._rows("refit")
+    rows = replace(rows, predictors=rows.predictors.select(model._used))
+    return solve_glm(rows, family=model.family, missing=model.missing)
+
+
 def _penalized(model):
     yield "coefficients", lambda: model.coefficients
     yield "path", lambda: model.path
@@ -74,7 +83,7 @@ def _penalized(model):
     yield "selected", lambda: model.selected
     yield "last_point", lambda: model.at(model.path["lambda"][-1]).predict(NEW)
     yield "new_point", lambda: model.at(0.7 * model.lambda_).predict(NEW)
-    yield "refit", lambda: model.refit().coefficients
+    yield "refit", lambda: _plain_refit(model).coefficients
     yield "stability", lambda: model.stability(replicates=8, seed=3).coefficients
 
 

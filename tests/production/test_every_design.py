@@ -162,7 +162,10 @@ def test_selection(name, design, tmp_path):
     model.save(tmp_path / "model.json", microdata=True)
     loaded = sv.load(tmp_path / "model.json")
     for refit in (model.refit(), loaded.refit()):
-        same(refit.coefficients, sv.fit_glm(design, Y, model.selected).coefficients, "se", "lower")
+        same(refit.coefficients, sv.fit_glm(design, Y, model.selected).coefficients, "se")
+        assert refit.coefficients["p_value"][1:].equals(
+            loaded.inference().filter("selected")["p_value"]
+        )
     if name in NO_BOOTSTRAP:
         with pytest.raises(sv.SurveyError, match="needs bootstrap or half-sample weights"):
             model.stability(8)

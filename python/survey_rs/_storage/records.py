@@ -239,6 +239,18 @@ GLM = REGRESSION | {
     "confidence": float,
     "inference": Nullable(INFERENCE),
 }
+REFIT = GLM | {
+    "selection": {
+        "picked": [int],
+        "controls": [int],
+        "multiplicity": float,
+        "adjusters": int,
+        "omitted": [str],
+    },
+    "wider_estimates": FLOATS,
+    "wider_inference": INFERENCE,
+    "wider": Nullable(GLM),
+}
 PATH_OPTIONS = {
     "penalty": {"scad", "lasso", "mcp", "bridge"},
     "shape": float,
@@ -265,7 +277,7 @@ PENALIZED = REGRESSION | {
     "notes": [str],
 }
 
-KINDS = {"tree": TREE, "forest": FOREST, "glm": GLM, "penalized": PENALIZED}
+KINDS = {"tree": TREE, "forest": FOREST, "glm": GLM, "refit": REFIT, "penalized": PENALIZED}
 
 
 def attributes(source: object, fields: Iterable[str]) -> Any:

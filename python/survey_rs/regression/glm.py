@@ -61,6 +61,8 @@ class Glm(Regression):
     inference: Inference | None
     #: Of a pooled fit, which has no rows of its own: the fit to each imputed copy.
     copies: tuple["Glm", ...] = field(default=(), kw_only=True)
+    #: The direction in which the coefficients diverge, which only a fit that is not strict has.
+    separation: Floats | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -226,7 +228,13 @@ class Glm(Regression):
     def _inference(self) -> Inference:
         return self.inference or self._infer()
 
-    def _infer(self, progress: bool | None = None, executor: Executor | None = None) -> Inference:
+    def _infer(
+        self,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+        hidden: Bools | bool = False,
+    ) -> Inference:
+        """Nothing is said of the `hidden` columns, whose errors are never shown."""
         fitted = self._glm_inputs("covariance").at(self.layout, self.estimates)
         scheme = fitted.training.scheme
         everyone = Grouping.single(self.n)
@@ -236,7 +244,7 @@ class Glm(Regression):
         if scheme.is_measurable(everyone, clusters)[0]:
             single = single_cluster_coefficients(self.layout, fitted, units)
             covariance = design_covariance(
-                fitted, self.layout, self.aliasing, single.columns, progress, executor
+                fitted, self.layout, self.aliasing, single.columns | hidden, progress, executor
             )
             if scheme.is_adjusted:
                 adjustments = CoefficientAdjustments.of(
@@ -252,7 +260,7 @@ class Glm(Regression):
                 f"The rows used lie in {counted(clusters[0], 'cluster')}, which leaves no degrees "
                 "of freedom. The intervals and p-values are null."
             )
-        elif note := self._single_cluster_note(single):
+        elif hidden is False and (note := self._single_cluster_note(single)):
             warn(note)
         census = bool(units.max() == CERTAIN)
         count, rule = scheme.replicate_count, scheme.intervals
@@ -460,4 +468,5 @@ def solve_glm(
         aliasing=aliasing,
         confidence=confidence,
         inference=None,
+        separation=np.array(separated) if separated else None,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -44,6 +44,20 @@ class Inference:
             self.adjustments.check(width)
         if self.between is not None and (len(self.between) < 2 or self.between.shape[1] != width):
             raise ValueError("the imputed copies do not match the columns")
+
+    def take(self, columns: np.ndarray) -> Self:
+        """That of these coefficients, which a mask picks."""
+
+        def taken(figures: Any) -> Any:
+            arrays = vars(figures).items()
+            return replace(figures, **{name: a[np.ix_(*[columns] * a.ndim)] for name, a in arrays})
+
+        return replace(
+            self,
+            covariance=self.covariance[np.ix_(columns, columns)],
+            single_cluster=taken(self.single_cluster),
+            adjustments=self.adjustments and taken(self.adjustments),
+        )
 
     def part(self, measured: np.ndarray) -> Part:
         """The error of each coefficient, which is known for the `measured` ones."""

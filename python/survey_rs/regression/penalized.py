@@ -14,9 +14,10 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
 from survey_rs._models.learner import RunOptions
 from survey_rs._storage import Record, attributes, records
+from survey_rs.regression.after_selection import AfterSelection
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.disclosure import with_rare_values
-from survey_rs.regression.glm import Glm, solve_glm
+from survey_rs.regression.glm import Glm
 from survey_rs.regression.linear import paragraph, shortened
 from survey_rs.regression.options import PathOptions
 from survey_rs.regression.path_model import PathModel, Tuning
@@ -88,7 +89,9 @@ class Penalized(PathModel):
     ) -> Glm:
         """The unpenalized fit of the selected variables, on the same rows.
 
-        Its standard errors take the selection as given. `stability` allows for the selection.
+        With `keep`, it also has the candidates that predict a kept variable, as controls. Its
+        intervals, p-values, tests and margins allow for the selection: they are those of
+        `inference`, stretched to hold its own estimates. `fit_glm` on `selected` is the plain fit.
 
         Args:
             confidence: The level of the intervals.
@@ -102,11 +105,43 @@ class Penalized(PathModel):
             >>> model.refit().coefficients["term"].to_list()
             ['(Intercept)', 'meals']
         """
-        rows = self._rows("refit")
-        rows = replace(rows, predictors=rows.predictors.select(self._used))
+        self._rows("refit")
         with using_threads(threads):
-            model = solve_glm(rows, family=self.family, missing=self.missing, confidence=confidence)
-            return replace(model, dropped=self.dropped)._with_inference(progress, executor)
+            return AfterSelection(self, confidence).refit(RunOptions(0, progress, executor))
+
+    def inference(
+        self,
+        *,
+        confidence: float = 0.95,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+    ) -> pl.DataFrame:
+        """An estimate, interval and p-value for every candidate, valid after the selection.
+
+        Each coefficient is the one adjusted for all candidates. Where they are too many to fit at
+        once, it is adjusted for those selected and those that predict it (double selection). The
+        s variables that were picked among p take the level 1 − α·s/p, so that on average α of
+        their intervals miss, and their p-values are multiplied by p/s.
+
+        Args:
+            confidence: The level of the intervals.
+            progress: Whether to show a bar; by default, only for a long interactive job.
+            executor: Spreads the repeated fits over its workers.
+            threads: By default, every core. The result is the same at any count.
+
+        Returns:
+            The columns of `Glm.coefficients`, with no intercept, and whether each is `selected`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
+            >>> model.inference().filter(pl.col("p_value") < 0.01)["term"].to_list()
+            ['meals']
+        """
+        self._rows("inference")
+        with using_threads(threads):
+            return AfterSelection(self, confidence).table(RunOptions(0, progress, executor))
 
     def stability(
         self,

@@ -1,0 +1,172 @@
+"""The fit of the variables that a selection chose, with intervals that allow for the choice."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import polars as pl
+
+from survey_rs._errors import counted
+from survey_rs._frames import Columns, Floats
+from survey_rs._models import Summary
+from survey_rs._storage import Record
+from survey_rs.regression.glm import Glm
+from survey_rs.regression.inference import Inference
+from survey_rs.regression.linear import paragraph, shortened
+from survey_rs.terms.layout import positions_of
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a refit's variables came to be in it."""
+
+    #: The positions of those that looked strong, and of those that predict a kept one.
+    picked: tuple[int, ...]
+    controls: tuple[int, ...]
+    #: What the error rate of a picked variable is divided by.
+    multiplicity: float
+    #: How many more candidates the wider fit has, and the names of those that it could not take.
+    adjusters: int
+    omitted: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Refit(Glm):
+    """A `Glm` from `Penalized.refit`. Its estimates and standard errors are its own, and its
+    intervals and tests those of a wider fit, whose variables start with these."""
+
+    kind: ClassVar[str] = "refit"
+    selection: Selection
+    #: Of the wider fit: its coefficients for these columns, and their errors.
+    wider_estimates: Floats
+    wider_inference: Inference
+    #: The whole of it, which only margins need; None without the rows.
+    wider: Glm | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positions = {*self.selection.picked, *self.selection.controls}
+        if not (positions <= set(self._used) and 1 <= self.selection.multiplicity < 1e12):
+            raise ValueError("the selection does not match the variables")
+        self.wider_inference.check(self.layout.width)
+        if self.wider_estimates.shape != self.estimates.shape:
+            raise ValueError("the wider fit does not match the columns")
+
+    @classmethod
+    def of(cls, own: Glm, wider: Glm, selection: Selection) -> Self:
+        shared = wider.layout.owners < len(own.variables)
+        return cls(
+            **_fields(own),
+            selection=selection,
+            wider_estimates=wider.estimates[shared],
+            wider_inference=wider._inference.take(shared),
+            wider=wider,
+        )
+
+    @property
+    def coefficients(self) -> pl.DataFrame:
+        """As for any `Glm`, but `lower`, `upper`, `p_value` and `df` allow for the selection."""
+        multiplicity = self.selection.multiplicity
+        is_picked = pl.col("variable").is_in(self.layout.names(self.selection.picked))
+        slopes = for_picked(self._adjusted, multiplicity, is_picked)
+        # An intercept has another meaning among other variables, so it keeps its own error.
+        own = for_picked(self._plain, multiplicity, pl.lit(bool(self.selection.picked)))
+        is_intercept = pl.Series(self.layout.owners < 0)
+        other = pl.DataFrame(
+            [own[name].zip_with(is_intercept, slopes[name]) for name in own.columns]
+        )
+        return _with_intervals_of(other, own)
+
+    def test(self, variables: Columns | None = None) -> pl.DataFrame:
+        """As for any `Glm`, in the wider fit. A picked variable's p-value allows for the picking.
+
+        Args:
+            variables: Names or a selector, among the model's predictors.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_penalized(design, "api00", ["stype", "meals", "snum"]).refit()
+            >>> model.test("stype")["p_value"].item() < 0.001
+            True
+        """
+        table, sets = self._adjusted.test(variables), [[position] for position in self._used]
+        if variables is not None:
+            sets = [positions_of(self.variables, variables, "variables")]
+        factors = pl.Series([self._multiplicity_of(positions) for positions in sets])
+        return table.with_columns((pl.col("p_value") * factors).clip(upper_bound=1))
+
+    def _multiplicity_of(self, positions: list[int]) -> float:
+        return (
+            1.0 if set(positions).isdisjoint(self.selection.picked) else self.selection.multiplicity
+        )
+
+    @cached_property
+    def _plain(self) -> Glm:
+        return Glm(**_fields(self))
+
+    @cached_property
+    def _adjusted(self) -> Glm:
+        return replace(self._plain, estimates=self.wider_estimates, inference=self.wider_inference)
+
+    def _without_rows(self, small_groups: bool = False) -> Self:
+        return replace(super()._without_rows(small_groups), wider=None)
+
+    def _record(self) -> Record:
+        return super()._record() | {
+            "selection": asdict(self.selection),
+            "wider_estimates": self.wider_estimates,
+            "wider_inference": self.wider_inference.record(),
+            "wider": self.wider and self.wider._record(),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(
+            **_fields(Glm._from_record(record)),
+            selection=Selection(**record["selection"]),
+            wider_estimates=record["wider_estimates"],
+            wider_inference=Inference.from_record(record["wider_inference"]),
+            wider=record["wider"] and Glm._from_record(record["wider"]),
+        )
+
+    def _summary(self) -> Summary:
+        summary, selection = super()._summary(), self.selection
+        source = "Intervals and p-values allow for the selection"
+        if selection.adjusters:
+            source += f", and adjust for {counted(selection.adjusters, 'more candidate')}"
+        lists = {
+            "Added as controls, since they predict a kept variable": self.layout.names(
+                selection.controls
+            ),
+            "Not adjusted for, being collinear or separating the outcome": list(selection.omitted),
+        }
+        notes = [f"{label}: {shortened(names)}." for label, names in lists.items() if names]
+        return Summary(summary.title, [*summary.blocks, *paragraph([f"{source}.", *notes])])
+
+
+def for_picked(model: Glm, multiplicity: float, is_picked: pl.Expr) -> pl.DataFrame:
+    """The coefficients, with the error rate divided by `multiplicity` in the rows picked."""
+    plain, strict = model.coefficients, _stricter(model, multiplicity).coefficients
+    strict = strict.with_columns((pl.col("p_value") * multiplicity).clip(upper_bound=1))
+    return plain.with_columns(
+        pl.when(is_picked).then(strict[name]).otherwise(name)
+        for name in ("lower", "upper", "p_value")
+    )
+
+
+def _stricter(model: Glm, multiplicity: float) -> Glm:
+    return replace(model, confidence=1 - (1 - model.confidence) / multiplicity)
+
+
+def _with_intervals_of(other: pl.DataFrame, own: pl.DataFrame) -> pl.DataFrame:
+    """`own`, with the `other` table's intervals and tests, stretched to hold its estimates."""
+    taken = other.select(pl.col("^(lower|upper|p_value|df)$"))
+    is_known = pl.col("estimate").is_not_null()
+    return own.with_columns(taken).with_columns(
+        pl.when(is_known).then(pl.col("lower").clip(upper_bound="estimate")),
+        pl.when(is_known).then(pl.col("upper").clip(lower_bound="estimate")),
+    )
+
+
+def _fields(model: Glm) -> dict[str, Any]:
+    return {field.name: getattr(model, field.name) for field in fields(Glm)}
