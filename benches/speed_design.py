@@ -1,5 +1,9 @@
-"""Means by group, quantiles and a GLM, beside R's survey and svy. Each builds its own design."""
+"""Means by group, quantiles, a GLM and raking, beside their peers. Each builds its own design."""
 
+from functools import partial
+from itertools import product
+
+import leafblower
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -10,6 +14,8 @@ from harness import Row, run_r, survey, timed
 NUMBERS = ["x1", "x2", "x3"]
 QUANTILES = [0.1, 0.5, 0.9]
 JOBS = {"means": "Means by 50 groups", "quantiles": "Three quantiles", "glm": "Logistic GLM"}
+LEVELS = {"sex": 2, "age": 6, "ethnicity": 5, "education": 4, "area": 9, "party": 3}
+MARGINS = {name: {f"{name} {k}": 1 / count for k in range(count)} for name, count in LEVELS.items()}
 
 
 def nhanes(frame):
@@ -83,7 +89,69 @@ def gap(values, expected):
     return np.abs(np.asarray(values) / np.asarray(expected) - 1).max()
 
 
+def panel(height, replicates):
+    random, columns = np.random.default_rng(0), {}
+    for name, shares in MARGINS.items():
+        codes = random.choice(len(shares), height, p=random.dirichlet([30] * len(shares)))
+        columns[name] = pl.Series(list(shares)).gather(codes)
+    w, factors = random.lognormal(0, 0.3, height), [1 - 0.5**0.5, 1, 1, 1 + 0.5**0.5]
+    sets = {f"r{r + 1}": w * random.choice(factors, height) for r in range(replicates)}
+    return pl.DataFrame(columns | {"w": w} | sets)
+
+
+def our_raking(frame, sets):
+    """The last set of weights; every set is raked."""
+    design = sv.Design(frame, weights="w", replicates=sv.Replicates(sets, "sdr") if sets else None)
+    raked = design.calibrate(MARGINS)
+    return raked.replicate_weights()[:, -1] if sets else raked.weights
+
+
+def svy_raking(frame, sets):
+    replicates = svy.SdrWgts(prefix="r", n_reps=len(sets)) if sets else None
+    sample = svy.Sample(frame, svy.Design(wgt="w", rep_wgts=replicates))
+    return sample.weighting.rake(shares=MARGINS).data[f"rk_wgt{len(sets) or ''}"]
+
+
+def leafblower_raking(frame, sets):
+    """It has no replicates, so it rakes one set after another."""
+    margins = frame[list(MARGINS)]
+    options = {"method": "raking", "max_weight": 1000, "attach_weights": False}
+    starts = (frame[name].to_numpy() for name in ["w", *sets])
+    return [leafblower.harvest(margins, MARGINS, start_weights=w, **options) for w in starts][-1]
+
+
+def r_raking(frame, sets):
+    codes = frame.select(pl.col(name).rank("dense") for name in MARGINS)
+    arrays = {"codes": codes.to_numpy(), "w": frame["w"].to_numpy()}
+    if sets:
+        arrays["replicates"] = frame[sets].to_numpy()
+    found = run_r("raking.R", arrays, replicated=bool(sets))
+    return found["seconds"], found["weights"]
+
+
+def raking_rows():
+    for height, replicates in product((5000, 1_000_000), (0, 80)):
+        frame, sets = panel(height, replicates), [f"r{r + 1}" for r in range(replicates)]
+        inputs = f"{height:,} rows" + (f", {replicates} replicates" if replicates else "")
+        seconds, weights = timed(partial(our_raking, frame, sets))
+        in_pandas = frame.to_pandas().astype(dict.fromkeys(MARGINS, "category"))
+        peers = {
+            "svy": timed(partial(svy_raking, frame, sets)),
+            "leafblower": timed(partial(leafblower_raking, in_pandas, sets)),
+            "R survey": r_raking(frame, sets),
+        }
+        for peer, (peer_seconds, theirs) in peers.items():
+            worst = gap(weights / weights.sum(), np.asarray(theirs) / np.sum(np.asarray(theirs)))
+            check = f"weights within {worst:.0e}"
+            yield Row("Raking to 6 margins", inputs, peer, seconds, peer_seconds, 2, check)
+
+
 def rows(data):
+    yield from estimation_rows(data)
+    yield from raking_rows()
+
+
+def estimation_rows(data):
     frames = {"1M rows, 80 replicates": replicated(1_000_000)}
     if (frame := survey(data, "nhanes_2009_2012")) is not None:
         frames = {"NHANES": nhanes(frame)} | frames

@@ -28,6 +28,7 @@ CHAINS = {
     ),
     "nulls": lambda d: d.calibrate(SCHOOLING, "linear", missing="keep").trim(3),
     "waves": lambda d: by_age(d).calibrate(SCHOOLING, "linear", missing="keep", within="wave"),
+    "trimmed waves": lambda d: by_age(d).trim(1.8, 0.5, within="wave"),
     "subsets": lambda d: by_age(d.subset(pl.col("x") > -1)).trim(2).subset(pl.col("wave") > 1),
 }
 chains = pytest.mark.parametrize("chain", CHAINS.values(), ids=CHAINS)

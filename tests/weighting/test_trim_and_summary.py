@@ -30,6 +30,13 @@ def test_a_subset_is_trimmed_about_its_own_mean():
     assert old.trim(1.5).weights.max() == pytest.approx(1.5 * old.weights.mean())
 
 
+def test_each_wave_is_trimmed_as_it_would_be_alone():
+    raked = by_age(DESIGN).calibrate(SHARES, within="wave")
+    for wave in (pl.col("wave") == number for number in (1, 2, 3)):
+        together, alone = raked.trim(2, within="wave").subset(wave), raked.subset(wave).trim(2)
+        np.testing.assert_allclose(together.weights, alone.weights)
+
+
 def test_a_trimmed_level_has_a_variance_again():
     assert FINAL.mean("age")["se"].min() > 0.002
 

@@ -82,7 +82,8 @@ NONRESPONSE = {
     "learner": str,
     "variables": [str],
 }
-TRIMMING = {"start": FLOATS, "rows": BOOLS, "lower": float, "upper": float}
+# A row whose wave is `count` keeps its weight.
+TRIMMING = {"start": FLOATS, "waves": INDICES, "count": int, "lower": float, "upper": float}
 PUBLISHED = {
     "method": str,
     # Before any step.

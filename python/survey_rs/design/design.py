@@ -350,7 +350,9 @@ class Design(Descriptive):
             )
         return self._with(frame, scheme.then(step))
 
-    def trim(self, upper: float | None, lower: float | None = None) -> Self:
+    def trim(
+        self, upper: float | None, lower: float | None = None, *, within: Columns | None = None
+    ) -> Self:
         """This design with its extreme weights cut off, and the others scaled to keep their sum.
 
         After `calibrate` it moves the margins, and `weight_summary()` shows by how much.
@@ -358,6 +360,7 @@ class Design(Descriptive):
         Args:
             upper: The largest weight, in multiples of the mean weight. It is not a percentile.
             lower: Likewise, the least.
+            within: Columns, such as the wave, whose groups are each trimmed about their own mean.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apiclus2"), weights="pw", clusters="dnum")
@@ -365,9 +368,11 @@ class Design(Descriptive):
             >>> round(weights.max() / weights.mean(), 6)
             3.0
         """
-        scheme = self._scheme
-        step = Trimming.read(scheme.sample_weights, scheme.row_numbers, upper, lower)
-        return self._with(self._frame, scheme.then(step))
+        frame, scheme = self._frame, self._scheme
+        names = [] if within is None else column_names(frame, within, "within")
+        waves = [column(frame, name) for name in names]
+        step = Trimming.read(scheme.sample_weights, scheme.row_numbers, waves, upper, lower)
+        return self._with(frame, scheme.then(step))
 
     def weight_summary(self) -> pl.DataFrame:
         """A row for the base weights, and one for those after each step.

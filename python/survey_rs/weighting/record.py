@@ -31,8 +31,10 @@ def read_step(record: Record, height: int) -> Step:
     if record["type"] == "trimming":
         trimming = Trimming(**fields)
         require(
-            len(trimming.rows) == height
-            and trimming.rows.any()
+            len(trimming.waves) == height
+            and 0 < trimming.count <= height
+            and (trimming.waves <= trimming.count).all()
+            and len(np.unique(trimming.waves[trimming.rows])) == trimming.count
             and start[trimming.rows].all()
             and trimming.lower < 1 < trimming.upper,
             "a trimming does not match the sample",

@@ -121,8 +121,9 @@ def describe_step(step: Step | None, labels: Mapping[str, str]) -> str:
             text += f", with factors {_limits(*step.bounds)}"
         return text
     if isinstance(step, Trimming):
-        rows = counted(int(np.logical_or(*step.at_limits).sum()), "row")
-        return f"{_limits(step.lower, step.upper)} times the mean, with {rows} at a limit"
+        rows = counted(int(step.fixed.sum()), "row")
+        mean = "the mean" if step.count == 1 else "its wave's mean"
+        return f"{_limits(step.lower, step.upper)} times {mean}, with {rows} at a limit"
     return ""
 
 

@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_number
-from survey_rs._frames import Bools, Floats, Indices
+from survey_rs._frames import Bools, Floats, Indices, cross
 from survey_rs._jobs import thread_count
 from survey_rs._variance.steps import (
     Linearization,
@@ -18,6 +19,7 @@ from survey_rs._variance.steps import (
     ReplicateBatch,
     Step,
     cell_indicators,
+    cell_sums,
 )
 
 
@@ -26,14 +28,23 @@ class Trimming(Step):
     """Takes each weight w to k·w, cut off at the limits, with the k that keeps their sum."""
 
     start: Floats
-    #: The rows that it acts on, which all have weight.
-    rows: Bools
+    #: Each row's wave, which is trimmed alone. A row in the wave after the last keeps its weight.
+    waves: Indices
+    count: int
     #: In multiples of the mean weight; infinite where there is none.
     lower: float
     upper: float
 
     @classmethod
-    def read(cls, weights: Floats, rows: Indices, upper: float | None, lower: float | None) -> Self:
+    def read(
+        cls,
+        weights: Floats,
+        rows: Indices,
+        within: Sequence[pl.Series],
+        upper: float | None,
+        lower: float | None,
+    ) -> Self:
+        """The step that trims these `rows` of a sample, which have the columns `within`."""
         if upper is None and lower is None:
             raise SurveyError("trim needs an upper limit, or a lower one.")
         if isinstance(upper, Real) and 0 < float(upper) <= 1:
@@ -48,18 +59,26 @@ class Trimming(Step):
             if lower is None
             else check_number("lower, a multiple of the mean weight,", lower, 0, 1, ends="[)")
         )
-        inside = np.zeros(len(weights), bool)
-        inside[rows] = weights.take(rows) > 0
-        if not inside.any():
+        if not (used := weights.take(rows) > 0).any():
             raise SurveyError("There is no row with a positive weight to trim. Widen the subset.")
-        return cls(weights, inside, least, most)
+        codes, count = np.zeros(1, np.uint32), 1
+        if within:
+            codes, keys = cross([series.filter(pl.Series(used)) for series in within])
+            count = keys.height
+        waves = np.full(len(weights), count, np.uint32)
+        waves[rows[used]] = codes
+        return cls(weights, waves, count, least, most)
 
     @cached_property
-    def at_limits(self) -> tuple[Bools, Bools]:
-        """The rows that were raised to the lower limit, and those that were cut to the upper."""
-        relative = self.after / self.start[self.rows].mean()
-        is_low, is_high = relative <= self.lower * (1 + 1e-12), relative >= self.upper * (1 - 1e-12)
-        return self.rows & is_low, self.rows & is_high
+    def rows(self) -> Bools:
+        return self.waves < self.count
+
+    @cached_property
+    def fixed(self) -> Bools:
+        """The rows at a limit."""
+        relative = self.after * self._sum(self.rows) / self._sum(self.start)
+        is_inside = (relative > self.lower * (1 + 1e-12)) & (relative < self.upper * (1 - 1e-12))
+        return self.rows & ~is_inside
 
     def apply(self, weights: Floats) -> Floats:
         return self._trimmed([weights], [self.rows.astype(np.float64)])[0]
@@ -71,7 +90,22 @@ class Trimming(Step):
         return replace(batch, weights=self._trimmed(batch.weights, counts))
 
     def _trimmed(self, sets: Sequence[Floats], counts: Sequence[Floats]) -> list[Floats]:
-        return _core.trimmed(sets, counts, (self.lower, self.upper), thread_count())
+        limits, threads = (self.lower, self.upper), thread_count()
+        if self.count == 1:
+            return _core.trimmed(sets, counts, limits, threads)
+        found, order = [weights.copy() for weights in sets], np.argsort(self.waves, kind="stable")
+        for rows in np.split(order, np.cumsum(np.bincount(self.waves)))[: self.count]:
+            own, drawn = ([values.take(rows) for values in each] for each in (sets, counts))
+            for weights, trimmed in zip(
+                found, _core.trimmed(own, drawn, limits, threads), strict=True
+            ):
+                weights[rows] = trimmed
+        return found
+
+    def _sum(self, values: np.ndarray) -> Floats:
+        """For each row, its wave's sum; or 1, to divide by, where there is none."""
+        (sums,) = cell_sums([values.astype(np.float64)], self.waves, self.count)
+        return np.append(np.where(sums == 0, 1, sums), 1).take(self.waves)
 
     def _linearize(self) -> Linearization:
         """Weight that one row gains or loses is shared by the free rows, and so meets their mean z.
@@ -79,13 +113,12 @@ class Trimming(Step):
         The limits move with the mean weight. That shifts weight between the free and the fixed
         rows, and so meets the fixed rows' excess over that mean.
         """
-        fixed = np.logical_or(*self.at_limits)
-        free, before, after = self.rows & ~fixed, self.start * self.rows, self.after
-        cells, x = (~self.rows).astype(np.uint32), cell_indicators(1)
-        of_mean = free / (after[free].sum() or 1)
-        of_excess = fixed - of_mean * after[fixed].sum()
-        mean = Regression(cells, x, np.asarray, of_mean, after * free - before, after * fixed)
-        excess = Regression(
-            cells, x, np.asarray, of_excess, -before / before.sum(), self.rows / self.rows.sum()
-        )
+        fixed, before, after = self.fixed, self.start * self.rows, self.after
+        free, x = self.rows & ~fixed, cell_indicators(self.count)
+        of_mean = free / self._sum(after * free)
+        (held,) = cell_sums([after * fixed], self.waves, self.count)
+        of_excess = fixed - of_mean * np.append(held, 0).take(self.waves)
+        by_weight, by_row = -before / self._sum(before), self.rows / self._sum(self.rows)
+        mean = Regression(self.waves, x, np.asarray, of_mean, after * free - before, after * fixed)
+        excess = Regression(self.waves, x, np.asarray, of_excess, by_weight, by_row)
         return Linearization([mean, excess], fixed)
