@@ -11,6 +11,7 @@ import pytest
 import survey_rs as sv
 from polars.testing import assert_frame_equal
 from survey_rs._variance import Grouping, scheme
+from survey_rs.regression import covariance
 from survey_rs.weighting import Calibration
 from weighting.samples import SEXES, SHARES, by_age, clustered, people
 
@@ -79,6 +80,20 @@ def test_many_groups_at_once_equal_each_alone(chain, options, monkeypatch):
     monkeypatch.setattr(scheme, "FEW_GROUPS", 100)
     for found, expected in zip(together, tables(), strict=True):
         assert_frame_equal(found, expected, rel_tol=1e-8)
+
+
+@chains
+def test_a_large_regression_needs_no_stored_scores(chain, monkeypatch):
+    design = chain(clustered(FRAME)).subset(pl.col("group") > 0)
+
+    def fit():
+        return sv.fit_glm(design, pl.col("y") > 6, ["x", "group"], categorical="group")
+
+    stored = fit()
+    monkeypatch.setattr(covariance, "MAX_STORED_SCORES", 0)
+    monkeypatch.setattr(covariance, "BLOCK_ROWS", 100)
+    np.testing.assert_allclose(fit().covariance, stored.covariance, rtol=1e-7, atol=1e-12)
+    assert_frame_equal(fit().coefficients, stored.coefficients)
 
 
 def test_many_calibrated_totals_have_no_variance():

@@ -199,6 +199,38 @@ def test_the_nearest_bounds_are_those_of_a_linear_program(seed, method):
     assert upper == asked[1] or not is_feasible(frame, margins, (lower, upper - 0.011))
 
 
+def test_the_nearest_bounds_work_in_every_wave():
+    with pytest.raises(sv.SurveyError, match="in wave=1") as error:
+        DESIGN.calibrate(SHARES, bounds=(0.99, 1.01), within="wave")
+    bounds = tuple(
+        map(float, re.search(r"work are bounds=\((.*), (.*)\)", str(error.value)).groups())
+    )
+    raked = DESIGN.calibrate(SHARES, bounds=bounds, within="wave")
+    assert shares(raked, "age") == pytest.approx(AGES)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_totals_that_some_weights_have_are_met(seed):
+    random = np.random.default_rng(seed)
+    height, spread = random.integers(30, 400), random.uniform(0.1, 3)
+    codes = {name: random.zipf(1.5, height) % random.integers(2, 15) for name in "abc"}
+    frame = pl.DataFrame(
+        codes | {"x": random.lognormal(0, 2, height), "w": random.lognormal(size=height)}
+    )
+    factors = np.exp(spread * (random.normal(size=15)[codes["a"]] + random.normal(size=height)))
+    factors = factors.clip(*np.quantile(factors, [0.2, 0.8])) if seed % 2 else factors
+    truth = sv.Design(frame.with_columns(pl.col("w") * factors * 1e3), weights="w", census=True)
+    factors /= np.average(factors, weights=frame["w"])
+    bounds = (factors.min() / 1.001, factors.max() * 1.001) if seed % 2 else None
+
+    def tables(design):
+        return [design.total("x"), *(design.total(pl.lit(1), by=name) for name in "abc")]
+
+    raked = sv.Design(frame, weights="w", census=True).calibrate(tables(truth), bounds=bounds)
+    for found, wanted in zip(tables(raked), tables(truth), strict=True):
+        np.testing.assert_allclose(found["estimate"], wanted["estimate"], rtol=1e-7)
+
+
 @pytest.mark.parametrize("options", [{}, {"bounds": (0.7, 1.6)}, {"missing": "keep"}])
 def test_a_replicate_that_misses_a_small_level_rakes_without_it(options):
     row = pl.int_range(pl.len())

@@ -33,7 +33,7 @@ class Columns:
     factors: Floats | None = None
 
     def column(self, position: int) -> Floats:
-        values = self.x[:, [position]].toarray()[:, 0].take(self.cells)
+        values = (self.x @ (np.arange(self.x.shape[1]) == position)).take(self.cells)
         return values if self.factors is None else values * self.factors
 
     def totals(self, scores: Floats, groups: Grouping) -> Floats:

@@ -12,7 +12,7 @@ from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.replication import at_rows
-from survey_rs._variance.scheme import Scheme
+from survey_rs._variance.scheme import BATCH_CELLS, Scheme
 from survey_rs._variance.steps import Step
 
 #: A change in the scores of this much, in root mean square, is one of under 0.2% in an interval.
@@ -97,13 +97,19 @@ class Adjustment:
         """The `plain` variances of the totals of some values, as intervals should take them."""
         if self.factors is None and self.factors_before_steps is None:
             return plain
-        values = make_values()
-        scaled = values if self.factors is None else [self.factors * z for z in values]
-        if scheme.replication is None:
-            return np.fmax(scheme.variances(scaled, groups, self.factors_before_steps), plain)
-        if last_regression(scheme):
+        if scheme.replication and last_regression(scheme):
             # Replicates that are calibrated afresh already show the leverage.
             return plain
+        values = make_values()
+        factors = 1 if self.factors is None else self.factors
+        if scheme.replication is None:
+            size = max(1, BATCH_CELLS // (4 * len(scheme.weights)))
+            runs = (
+                [factors * z for z in values[at : at + size]] for at in range(0, len(values), size)
+            )
+            found = [scheme.variances(run, groups, self.factors_before_steps) for run in runs]
+            return np.fmax(np.hstack(found), plain)
+        scaled = [factors * z for z in values]
         both = scheme.first_random_stage().variances([*values, *scaled], groups)
         return raised_replicate_variances(plain, *np.hsplit(both, 2))
 

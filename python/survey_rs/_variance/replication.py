@@ -191,7 +191,7 @@ class Published(Replication):
             everyone = Grouping.single(len(main)).where(main > 0)
             whole = domains._replace(rows=np.arange(len(main), dtype=np.uint32), groups=everyone)
             ranks, _, clear = self._ranks(whole._replace(is_adjusted=False), len(self.columns))
-            self._whole_rank.extend((ranks[0], clear[0]))
+            self._whole_rank[:] = ranks[0], clear[0]
         full, whole_clear = self._whole_rank
         ranks, effective, clear = self._ranks(domains, full)
         given = full - 1.0 if self.df is None else self.df

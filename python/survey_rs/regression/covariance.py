@@ -1,7 +1,7 @@
 """The design covariance of regression coefficients, by linearization or from replicates."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Self
@@ -11,8 +11,10 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Bools, Floats
+from survey_rs._inference.deviations import batches
 from survey_rs._jobs import repeat, thread_count
 from survey_rs._variance import Scheme
+from survey_rs._variance.expansion import Columns
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms
@@ -21,6 +23,10 @@ from survey_rs.terms.layout import Layout
 
 #: Replicates are handed out in about this many batches, to balance the workers.
 BATCHES = 8
+#: Scores that must pass through weight steps are stored up to this many (16 MB), and beyond it if
+#: the steps have this many columns for each score.
+MAX_STORED_SCORES, PASSES_PER_SCORE = 1 << 21, 5
+BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +49,10 @@ class Sandwich:
             bread, meat, to_coefficients, sizes, pearson = _core.glm_sandwich(
                 fitted, plain, thread_count()
             )
-        if meat is None:
-            meat = (_replicated if scheme.replication else _calibrated)(fitted, scheme)
+        if meat is None and scheme.replication:
+            meat = _replicated(fitted, scheme)
+        elif meat is None:
+            meat = _through_steps(fitted, scheme, len(bread))
         return cls(bread, meat, to_coefficients, sizes, pearson)
 
     @cached_property
@@ -55,7 +63,14 @@ class Sandwich:
 def coefficient_scores(fitted: GlmInputs, aliasing: Aliasing) -> list[Floats]:
     """Per coefficient, the values whose weighted total errs as it does."""
     bread, _, to_coefficients, *_ = _core.glm_sandwich(fitted, None, thread_count())
-    return list(aliasing.resolve(to_coefficients.T).T @ bread @ np.array(_scores(fitted)))
+    mapping, scores = aliasing.resolve(to_coefficients.T).T @ bread, _scores(fitted)
+    # A block of rows at a time, in place, so that there is never a second copy.
+    found = scores + [np.empty(len(fitted.y)) for _ in range(len(mapping) - len(scores))]
+    for start in range(0, len(fitted.y), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        for column, values in zip(found, mapping @ [each[rows] for each in scores], strict=True):
+            column[rows] = values
+    return found
 
 
 def _scores(fitted: GlmInputs) -> list[Floats]:
@@ -65,13 +80,26 @@ def _scores(fitted: GlmInputs) -> list[Floats]:
     return scores
 
 
-def _calibrated(fitted: GlmInputs, scheme: Scheme) -> Floats:
-    return scheme.covariance(_scores(fitted))
+def _through_steps(fitted: GlmInputs, scheme: Scheme, width: int) -> Floats:
+    """Where the scores would be large, their products with the steps' columns stand in."""
+    size = len(fitted.y) * width
+    expansion = scheme.expansion() if size > MAX_STORED_SCORES else None
+    if expansion is None or len(expansion.sizes) > PASSES_PER_SCORE * width:
+        return scheme.covariance(_scores(fitted))
+
+    def products(columns: Columns) -> Floats:
+        totals = []
+        for batch in batches(columns.x.shape[1], len(scheme.sample_weights) * 8):
+            sets = [fitted.weights * columns.column(j).take(scheme.row_numbers) for j in batch]
+            totals += _core.glm_score_totals(fitted, sets, thread_count())
+        return np.transpose(totals)
+
+    return expansion.covariance(Sandwich.of(fitted, replace(scheme, steps=())).meat, products)
 
 
 def _replicated(fitted: GlmInputs, scheme: Scheme) -> Floats:
-    batches = chain([[fitted.weights]], map(scheme.replicate_weights, scheme.replicate_batches()))
-    totals = np.concatenate([_core.glm_score_totals(fitted, b, thread_count()) for b in batches])
+    sets = chain([[fitted.weights]], map(scheme.replicate_weights, scheme.replicate_batches()))
+    totals = np.concatenate([_core.glm_score_totals(fitted, b, thread_count()) for b in sets])
     roots = scheme.replicates.deviations(totals[1:], totals[0])
     return roots.T @ roots
 

@@ -93,11 +93,14 @@ class Calibration(Step):
 
     def apply(self, weights: Floats) -> Floats:
         sums = self._start_by_cell if weights is self.start else self._by_cell([weights])[0]
-        solutions = []
-        for system, cells, place in self.waves:
-            solutions += system.solve([sums[cells]])
-            if not solutions[-1].converged:
-                raise fallbacks.unmet(system, sums[cells], self.names, place)
+        solutions = [system.solve([sums[cells]])[0] for system, cells, _ in self.waves]
+        failures = [
+            fallbacks.Failure(system, sums[cells], place)
+            for (system, cells, place), solution in zip(self.waves, solutions, strict=True)
+            if not solution.converged
+        ]
+        if failures:
+            raise fallbacks.unmet(failures, self.names)
         self._check_agreement(np.concatenate([solution.gaps for solution in solutions]))
         factors = np.concatenate([solution.factors for solution in solutions])
         return scaled_by_cell([weights], self.cells, [factors])[0]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,16 +19,25 @@ MAX_MISSED = 0.02
 WIDEST = 10_000
 
 
-def unmet(system: System, weights: Floats, names: Sequence[str], where: str) -> SurveyError:
-    """The error for a system that has no solution."""
-    free = replace(system, bounds=UNBOUNDED)
-    if system.bounds == UNBOUNDED or not free.is_met(weights, UNBOUNDED):
-        return SurveyError(
-            f"No {system.method} weights{where} meet the totals for "
-            f"{_missed(free, weights, names)}. The sample has too few rows there, or the totals "
-            "contradict each other: merge small levels."
-        )
-    nearest = nearest_bounds(system, weights)
+class Failure(NamedTuple):
+    """A system that these weights of its cells cannot meet."""
+
+    system: System
+    weights: Floats
+    #: Names its wave or replicate, in a message.
+    where: str
+
+
+def unmet(failures: Sequence[Failure], names: Sequence[str]) -> SurveyError:
+    """The error for systems with the same bounds. Any that it suggests suit them all."""
+    for system, weights, where in failures:
+        if system.bounds == UNBOUNDED or not system.is_met(weights, UNBOUNDED):
+            missed = _missed(replace(system, bounds=UNBOUNDED), weights, names)
+            return SurveyError(
+                f"No {system.method} weights{where} meet the totals for {missed}. The sample has "
+                "too few rows there, or the totals contradict each other: merge small levels."
+            )
+    (system, weights, where), nearest = failures[0], _nearest_bounds(failures)
     remedy = (
         "Drop the bounds"
         if nearest is None
@@ -51,24 +61,19 @@ def _shown(bounds: Bounds) -> str:
     return f"bounds=({lower}, {upper})"
 
 
-def nearest_bounds(system: System, weights: Floats) -> Bounds | None:
+def _nearest_bounds(failures: Sequence[Failure]) -> Bounds | None:
     """Bounds that can be met, of which neither could be a hundredth nearer to those asked for."""
-    lower, upper = system.bounds
+    lower, upper = failures[0].system.bounds
 
     def widened(power: float) -> Bounds:
-        low, high = _widened(system.bounds, power)
+        low, high = _widened((lower, upper), power)
         return max(np.floor(100 * low) / 100, min(lower, 0)), np.ceil(100 * high) / 100
 
     def works(low: float, high: float) -> bool:
-        return system.is_met(weights, (low, high))
+        return all(system.is_met(weights, (low, high)) for system, weights, _ in failures)
 
-    powers = (1.2**step for step in range(1, 40))
-    trials = (
-        widened(power)
-        for power in powers
-        if _widened((1, upper), power)[1] < WIDEST or upper == np.inf
-    )
-    wide = next((bounds for bounds in dict.fromkeys(trials) if works(*bounds)), None)
+    trials = dict.fromkeys(widened(1.2**step) for step in range(1, 30))
+    wide = next((bounds for bounds in trials if works(*bounds)), None)
     if wide is None:
         return None
     low = _nearest(lower, wide[0], lambda low: works(low, wide[1]))
@@ -89,9 +94,9 @@ def _widened(bounds: Bounds, power: float) -> Bounds:
     lower, upper = bounds
     if lower > 0:
         lower = min(lower, 0.95) ** power
-    return lower, math.exp(
-        min(power * math.log(max(upper, 1.05)), 700)
-    ) if upper < np.inf else upper
+    if upper < WIDEST:
+        upper = math.exp(min(power * math.log(max(upper, 1.05)), math.log(WIDEST)))
+    return lower, upper
 
 
 def in_replicate(system: System, weights: Floats, names: Sequence[str], where: str) -> Solution:
@@ -109,7 +114,7 @@ def in_replicate(system: System, weights: Floats, names: Sequence[str], where: s
     solution = free.compromise(weights)
     missed = np.nanmax(np.abs(solution.gaps)) / np.abs(weights * solution.factors).sum()
     if not missed <= MAX_MISSED:
-        raise unmet(free, weights, names, where)
+        raise unmet([Failure(free, weights, where)], names)
     return solution
 
 
