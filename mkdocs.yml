@@ -28,6 +28,8 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/design.md
+      - tutorials/weighting.md
+      - tutorials/poll.md
       - tutorials/table.md
       - tutorials/trees.md
       - tutorials/selection.md
@@ -36,6 +38,7 @@ nav:
       - tutorials/imputation.md
   - Methods:
       - methods/design.md
+      - methods/weighting.md
       - methods/intervals.md
       - methods/rates.md
       - methods/tables.md

@@ -1,4 +1,4 @@
-"""The equations behind calibration and every logistic propensity."""
+"""The equations behind every logistic propensity."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
