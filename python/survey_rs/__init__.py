@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from survey_rs import datasets, learners, sampling, stats
     from survey_rs._core import __version__
     from survey_rs._errors import SurveyError, SurveyWarning
+    from survey_rs._frames.formula import interaction, spline
     from survey_rs._load import load
     from survey_rs.design import Design, Replicates
     from survey_rs.imputation import impute
@@ -60,6 +61,7 @@ __all__ = [
     "fit_tree",
     "importance",
     "impute",
+    "interaction",
     "learners",
     "load",
     "mass_impute",
@@ -69,6 +71,7 @@ __all__ = [
     "pseudo_weights",
     "sampling",
     "simulate",
+    "spline",
     "stats",
 ]
 
@@ -77,6 +80,7 @@ _SUBMODULES = ("datasets", "learners", "sampling", "sklearn", "stats")
 _HOMES = {
     "_core": ("__version__",),
     "_errors": ("SurveyError", "SurveyWarning"),
+    "_frames.formula": ("interaction", "spline"),
     "_load": ("load",),
     "design": ("Design", "Replicates"),
     "imputation": ("impute",),

@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import polars as pl
@@ -88,4 +88,8 @@ def test_the_levels_of_a_long_question_stay_distinct():
     figure = result("glm").plot()
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
     pyplot.close(figure)
-    assert len(set(labels)) == result("glm").coefficients.height - 1
+    variables = result("glm").variables
+    headings = np.cumsum([0, *(1 + len(variable.levels) for variable in variables)])
+    assert len(labels) == headings[-1]
+    assert len({labels[at] for at in headings[:-1]}) == len(variables)
+    assert all(len(set(labels[a:b])) == b - a for a, b in pairwise(headings))

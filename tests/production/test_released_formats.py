@@ -17,6 +17,12 @@ RECORDED = {
 # No file holds this analysis. Release 0.1.0 ran it without the rule for the lone cluster.
 del RECORDED["design_jackknife_lone_microdata.json"]["stability"]
 
+# That release gave an interval of 0 to 0 to a variable that it seldom selected. It is now null.
+for table in (given["stability"] for given in RECORDED.values() if "stability" in given):
+    for row, ends in enumerate(zip(table["lower"], table["upper"], strict=True)):
+        if ends == (0, 0):
+            table["lower"][row] = table["upper"][row] = None
+
 
 def assert_holds(found, expected, place):
     """A later release may add outputs and columns, but change none."""

@@ -17,11 +17,9 @@ WEIGHTS = DESIGN.bootstrap(12, seed=3).replicate_weights()
 def assert_summarizes(stability, refits):
     betas = np.array([estimates(refit) for refit in refits])
     assert_allclose(stability.coefficients["se"], betas.std(0, ddof=1), atol=2e-4)
-    assert_allclose(
-        stability.coefficients["lower", "upper"],
-        np.quantile(betas, [0.025, 0.975], axis=0).T,
-        atol=5e-4,
-    )
+    ends = np.quantile(betas, [0.025, 0.975], axis=0)
+    expected = np.where(ends.any(0), ends, np.nan).T
+    assert_allclose(stability.coefficients["lower", "upper"], expected, atol=5e-4)
     for name, rate in stability.rates.rows():
         assert rate == np.mean([name in refit.selected for refit in refits])
     assert_allclose(stability.mean_size, np.mean([len(refit.selected) for refit in refits]))

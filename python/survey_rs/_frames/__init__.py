@@ -18,7 +18,7 @@ from survey_rs._frames.tables import (
     inputs_of,
 )
 from survey_rs._frames.text import missing_markers
-from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text, raw_columns
+from survey_rs._frames.variables import MAX_LEVELS, Variable, is_text, plain_variables, raw_columns
 
 __all__ = [
     "MAX_COLUMNS",
@@ -49,6 +49,7 @@ __all__ = [
     "is_text",
     "label_strings",
     "missing_markers",
+    "plain_variables",
     "raw_columns",
     "read_and_sum",
     "read_cutoffs",

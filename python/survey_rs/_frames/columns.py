@@ -9,8 +9,9 @@ import polars as pl
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames.arrays import Bools
 from survey_rs._frames.expressions import evaluate, reads_one_row
+from survey_rs._frames.formula import TermName
 from survey_rs._frames.tables import Columns, Outcome, column_names, inputs_of
-from survey_rs._frames.wording import outcome_label
+from survey_rs._frames.wording import label_of as label_of
 
 
 def as_list(columns: Columns | None) -> list[Outcome]:
@@ -33,13 +34,19 @@ def expand(
 ) -> list[Outcome]:
     """A name or an expression for each column meant. A selector passes over `skip`."""
     items = as_list(columns)
-    if not any(map(is_computed, items)):
+
+    def is_made(item: Outcome) -> bool:
+        return is_computed(item) or (role == "x" and isinstance(item, TermName))
+
+    if not any(map(is_made, items)):
         return list(column_names(frame, items, role, skip))
     expanded: list[Outcome] = []
-    for computed, run in groupby(items, is_computed):
+    for made, run in groupby(items, is_made):
         alike = list(run)
-        expanded += alike if computed else column_names(frame, alike, role, skip)
+        expanded += alike if made else column_names(frame, alike, role, skip)
     if twice := [label for label, count in Counter(map(label_of, expanded)).items() if count > 1]:
+        if isinstance(twice[0], TermName):
+            raise SurveyError(f"{role} has {twice[0]!r} more than once. List each term once.")
         raise SurveyError(f"{role} has two columns named {twice[0]!r}. Tell them apart with alias.")
     return expanded
 
@@ -50,13 +57,6 @@ def outcomes_of(frame: pl.DataFrame, y: Columns | None, skip: Collection[str]) -
     if not (outcomes := expand(frame, y, "y", skip)):
         raise SurveyError("y selects no column.")
     return outcomes
-
-
-def label_of(item: Outcome) -> str:
-    """A column's name, an expression's alias, or else the expression in words."""
-    if not isinstance(item, pl.Expr):
-        return item
-    return outcome_label(item, item.meta.output_name(raise_if_undetermined=False) or "")
 
 
 def read_column(frame: pl.DataFrame, item: Outcome, role: str = "y") -> pl.Series:

@@ -2,24 +2,29 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, listing
 from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of
 from survey_rs._frames.columns import label_of
 from survey_rs._frames.expressions import evaluate
+from survey_rs._frames.formula import Factor, Formula, TermName
 from survey_rs._frames.numbers import read_numbers, with_float_bits
+from survey_rs._frames.points import read_cutoffs
+from survey_rs._frames.products import FactorValues, TermValues
+from survey_rs._frames.splines import choose_knots
 from survey_rs._frames.tables import Outcome, column, inputs_of
 from survey_rs._frames.variables import (
     Variable,
     is_text,
     learn_category,
     numeric_kind,
+    plain_variables,
     raw_columns,
     time_zone_of,
 )
@@ -33,11 +38,12 @@ Unseen: TypeAlias = Literal["raise", "average"]
 class Predictors:
     """Per variable, floats with NaN for null, or 16-bit codes with `NULL` and `UNSEEN`.
 
+    Only a regression has terms among its variables. Each holds `TermValues`.
     After `take`, a level may have no rows, and `has_nulls` may be true of a column with none left.
     """
 
     variables: tuple[Variable, ...]
-    columns: tuple[NDArray[Any], ...]
+    columns: tuple[Any, ...]
     has_nulls: tuple[bool, ...]
     height: int
 
@@ -63,7 +69,31 @@ class Predictors:
                 variable = replace(part[0], expression=source.expression, inputs=source.inputs)
                 part = (variable, part[1], part[2])
             parts.append(part)
-        return cls._assemble(parts, frame.height)
+        learned = cls._assemble(parts, frame.height)
+        return learned._with_formula(x.terms) if isinstance(x, Formula) and x.terms else learned
+
+    def _with_formula(self, terms: Sequence[str]) -> Self:
+        """The knots are fixed here, so that every fold and replicate has the same."""
+        places = {name: position for position, name in enumerate(self.names)}
+
+        @cache
+        def with_knots(factor: Factor) -> Factor:
+            variable, values = self.variables[at := places[factor.name]], self.columns[at]
+            if factor.df and variable.is_category:
+                raise SurveyError(
+                    f"A spline needs numbers, and {factor.name!r} is a category. Use it as it is."
+                )
+            if factor.knots:
+                knots = np.unique(read_cutoffs(factor.knots, factor.name, variable.dtype)).tolist()
+            else:
+                knots = choose_knots(factor.name, values, factor.df) if factor.df else ()
+            return replace(factor, knots=tuple(knots))
+
+        formula = tuple(
+            TermName(map(with_knots, name.factors)) if isinstance(name, TermName) else name
+            for name in terms
+        )
+        return replace(self, variables=tuple(replace(v, formula=formula) for v in self.variables))
 
     @classmethod
     def read(
@@ -72,7 +102,7 @@ class Predictors:
         """Encodes new rows as `variables` were encoded when they were learned."""
         check_choice("unseen", unseen, ("raise", "average"))
         parts: list[_Part] = []
-        for variable in variables:
+        for variable in plain_variables(variables):
             series = read_variable(frame, variable)
             if variable.is_category:
                 codes, strangers = variable.recode(series)
@@ -82,7 +112,67 @@ class Predictors:
             else:
                 _check_same_kind(variable, series)
                 parts.append((variable, with_float_bits(series, variable.float_bits), False))
-        return cls._assemble(parts, frame.height)
+        return cls._assemble(parts, frame.height).arranged(variables)
+
+    def arranged(self, variables: Sequence[Variable]) -> Self:
+        """These plain rows as `variables` take them, if any of those is a term."""
+        if not any(variable.factors for variable in variables):
+            return self
+        plain = self.plain()
+        places = {name: position for position, name in enumerate(plain.names)}
+
+        @cache
+        def values_of(factor: Variable) -> FactorValues:
+            at = places[factor.name]
+            return FactorValues(factor, plain.columns[at], plain.has_nulls[at])
+
+        return self._of_factors(
+            variables, [tuple(map(values_of, v.factors or [v])) for v in variables]
+        )
+
+    def replacing(self, changed: Self) -> Self:
+        """With the values of the plain variables that `changed` has, in every term too."""
+        new = {name: position for position, name in enumerate(changed.names)}
+
+        @cache
+        def replaced(own: FactorValues) -> FactorValues:
+            if (at := new.get(own.variable.name)) is None:
+                return own
+            return FactorValues(own.variable, changed.columns[at], changed.has_nulls[at])
+
+        return self._of_factors(
+            self.variables, [tuple(map(replaced, own)) for own in self._factors]
+        )
+
+    @property
+    def _factors(self) -> list[tuple[FactorValues, ...]]:
+        """Per variable, its factors or else itself."""
+        return [
+            values.factors if variable.factors else (FactorValues(variable, values, nulls),)
+            for variable, values, nulls in zip(
+                self.variables, self.columns, self.has_nulls, strict=True
+            )
+        ]
+
+    def _of_factors(
+        self, variables: Sequence[Variable], factors: Sequence[tuple[FactorValues, ...]]
+    ) -> Self:
+        pairs = zip(variables, factors, strict=True)
+        columns = tuple(TermValues(own) if v.factors else own[0].values for v, own in pairs)
+        has_nulls = tuple(any(factor.has_nulls for factor in own) for own in factors)
+        return type(self)(tuple(variables), columns, has_nulls, self.height)
+
+    def plain(self) -> Self:
+        """The same rows, as `plain_variables`."""
+        if not self.has_terms:
+            return self
+        found = {own.variable.name: own for factors in self._factors for own in factors}
+        variables = plain_variables(self.variables)
+        return self._of_factors(variables, [(found[variable.name],) for variable in variables])
+
+    @property
+    def has_terms(self) -> bool:
+        return any(variable.factors for variable in self.variables)
 
     @classmethod
     def _assemble(cls, parts: "list[_Part]", height: int) -> Self:
@@ -111,10 +201,14 @@ class Predictors:
 
     def is_null(self, position: int) -> Bools:
         values = self.columns[position]
+        if isinstance(values, TermValues):
+            return values.nulls
         return values == _core.NULL if self.variables[position].is_category else np.isnan(values)
 
     def take(self, rows: Indices) -> Self:
         """These rows, with the same codes."""
+        if self.has_terms:
+            return self.plain().take(rows).arranged(self.variables)
         return replace(self, columns=tuple(c.take(rows) for c in self.columns), height=len(rows))
 
     def select(self, positions: Sequence[int]) -> Self:

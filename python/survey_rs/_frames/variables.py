@@ -1,8 +1,8 @@
 """What a model remembers of a column, and how it reads that column again."""
 
 import datetime as dt
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -10,7 +10,8 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError
-from survey_rs._frames.arrays import Codes
+from survey_rs._frames.arrays import Codes, Floats
+from survey_rs._frames.formula import Factor, TermName
 from survey_rs._frames.levels import check_exact_codes, factorize, label_strings
 from survey_rs._frames.text import check_categories, check_new_labels
 
@@ -55,6 +56,19 @@ class Variable:
     #: Enum has levels.
     expression: pl.Expr | None = field(default=None, compare=False)
     inputs: tuple["Variable", ...] = ()
+    #: Of a plain predictor in an `x` that has terms: all of that `x`, for a regression to build.
+    formula: tuple[str, ...] = field(default=(), compare=False)
+    #: Of a term, the variables that it multiplies. One that has `knots` enters as a spline.
+    factors: tuple["Variable", ...] = ()
+    knots: tuple[float, ...] = ()
+    #: Of a term or a factor, its columns' weighted means. Of a term, their covariance too.
+    means: tuple[float, ...] = ()
+    covariance: Floats | None = field(default=None, compare=False)
+
+    @classmethod
+    def of_term(cls, factors: Sequence["Variable"]) -> Self:
+        written = (Factor(v.item, v.name, max(len(v.knots) - 1, 0), v.knots) for v in factors)
+        return cls(TermName(written), factors=tuple(factors))
 
     @classmethod
     def of_numbers(cls, name: str, dtype: pl.DataType) -> Self:
@@ -75,6 +89,15 @@ class Variable:
     @property
     def is_category(self) -> bool:
         return self.kind == "category"
+
+    @property
+    def item(self) -> str | pl.Expr:
+        """How `x` gives it."""
+        return self.name if self.expression is None else self.expression
+
+    @property
+    def is_interaction(self) -> bool:
+        return len(self.factors) > 1
 
     @property
     def stand_in(self) -> str:
@@ -103,9 +126,21 @@ class Variable:
         return table.take(own), strangers
 
 
+def plain_variables(variables: Iterable[Variable]) -> tuple[Variable, ...]:
+    """These variables, with the factors of each term in its place, and each just once."""
+    found: dict[str, Variable] = {}
+    for variable in variables:
+        for factor in variable.factors:
+            found.setdefault(factor.name, replace(factor, knots=(), means=()))
+        if not variable.factors:
+            found.setdefault(variable.name, variable)
+    return tuple(found.values())
+
+
 def raw_columns(variables: Iterable[Variable]) -> list[str]:
     """The columns of a frame that these variables are read from."""
-    return list(dict.fromkeys(raw.name for v in variables for raw in v.inputs or [v]))
+    plain = plain_variables(variables)
+    return list(dict.fromkeys(raw.name for v in plain for raw in v.inputs or [v]))
 
 
 def learn_category(series: pl.Series, declared: bool) -> tuple[Variable, Codes, bool]:

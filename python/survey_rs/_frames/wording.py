@@ -11,6 +11,13 @@ MAX_LENGTH = 100
 _TOKENS = re.compile(r'col\("(.*?)"\)|(".*?")|dyn \w+: |(.)', re.DOTALL)
 
 
+def label_of(item: Outcome) -> str:
+    """A column's name, an expression's alias, or else the expression in words."""
+    if not isinstance(item, pl.Expr):
+        return item
+    return outcome_label(item, item.meta.output_name(raise_if_undetermined=False) or "")
+
+
 def outcome_label(y: Outcome, name: str) -> str:
     """The `name` of a bare column or an alias, and otherwise the expression itself.
 

@@ -32,6 +32,15 @@ def logarithmic(values: Floats, se: Floats, df: Floats, confidence: float) -> tu
     return values / factor, values * factor
 
 
+def logistic(values: Floats, se: Floats, df: Floats, confidence: float) -> tuple[Floats, Floats]:
+    """Symmetric in the log odds, for a share that a model gives."""
+    from scipy.special import expit, logit
+
+    slopes = values * (1 - values)
+    margin = critical_value(df, confidence) * se / np.where(slopes > 0, slopes, np.nan)
+    return expit(logit(values) - margin), expit(logit(values) + margin)
+
+
 def skewed(values: Floats, se: Floats, df: Floats, confidence: float) -> tuple[Floats, Floats]:
     """For a total of terms that are never negative, which is low whenever its `se` is."""
     lower, upper = symmetric(values, se, df, confidence)

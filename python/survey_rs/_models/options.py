@@ -33,4 +33,4 @@ class ModelFit(Fitted):
     model: FittedModel
 
     def predict(self, predictors: Predictors) -> Floats:
-        return self.model._predict(predictors)
+        return self.model._predict(predictors.arranged(self.model.variables))

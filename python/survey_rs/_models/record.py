@@ -1,14 +1,17 @@
 """The part of a saved record that every model has: its variables, and any microdata."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError
-from survey_rs._frames import Predictors, Variable
+from survey_rs._frames import Predictors, Variable, plain_variables
 from survey_rs._models.training import Training
 from survey_rs._storage import Record, attributes, records, require
 from survey_rs._storage.expressions import build, steps_of
 from survey_rs.design.record import design_record, read_design
+from survey_rs.terms.products import check_size, picks_of, widths_of
 from survey_rs.terms.response import Response, several_labels
 
 
@@ -18,13 +21,13 @@ def model_record(
     microdata = training and {
         "y": training.y,
         "is_binary": training.is_binary,
-        "columns": training.predictors.columns,
+        "columns": training.predictors.plain().columns,
         "offset": training.offset,
         "design": design_record(training.scheme),
     }
     return {
         "outcome": attributes(outcome, records.VARIABLE),
-        "variables": [_predictor_record(variable) for variable in variables],
+        "variables": [_variable_record(variable) for variable in variables],
         "microdata": microdata,
     }
 
@@ -33,7 +36,7 @@ def read_model(
     record: Record, offset_name: str | None = None
 ) -> tuple[Variable, tuple[Variable, ...], Training | None]:
     outcome = Variable(**record["outcome"])
-    variables = tuple(map(_read_predictor, record["variables"]))
+    variables = tuple(map(_read_variable, record["variables"]))
     require(not outcome.is_category or len(outcome.levels) >= 2, "the outcome needs two labels")
     labels = several_labels(outcome)
     require(len(set(labels)) == len(labels), "the outcome's labels are repeated")
@@ -46,13 +49,45 @@ def read_model(
     arrays = (scheme.weights, *columns, y if offset is None else offset)
     require({len(array) for array in arrays} == {len(y)}, "the columns differ in length")
     require(np.isfinite(y).all() and scheme.weights.min() > 0, "a row has no outcome or no weight")
-    has_nulls = tuple(_has_nulls(*pair) for pair in zip(variables, columns, strict=True))
-    predictors = Predictors(variables, columns, has_nulls, len(y))
+    plain = plain_variables(variables)
+    has_nulls = tuple(_has_nulls(*pair) for pair in zip(plain, columns, strict=True))
+    predictors = Predictors(plain, columns, has_nulls, len(y)).arranged(variables)
     response = Response(outcome, "binary" if microdata["is_binary"] else "number")
     if labels:
         require(np.isin(y, range(len(labels))).all(), "a row's label is out of range")
         response = Response(outcome, "labels")
     return outcome, variables, Training(response, y, predictors, scheme, offset_name, offset)
+
+
+def _variable_record(variable: Variable) -> Record:
+    factors = [_predictor_record(f) | attributes(f, ("knots", "means")) for f in variable.factors]
+    term = {"factors": factors, **attributes(variable, ("means", "covariance"))}
+    return _predictor_record(variable) | {"term": term if factors else None}
+
+
+def _read_variable(record: Record) -> Variable:
+    if (term := record["term"]) is None:
+        return _read_predictor(record)
+    factors = [
+        replace(_read_predictor(factor), knots=factor["knots"], means=factor["means"])
+        for factor in term["factors"]
+    ]
+    variable = replace(
+        Variable.of_term(factors), means=term["means"], covariance=term["covariance"]
+    )
+    require(variable.name == record["name"], "a term does not match its factors")
+    check_size(variable)
+    for factor, width in zip(factors, widths_of(variable), strict=True):
+        is_rising = len(factor.knots) != 1 and (np.diff(factor.knots) > 0).all()
+        require(is_rising and not (factor.knots and factor.is_category), "a spline has bad knots")
+        is_finite = np.isfinite(factor.knots + factor.means).all()
+        require(is_finite and len(factor.means) == width, "a factor does not match its means")
+    width = len(picks_of(variable))
+    is_square = term["covariance"].shape == (width, width) == (len(variable.means),) * 2
+    require(
+        is_square and np.isfinite(term["covariance"]).all(), "a term does not match its columns"
+    )
+    return variable
 
 
 def _predictor_record(variable: Variable) -> Record:

@@ -21,6 +21,7 @@ from survey_rs._frames import (
     as_frame,
     collect,
     column,
+    column_names,
     evaluate,
     frame_of,
     inputs_of,
@@ -28,9 +29,12 @@ from survey_rs._frames import (
     without_nan,
 )
 from survey_rs._frames.columns import check_row_by_row, expand, inputs_of_all, names_among
+from survey_rs._frames.formula import Formula
 from survey_rs._frames.wording import outcome_label
+from survey_rs._models.source import Source
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
+from survey_rs.terms.products import with_terms
 from survey_rs.terms.response import Event, Response, Several, several_labels
 
 
@@ -48,6 +52,7 @@ class Training:
     #: The offset column's name and values, which may be NaN.
     offset_name: str | None = None
     offset: Floats | None = None
+    source: Source | None = None
 
     @property
     def height(self) -> int:
@@ -77,6 +82,11 @@ class Training:
         for code, label in enumerate(self.labels):
             response = Response(Variable(f"{self.outcome.name} = {label}", "boolean"), "binary")
             yield replace(self, response=response, y=(self.y == code).astype(np.float64))
+
+    def with_terms(self) -> Self:
+        """These rows as a regression takes them, with the splines and interactions of `x`."""
+        predictors = with_terms(self.predictors, self.weights)
+        return self if predictors is self.predictors else replace(self, predictors=predictors)
 
     def take(self, rows: Indices) -> Self:
         """These distinct rows, as in a fold. Level codes keep their meaning."""
@@ -166,7 +176,8 @@ def prepare(
     named = replace(response.variable, name=outcome_label(y, series.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
     predictors = Predictors.learn(frame, items, declared)
-    return Training(replace(response, variable=named), values, predictors, scheme, offset, offsets)
+    response, given = replace(response, variable=named), Source(design.data, design.scheme.rows)
+    return Training(response, values, predictors, scheme, offset, offsets, given)
 
 
 def predictors_of(
@@ -175,9 +186,11 @@ def predictors_of(
     outcome_inputs: Sequence[Sequence[str]],
     reserved: Collection[str],
 ) -> list[Outcome]:
-    """A name or an expression for each predictor. A selector passes over the `reserved` columns."""
-    if not (items := expand(frame, x, "x", reserved)):
+    """A name or an expression for each plain predictor. A selector passes over `reserved`."""
+    if not (items := Formula.of(expand(frame, x, "x", reserved))):
         raise SurveyError("x selects no column. Name at least one predictor.")
+    if items.terms:
+        column_names(frame, [item for item in items if isinstance(item, str)], "x")
     for item in items:
         if isinstance(item, pl.Expr):
             if not inputs_of(item, frame, "x"):

@@ -8,7 +8,7 @@ from survey_rs._storage.records import Record
 _CLASSIC = {"intervals": "classic"}
 #: It did not record these of a variable.
 _UNKNOWN_TYPE = {"float_bits": None, "time_zone": None}
-_NOT_COMPUTED: Record = {"expression": None, "inputs": []}
+_NOT_COMPUTED: Record = {"expression": None, "inputs": [], "term": None}
 
 
 def migrate(kind: str, model: Any) -> Record:
@@ -131,6 +131,7 @@ def _regression(old: Record) -> Record:
     return {
         **_take(old["layout"], "variables", "indicated", "means", standard_deviations="spreads"),
         **_take(old, "family", "missing", "offset", "n", "dropped"),
+        "is_binary": len(old["outcome"]["levels"]) == 2 or old["outcome"]["kind"] == "boolean",
         "isolating": None,
         "label_shares": None,
     }

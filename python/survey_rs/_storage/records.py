@@ -39,6 +39,9 @@ STEP = Tagged(
     }
 )
 PREDICTOR = VARIABLE | {"expression": Nullable([STEP]), "inputs": [VARIABLE]}
+#: A spline or an interaction. A factor with knots is a spline. The means are those of the columns.
+FACTOR = PREDICTOR | {"knots": [float], "means": [float]}
+TERM = {"factors": [FACTOR], "means": [float], "covariance": MATRIX}
 
 # Designs
 
@@ -124,7 +127,11 @@ MICRODATA = {
     "offset": Nullable(FLOATS),
     "design": DESIGN,
 }
-MODEL = {"outcome": VARIABLE, "variables": [PREDICTOR], "microdata": Nullable(MICRODATA)}
+MODEL = {
+    "outcome": VARIABLE,
+    "variables": [PREDICTOR | {"term": Nullable(TERM)}],
+    "microdata": Nullable(MICRODATA),
+}
 
 # Trees and forests
 
@@ -210,6 +217,7 @@ REGRESSION = MODEL | {
     "offset": Nullable(str),
     "n": int,
     "dropped": int,
+    "is_binary": bool,
     # The variables of a contrast that rests on one or two respondents; null if that is not known.
     "isolating": Nullable([str]),
 }

@@ -11,8 +11,8 @@ from survey_rs._frames import Floats, Predictors
 from survey_rs._jobs import thread_count
 from survey_rs._models import Training
 from survey_rs._models.learner import Fitted, Learner
-from survey_rs.terms.matrix import Numbers, dense
-from survey_rs.terms.term import Category, Number, Term, model_matrix, with_nulls
+from survey_rs.terms.matrix import Block, Numbers, dense
+from survey_rs.terms.term import Category, Number, Products, Term, with_nulls
 
 #: The estimator gets a dense matrix, of at most this many cells (8 GB).
 MAX_CELLS = 1_000_000_000
@@ -64,6 +64,7 @@ class Scikit(Learner):
 class _Encoding:
     """A column per number, and per level that has rows. Any other value stands at their means.
 
+    Splines and interactions have their own columns, as in a regression.
     A variable with nulls in the training rows has one more column, which marks them.
     """
 
@@ -72,20 +73,22 @@ class _Encoding:
 
     @classmethod
     def learn(cls, training: Training) -> Self:
-        predictors, weights = training.predictors, training.weights
+        predictors, weights = training.with_terms().predictors, training.weights
         terms: list[Term] = []
         for variable, values in zip(predictors.variables, predictors.columns, strict=True):
             if variable.is_category:
                 present = np.flatnonzero(np.bincount(values, weights)[: len(variable.levels)])
                 terms.append(Category.learn(variable, values, weights, present.tolist(), False))
             else:
-                terms.append(Number.learn(variable, values, weights, indicated=False))
+                kind = Products if variable.factors else Number
+                terms.append(kind.learn(variable, values, weights, indicated=False))
         return cls(terms, with_nulls(predictors))
 
     def matrix(self, predictors: Predictors) -> Floats:
-        blocks = []
-        for position, block in enumerate(model_matrix(self.terms, predictors).blocks):
-            blocks.append(block)
+        predictors = predictors.arranged([term.variable for term in self.terms])
+        blocks: list[Block] = []
+        for position, term in enumerate(self.terms):
+            blocks += term.encode(predictors.columns[position], predictors.has_nulls[position])
             if self.marks_nulls[position]:
                 blocks.append(Numbers(predictors.is_null(position).astype(float)))
         if predictors.height * (width := sum(block.width for block in blocks)) > MAX_CELLS:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from survey_rs._errors import SurveyError, import_extra, printable
+from survey_rs._errors import SurveyError, counted, import_extra, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,11 +107,26 @@ def panel(ax: Any, width: float, height: float) -> Iterator[Any]:
         raise SurveyError(f"ax must be matplotlib axes; got {type(ax).__name__}.")
 
 
+def read_axes(ax: Any, counts: Sequence[int], remedy: str) -> list[Any]:
+    """The user's axes as a list, whose length must be one of `counts`."""
+    given = list(np.ravel(ax))
+    if len(given) not in counts or not all(hasattr(axes, "hlines") for axes in given):
+        raise SurveyError(f"The figure needs {counted(max(counts), 'panel')}{remedy}.")
+    return given
+
+
 def read_labels(labels: Mapping[str, str] | None) -> Mapping[str, str]:
     labels = {} if labels is None else labels
     if not isinstance(labels, Mapping) or not all(isinstance(t, str) for t in labels.values()):
         raise SurveyError("labels must be a dict from names to text.")
     return labels
+
+
+def shifted(transform: Any, axes: Any, right: float, up: float = 0) -> Any:
+    """The same placing, moved by these points."""
+    from matplotlib.transforms import offset_copy
+
+    return offset_copy(transform, axes.figure, right, up, units="points")
 
 
 def plain_log_axis(axes: Any, along: str = "x") -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, check_choice, counted
+from survey_rs._errors import check_choice
 from survey_rs._frames import Floats, FrameLike, collect
 from survey_rs.plots.canvas import (
     GREY,
@@ -16,6 +16,7 @@ from survey_rs.plots.canvas import (
     canvas,
     literal,
     plain_log_axis,
+    read_axes,
     read_labels,
     text_height,
     text_width,
@@ -73,12 +74,8 @@ def plot(
         measure += " and confidence interval"
     measure = literal(wrapped(labels.get("estimate", measure), 50))
     if ax is not None:
-        given = list(np.ravel(ax))
-        if len(given) != len(panels) or not all(hasattr(axes, "hlines") for axes in given):
-            raise SurveyError(
-                f"The table needs {counted(len(panels), 'panel')}, one for each variable. Give ax "
-                "as many matplotlib axes, or filter the table."
-            )
+        remedy = ", one for each variable. Give ax as many matplotlib axes, or filter the table"
+        given = read_axes(ax, [len(panels)], remedy)
         for axes, panel in zip(given, panels, strict=True):
             _draw(axes, panel, scale, measure)
         return given[0].get_figure(root=True)

@@ -27,6 +27,9 @@ class TitledFrame(pl.DataFrame):
     """A result that knows what its columns of fixed names stand for, until it is changed."""
 
     titles: Mapping[str, str] = MappingProxyType({})
+    #: The column along which enough numbers make a curve, and the scale of any comparisons.
+    axis: str | None = None
+    scale: Scale | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ def read_panels(
     table: pl.DataFrame, labels: Mapping[str, str], scale: Scale | None
 ) -> tuple[list[Panel], Scale | None]:
     """A panel for each variable, and the scale if the estimates are comparisons."""
+    along = None
+    if isinstance(table, TitledFrame):
+        along, scale = table.axis, scale or table.scale
     if "estimate" not in table.columns and "ratio" in table.columns:
         table, scale = table.rename({"ratio": "estimate"}), scale or "ratio"
     if "estimate" not in table.columns and "se" in table.columns[1:]:
@@ -84,7 +90,7 @@ def read_panels(
         scale = _comparison_scale(table)
     if len(named) > MAX_PANELS:
         raise _too_many(len(named), "variables", MAX_PANELS)
-    axes = [_axis(part, keys) for _, part in named]
+    axes = [_axis(part, keys, along) for _, part in named]
     marks = sum(part.height for (_, part), axis in zip(named, axes, strict=True) if not axis)
     if marks > MAX_MARKS:
         raise _too_many(marks, "rows", MAX_MARKS)
@@ -140,14 +146,19 @@ def _comparison_scale(table: pl.DataFrame) -> Scale:
     )
 
 
-def _axis(table: pl.DataFrame, keys: Sequence[str]) -> str | None:
+def _axis(table: pl.DataFrame, keys: Sequence[str], along: str | None) -> str | None:
     """The key to draw a curve along. A few whole numbers under another name may be codes."""
+    against = [key for key in keys if _is_against(key)]
+    if against:
+        # Comparisons make a curve if they are all against one value of the column before.
+        is_fixed = len(against) == 1 and table[against[0]].n_unique() == 1
+        keys = keys[: keys.index(against[0])][-1:] if is_fixed else []
     for key in reversed(keys):
         values, dtype = table[key], table[key].dtype
         if (dtype.is_numeric() or dtype in (pl.Date, pl.Datetime)) and not values.has_nulls():
             has_fractions = dtype.is_float() and (values != values.round()).any()
-            least = CURVE_POINTS if key in _AXES or has_fractions else MAX_MARKS // 2
-            if values.n_unique() >= least and key != "leaf" and not any(map(_is_against, keys)):
+            least = CURVE_POINTS if key in (*_AXES, along) or has_fractions else MAX_MARKS // 2
+            if values.n_unique() >= least and key != "leaf":
                 return key
     return None
 
@@ -163,11 +174,17 @@ def _panel(
         rows = table.select(map(exact, columns)).rows() if columns else [()] * table.height
         return pl.Series([" · ".join(map(_text, row)) for row in rows])
 
+    def note(key: str) -> str:
+        return f"{titles([key])}{'' if key == 'against' else ' ='} {_text(table[key][0])}"
+
     name = labels.get(name, name)
     # These are null for a variable that has no use for them, which is not a missing group.
     keys = [k for k in keys if k not in ("level", *_AXES) or table[k].null_count() < table.height]
     against = [key for key in keys if _is_against(key)]
-    compared = keys[: keys.index(against[0])] if against else []
+    # Of `compare`, every group is compared. Of `margins`, only the last column before `against` is.
+    compared = keys[: keys.index(against[0])][-len(against) :] if against else []
+    if axis:
+        against, compared = [], []
     free = [key for key in keys if key not in (*compared, *against, axis)]
     fixed = [key for key in free if table[key].n_unique() == 1 and key not in ("term", "rule")]
     rows = [key for key in free if key not in fixed]
@@ -191,7 +208,7 @@ def _panel(
     by = [key for key in compared + rows if key not in ("level", "term", "leaf", "rule", axis)]
     if by:
         title = f"{title}, by {titles(by)}" if title else f"By {titles(by)}"
-    if notes := [f"{titles([key])} = {_text(table[key][0])}" for key in fixed if key != "level"]:
+    if notes := [note(key) for key in fixed if key != "level"]:
         title = f"{title} ({', '.join(notes)})" if title else ", ".join(notes)
     return Panel(drawn, title, titles(series), axis and titles([axis]))
 

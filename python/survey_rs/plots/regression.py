@@ -1,7 +1,7 @@
-"""Figures for regressions."""
+"""Figures for variable selection."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,12 +16,14 @@ from survey_rs.plots.canvas import (
     RowLabels,
     canvas,
     literal,
+    panel,
     plain_log_axis,
+    read_axes,
+    shifted,
     text_height,
     text_width,
     wrapped,
 )
-from survey_rs.plots.estimates import draw_intervals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,14 +32,10 @@ if TYPE_CHECKING:
 MAX_ROWS = 60
 #: The most paths that are named, and the most that are drawn.
 MAX_NAMED, MAX_PATHS = 14, 300
+#: A path is drawn until no coefficient has this share of the largest left to move, and then for
+#: this many more points.
+VISIBLE, SPARE_POINTS = 0.01, 5
 _CRITERIA = {"design_bic": "Design BIC", "bic": "BIC", "cv": "Held-out deviance"}
-_MEASURES = {
-    "gaussian": "Coefficient",
-    "binomial": "Odds ratio",
-    "poisson": "Rate ratio",
-    "multinomial": "Odds ratio",
-    "ordinal": "Odds ratio for a later label",
-}
 
 
 @dataclass(frozen=True)
@@ -47,52 +45,27 @@ class Paths:
     names: Sequence[str]
     #: A row per λ, and a column per variable.
     sizes: Floats
-    #: The categories of several levels, which show their joint size, with no sign.
+    #: The variables of several columns, which show their joint size, with no sign.
     unsigned: Bools
     #: The chosen row, and the number of variables selected there.
     chosen: int
     selected: int
 
 
-def plot_coefficients(table: pl.DataFrame, family: str, confidence: float, title: str) -> "Figure":
-    """`table` has each `term`, with its coefficient or its ratio as `estimate`."""
-    plain = family == "gaussian"
-    table = table.drop_nulls("estimate")
-    clearest = pl.col("p_value").fill_null(1).rank("ordinal") <= MAX_ROWS
-    shown = table.filter(clearest)
-    labels = RowLabels([wrapped(term) for term in shown["term"]])
+def plot_path(table: pl.DataFrame, paths: Paths, method: str, title: str, ax: Any) -> "Figure":
+    """`ax` may be one axes, for the paths alone, or two."""
+    count = eventful_points(paths)
+    table, paths = table.head(count), replace(paths, sizes=paths.sizes[:count])
     title = wrapped(title, TITLE_WIDTH)
-    with canvas(*_size(labels, title, 1.2)) as (figure, (axes,)):
-        labels.draw(axes)
-        axes.axvline(0 if plain else 1, color=GREY, linewidth=0.8)
-        draw_intervals(axes, shown, labels.places)
-        if not plain:
-            plain_log_axis(axes)
-        part = f"; the {MAX_ROWS} clearest of {table.height:,}" * (table.height > MAX_ROWS)
-        axes.set_xlabel(f"{_MEASURES[family]}, {confidence * 100:g}% interval{part}")
-        figure.suptitle(literal(title), fontsize=11)
-    return figure
-
-
-def plot_path(table: pl.DataFrame, paths: Paths, method: str, title: str) -> "Figure":
-    name = method if method in _CRITERIA else table.columns[-1]
-    lambdas = table["lambda"].to_numpy()
+    if ax is not None:
+        given = read_axes(ax, [1, 2], ". Give ax two matplotlib axes, or one for the paths alone")
+        _draw_path(given, table, paths, method, title)
+        return given[0].get_figure(root=True)
     with canvas(7.5, 6, rows=2) as (figure, (above, below)):
         above.get_gridspec().set_height_ratios([2.2, 1])
-        below.sharex(above)
-        labels = _draw_paths(above, lambdas, paths)
-        below.plot(lambdas, table[name].to_numpy(), ".-", markersize=3, linewidth=1)
-        for axes in (above, below):
-            axes.axvline(lambdas[paths.chosen], color="black", linewidth=0.8, linestyle="--")
-        if lambdas.min() > 0:
-            plain_log_axis(below)
-        below.invert_xaxis()
+        labels = _draw_path([above, below], table, paths, method, title)
         above.tick_params(labelbottom=False)
-        above.set_ylabel("Standardized coefficient")
-        below.set_ylabel(_CRITERIA.get(name, "Deviance"))
-        below.set_xlabel(f"λ (chosen: {lambdas[paths.chosen]:.3g})")
-        title = wrapped(title, TITLE_WIDTH)
-        above.set_title(literal(title), loc="left", fontsize=11)
+        above.set_xlabel("")
         # The legend hangs beside the upper panel, which takes two thirds of the figure's height.
         legend_width = max((text_width(label, 9) for label in labels), default=0)
         legend_height = sum(text_height(label, 9) + 0.07 for label in labels)
@@ -100,6 +73,35 @@ def plot_path(table: pl.DataFrame, paths: Paths, method: str, title: str) -> "Fi
         height = 1.6 * legend_height + 1.2 + text_height(title, 11)
         figure.set_size_inches(max(7.5, width), max(6, height))
     return figure
+
+
+def eventful_points(paths: Paths) -> int:
+    """How many points to draw: a few past the chosen one, and past the last visible change."""
+    sizes = np.nan_to_num(paths.sizes)
+    distances = np.abs(sizes - sizes[-1]).max(1, initial=0)
+    moving = np.flatnonzero(distances > VISIBLE * np.abs(sizes).max(initial=0))
+    return min(int(moving.max(initial=paths.chosen)) + 1 + SPARE_POINTS, len(sizes))
+
+
+def _draw_path(
+    panels: list[Any], table: pl.DataFrame, paths: Paths, method: str, title: str
+) -> list[str]:
+    """The paths, then the criterion if there is a panel for it. Gives the legend's labels."""
+    name = method if method in _CRITERIA else table.columns[-1]
+    lambdas, above = table["lambda"].to_numpy(), panels[0]
+    labels = _draw_paths(above, lambdas, paths)
+    above.set_ylabel("Standardized coefficient")
+    above.set_title(literal(title), loc="left", fontsize=11)
+    for below in panels[1:]:
+        below.plot(lambdas, table[name].to_numpy(), ".-", ms=3, lw=1, color=PALETTE[0])
+        below.set_ylabel(_CRITERIA.get(name, "Deviance"))
+    for axes in panels:
+        axes.axvline(lambdas[paths.chosen], color="black", linewidth=0.8, linestyle="--")
+        axes.set_xlabel(f"λ (chosen: {lambdas[paths.chosen]:.3g})")
+        if lambdas.min() > 0:
+            plain_log_axis(axes)
+        axes.set_xlim(sorted(above.get_xlim(), reverse=True))
+    return labels
 
 
 def _draw_paths(axes: Any, lambdas: Floats, paths: Paths) -> list[str]:
@@ -121,7 +123,12 @@ def _draw_paths(axes: Any, lambdas: Floats, paths: Paths) -> list[str]:
     labels = [wrapped(paths.names[at] + (" (size)" if paths.unsigned[at] else "")) for at in named]
     if lines:
         legend = axes.legend(
-            lines, ["."] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), fontsize=9
+            lines,
+            ["."] * len(lines),
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            fontsize=9,
+            frameon=False,
         )
         # Older matplotlib drops an entry whose label starts with an underscore.
         for text, label in zip(legend.get_texts(), labels, strict=True):
@@ -130,32 +137,26 @@ def _draw_paths(axes: Any, lambdas: Floats, paths: Paths) -> list[str]:
 
 
 def plot_rates(
-    rates: pl.DataFrame, selected: Sequence[str], replicates: int, title: str
+    names: Sequence[str], rates: Floats, chosen: Bools, replicates: int, title: str, ax: Any
 ) -> "Figure":
-    rates = rates.head(MAX_ROWS)
-    chosen = rates["variable"].is_in(selected).to_numpy()
-    labels = RowLabels([wrapped(name) for name in rates["variable"]])
-    title = wrapped(title, TITLE_WIDTH)
-    with canvas(*_size(labels, title, 1.4)) as (figure, (axes,)):
+    """The first variables' selection rates. The `chosen` ones are in the full sample's model."""
+    labels = RowLabels([wrapped(name) for name in names[:MAX_ROWS]])
+    rates, chosen, title = rates[:MAX_ROWS], chosen[:MAX_ROWS], wrapped(title, TITLE_WIDTH)
+    width = labels.width + max(5.2, text_width(title, 11)) + 0.4
+    with panel(ax, width, 1.3 + text_height(title, 11) + labels.height) as axes:
         labels.draw(axes)
-        rows = labels.places
         for which, color, label in [
-            (chosen, PALETTE[0], "Selected"),
+            (chosen, PALETTE[0], "Selected in the full sample"),
             (~chosen, GREY, "Not selected"),
         ]:
             if which.any():
-                values = rates["rate"].to_numpy()[which]
-                axes.barh(
-                    rows[which], values, BAR, color=color, label=f"{label} in the full sample"
-                )
-        axes.set_xlim(0, 1)
+                bars = axes.barh(labels.places[which], rates[which], BAR, color=color, label=label)
+                axes.bar_label(bars, fmt="%.2f", padding=3, size=8)
+        axes.set_xlim(0, 1.08)
         axes.set_xlabel(f"Share of {replicates:,} replicates that select the variable")
-        figure.legend(loc="outside lower center", ncols=2, fontsize=9)
-        figure.suptitle(literal(title), fontsize=11)
-    return figure
-
-
-def _size(labels: RowLabels, title: str, margins: float) -> tuple[float, float]:
-    """The inches for a figure of labelled rows under a title."""
-    width = max(6.5, labels.width + 4.8, text_width(title, 11) + 0.2)
-    return width, margins + text_height(title, 11) + labels.height
+        # A fixed distance under the axis, whatever the height of the axes.
+        under = shifted(axes.transAxes, axes, 0, -36)
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": under}
+        axes.legend(**place, ncols=2, fontsize=9, frameon=False)
+        axes.set_title(literal(title), loc="left", fontsize=11)
+    return axes.get_figure(root=True)

@@ -19,7 +19,6 @@ from survey_rs.plots.canvas import (
     MAX_LINES,
     PALETTE,
     RowLabels,
-    canvas,
     literal,
     panel,
     text_height,
@@ -70,8 +69,8 @@ class _Layout:
     height: float
 
 
-def plot_tree(branches: Sequence[Branch], target: str, labels: Sequence[str] = ()) -> "Figure":
-    """With `labels`, each has a panel for its shares."""
+def plot_tree(branches: Sequence[Branch], target: str, labels: Sequence[str], ax: Any) -> "Figure":
+    """With `labels`, each has a panel for its shares. In a smaller `ax`, the text shrinks."""
     layout = _lay_out(branches)
     tips = [index for index, branch in enumerate(branches) if branch.leaves]
     titles = ("Leaf", "n", "Weight") if labels else ("Leaf", "n", "Weight", "Estimate (SE)")
@@ -85,9 +84,16 @@ def plot_tree(branches: Sequence[Branch], target: str, labels: Sequence[str] = (
     lefts = [rights[-1] + GAP + k * (panel_width + GAP) for k in range(len(labels) or 1)]
     right_end = lefts[-1] + panel_width
     width, height = right_end + 2 * MARGIN, header + layout.height + FOOTER
-    with canvas(width, height, columns=1 + len(lefts)) as (figure, (diagram, *panels)):
-        figure.set_layout_engine("none")
-        diagram.set_position((0, 0, 1, 1))
+    with panel(ax, width, height) as diagram:
+        figure = diagram.get_figure(root=True)
+        boxes = [
+            (left / width, FOOTER / height, panel_width / width, layout.height / height)
+            for left in lefts
+        ]
+        if ax is None:
+            figure.set_layout_engine("none")
+            diagram.set_position((0, 0, 1, 1))
+        panels = [figure.add_axes(box) if ax is None else ax.inset_axes(box) for box in boxes]
         diagram.set(xlim=(0, width), ylim=(layout.height + FOOTER, -header))
         diagram.set_axis_off()
         _draw_branches(diagram, branches, layout)
@@ -97,9 +103,7 @@ def plot_tree(branches: Sequence[Branch], target: str, labels: Sequence[str] = (
                 diagram.text(right, down, cell, ha="right", va="center", size=FONT_SIZE)
         diagram.hlines(-0.02, rights[0] + GAP, right_end, color=GREY, lw=0.6)
         shown = [branches[tip] for tip in tips]
-        for column, (axes, left) in enumerate(zip(panels, lefts, strict=True)):
-            box = (left / width, FOOTER / height, panel_width / width, layout.height / height)
-            axes.set_position(box)
+        for column, axes in enumerate(panels):
             axes.set_ylim(layout.height, 0)
             _draw_estimates(axes, shown, downs, branches[0].estimates[column], column)
         merged = any("-" in tip.leaves for tip in shown)
@@ -114,7 +118,21 @@ def plot_tree(branches: Sequence[Branch], target: str, labels: Sequence[str] = (
         else:
             panels[0].set_title(key, size=FONT_SIZE)
             panels[0].set_xlabel(literal(wrapped(target, 28, lines=3)), size=FONT_SIZE)
+        if ax is not None:
+            _shrink_text(diagram, panels, width, height)
     return figure
+
+
+def _shrink_text(diagram: Any, panels: Sequence[Any], width: float, height: float) -> None:
+    """The layout is for these inches, so the text scales with the room that the axes have."""
+    room = diagram.get_window_extent().size / diagram.figure.dpi
+    factor = min(room[0] / width, room[1] / height, 1)
+    texts = [*diagram.texts]
+    for axes in panels:
+        texts += [*axes.texts, axes.title, axes.xaxis.label]
+        axes.tick_params(labelsize=FONT_SIZE * factor)
+    for text in texts:
+        text.set_size(text.get_size() * factor)
 
 
 def _lay_out(branches: Sequence[Branch]) -> _Layout:
@@ -195,7 +213,7 @@ def _draw_estimates(
     axes.hlines(downs, lower, upper, color=PALETTE[0], lw=1.3)
     axes.plot([tip.estimates[column] for tip in tips], downs, "o", color=PALETTE[0], markersize=3.5)
     axes.set_yticks([])
-    axes.spines["left"].set_visible(False)
+    axes.spines[["left", "top", "right"]].set_visible(False)
     axes.locator_params(axis="x", nbins=4)
     axes.tick_params(labelsize=FONT_SIZE)
     axes.grid(axis="x", color="#E6E6E6", lw=0.6)

@@ -8,9 +8,11 @@ plainest case, and two flags that differ in one row are another.
 import numpy as np
 
 from survey_rs._frames import Floats, Predictors
+from survey_rs._frames.products import TermValues
 from survey_rs._models.base import MIN_ANONYMOUS_ROWS
 from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
 from survey_rs.terms.matrix import ModelMatrix, take_rows
+from survey_rs.terms.products import cells_of
 from survey_rs.terms.term import INTERCEPT
 
 #: A contrast rests on two rows if the others have less than this share of its sum of squares.
@@ -27,12 +29,25 @@ def isolating(layout: Layout, predictors: Predictors) -> tuple[str, ...] | None:
         return (INTERCEPT,)
     if layout.width > MAX_COEFFICIENTS:
         return None
+    if scarce := [name for name, values in _terms(predictors) if _has_scarce_factor(values)]:
+        return (str(scarce[0]),)
     matrix = layout.matrix(predictors, standardized=True)
     directions = _sparse_directions(matrix)
     if not len(directions) or (contrast := _search(matrix, directions)) is None:
         return ()
     sizes = np.abs(contrast)
     return tuple(layout.names(layout.touched(sizes > INVOLVED_SHARE * sizes[1:].max())))
+
+
+def _terms(predictors: Predictors) -> list[tuple[str, TermValues]]:
+    pairs = zip(predictors.variables, predictors.columns, strict=True)
+    return [(variable.name, values) for variable, values in pairs if variable.factors]
+
+
+def _has_scarce_factor(values: TermValues) -> bool:
+    """A term keeps the mean of each factor, even of one that the model lacks on its own."""
+    known = (np.count_nonzero(~factor.nulls) for factor in values.factors if factor.has_nulls)
+    return any(0 < count < MIN_ANONYMOUS_ROWS for count in known)
 
 
 def with_rare_values(predictors: Predictors) -> set[int]:
@@ -49,6 +64,11 @@ def with_rare_values(predictors: Predictors) -> set[int]:
 
 def _group_sizes(predictors: Predictors, position: int) -> list[int]:
     variable, values = predictors.variables[position], predictors.columns[position]
+    if variable.factors:
+        factors = predictors.select([position]).plain()
+        own = [size for at in range(len(factors.names)) for size in _group_sizes(factors, at)]
+        cells, shape = cells_of(values)
+        return own + np.bincount(cells).tolist() if shape else own
     if variable.is_category:
         sizes: list[int] = np.bincount(np.minimum(values, len(variable.levels))).tolist()
         return sizes

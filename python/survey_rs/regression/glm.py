@@ -1,9 +1,10 @@
 """The survey-weighted generalized linear model."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -16,28 +17,33 @@ from survey_rs._frames import (
     Floats,
     FrameLike,
     Outcome,
+    Unseen,
     to_series,
 )
 from survey_rs._inference import Estimate, inferences
 from survey_rs._inference.tables import missing_info
 from survey_rs._jobs import thread_count, using_threads
 from survey_rs._models import Summary, Training, prepare
-from survey_rs._models.learner import Fitted
+from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._models.options import ModelFit
 from survey_rs._storage import Record, attributes
 from survey_rs._variance import Grouping
 from survey_rs.design import Design
+from survey_rs.plots.panels import TitledFrame
 from survey_rs.pooling import Imputed
 from survey_rs.regression.covariance import design_covariance, single_cluster_coefficients
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
 from survey_rs.regression.families import FamilyName, labels_taken
+from survey_rs.regression.figures import coefficient_figure
 from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.inference import Inference
 from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
 from survey_rs.regression.leverage import CoefficientAdjustments
 from survey_rs.regression.linear import Regression, paragraph, shortened
+from survey_rs.regression.margins import Scale, adjusted_means, pooled_means
 from survey_rs.regression.paths import MAX_ESTIMATE
 from survey_rs.regression.pooled import fit_pooled, without_copies
+from survey_rs.regression.predicted_means import means_table, predicted_means
 from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
 from survey_rs.terms.layout import check_width, positions_of
 from survey_rs.terms.response import Event, naming_event
@@ -112,6 +118,8 @@ class Glm(Regression):
     def ratios(self) -> pl.DataFrame:
         """Odds ratios, or a Poisson model's rate ratios, as `ratio`, with their intervals.
 
+        Those of a Poisson fit to a binary outcome, with no offset, are risk ratios.
+
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> model = sv.fit_glm(design, "sch.wide", ["stype", "ell"])
@@ -133,7 +141,9 @@ class Glm(Regression):
                 "held in a number, and is null. Rescale the variable, so that one unit is a change "
                 "that occurs in the data."
             )
-        return logs.with_columns(pl.when(~extreme).then(figures.exp()))
+        ratios = TitledFrame(logs.with_columns(pl.when(~extreme).then(figures.exp())))
+        ratios.titles = {"estimate": f"{self._measure}, {self.confidence * 100:g}% interval"}
+        return ratios
 
     def test(self, variables: Columns | None = None) -> pl.DataFrame:
         """Tests that all coefficients of `variables` are zero, or those of each variable in turn.
@@ -163,21 +173,89 @@ class Glm(Regression):
         tests = {", ".join(self.layout.names(s)): self._hypothesis(s, single) for s in sets}
         return self._inference.tests(self.estimates, tests)
 
-    def plot(self) -> "Figure":
-        """The coefficients, or the odds or rate ratios, with their intervals.
+    def margins(
+        self,
+        variable: Outcome,
+        at: Any = None,
+        by: Columns | None = None,
+        scale: Scale = None,
+        *,
+        confidence: float | None = None,
+        progress: bool | None = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+    ) -> pl.DataFrame:
+        """Adjusted means: the mean prediction for the fitted rows, with `variable` set in all.
+
+        These are predictive margins, Σ w μ(x with `variable` = a) / Σ w. Their errors allow for
+        the sampling of the rows as well as of the coefficients. `sv.plot` draws the result.
+
+        Args:
+            variable: The column to set, in every term and expression that reads it.
+            at: Its value or values. By default each level, or up to 25 quantiles of a number.
+            by: Columns or expressions of the design. Each group is averaged over its own rows.
+            scale: `"difference"` or `"ratio"` compares each value with the first.
+            confidence: The level of the intervals; by default, the model's.
+            progress: Whether replicate refits show a bar; by default, only a long interactive job.
+            executor: Spreads the replicate refits over its workers.
+            threads: By default, every core. The result is the same at any count.
+
+        Returns:
+            The table of `Design.mean` by `variable`, or with `scale` that of `Design.compare`.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "sch.wide", ["stype", sv.spline("meals", df=2)])
+            >>> table = model.margins("stype", scale="ratio")
+            >>> table.select("stype", "against", pl.col("estimate").round(2)).rows()
+            [('H', 'E', 0.53), ('M', 'E', 0.77)]
+        """
+        with using_threads(threads):
+            run = RunOptions(progress=progress, executor=executor)
+            if self.copies:
+                found = pooled_means(self.copies, variable, at, by, scale, run)
+            else:
+                found = adjusted_means(self, variable, at, by, scale, run)
+            return found.table(self.confidence if confidence is None else confidence)
+
+    def predict_mean(
+        self, frame: FrameLike, unseen: Unseen = "raise", *, confidence: float | None = None
+    ) -> pl.DataFrame:
+        """Each row's mean: `estimate`, `se`, `lower`, `upper` and `df`.
+
+        The interval is for the mean of all units like the row, and not for one outcome. With three
+        or more labels, there is a line for each `row` and `level`.
+
+        Args:
+            frame: The rows to predict, with the model's predictors. A `Design` gives its own.
+            unseen: As in `predict`.
+            confidence: The level of the intervals; by default, the model's.
+
+        Examples:
+            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
+            >>> model = sv.fit_glm(design, "api00", "meals")
+            >>> means = model.predict_mean(pl.DataFrame({"meals": [10, 90]}))
+            >>> means.select(pl.col("estimate", "se").round()).rows()
+            [(791.0, 7.0), (519.0, 9.0)]
+        """
+        estimate = predicted_means(self, *self._read(self._collect(frame), unseen))
+        level = self.confidence if confidence is None else confidence
+        return means_table(estimate, self.outcome, level)
+
+    def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
+        """The coefficients or the `ratios`, with their intervals, numbers and reference levels.
+
+        Args:
+            ax: The matplotlib axes to draw on.
+            labels: The text to show for the name of a predictor or of the outcome, for a level
+                such as `"sex=F"`, and for `"estimate"`, the title of the axis.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> figure = sv.fit_glm(design, "awards", ["stype", "ell"]).plot()
         """
-        from survey_rs.plots.regression import plot_coefficients
-
-        plain = self._family.is_linear
-        table = self.coefficients[1:] if plain else self.ratios().rename({"ratio": "estimate"})
-        if self.family == "multinomial":
-            table = table.with_columns(term=pl.format("{}: {}", "event", "term"))
-        title = f"Survey-weighted {self._subject()}"
-        return plot_coefficients(table, self.family, self.confidence, title)
+        table = self.coefficients[1:] if self._family.is_linear else self.ratios()
+        return coefficient_figure(self, table, self.confidence, ax, labels)
 
     @property
     def _estimates(self) -> Floats:
@@ -352,7 +430,8 @@ def fit_glm(
         data: A `Design`, or a frame with an optional `weights` column. The fits to the copies of an
             `Imputed` are pooled, and the results gain `missing_info`.
         y: The outcome: a column or an expression.
-        x: The predictors. A category is measured from its first level.
+        x: The predictors, which may include `sv.spline` and `sv.interaction`. A category is
+            measured from its first level.
         weights: For a frame, its column of weights.
         categorical: Coded columns to treat as categories.
         event: Which of two labels or codes is modelled; by default "yes", else the last.

@@ -9,13 +9,14 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, warn
-from survey_rs._frames import Bools, Codes, Floats, Predictors
+from survey_rs._frames import Bools, Floats, Predictors
 from survey_rs._models import Training
 from survey_rs._models.options import ModelOptions
 from survey_rs.regression.families import FAMILIES, FamilyName, labels_taken, laid_out
 from survey_rs.terms.layout import Layout, column_count
+from survey_rs.terms.products import check_terms
 from survey_rs.terms.response import is_zero_one, no_order
-from survey_rs.terms.term import with_nulls
+from survey_rs.terms.term import CoreColumn, core_columns, with_nulls
 
 Missing: TypeAlias = Literal["drop", "indicator"]
 
@@ -45,7 +46,8 @@ class RegressionOptions(ModelOptions):
 class GlmInputs:
     """A regression in arrays. The core reads `columns` to `family`, and two more, by name."""
 
-    columns: list[Floats | tuple[Codes, int]]
+    #: A spline or an interaction may have several entries in these two.
+    columns: list[CoreColumn]
     indicated: tuple[bool, ...]
     y: Floats
     #: A column for each equation, end to end.
@@ -56,6 +58,8 @@ class GlmInputs:
     #: What was taken off the linear predictor: of a gaussian outcome, so that a large mean costs
     #: no precision; of a count, the logarithm of its `unit`.
     shift: float
+    #: Per variable, whether it has a column for its nulls.
+    marked: tuple[bool, ...]
     #: What a count was divided by, which divides its loss by as much.
     unit: float = 1.0
     #: For the core, those of an ordinal fit that the offset holds.
@@ -70,8 +74,8 @@ class GlmInputs:
             y, offset = y if offset is None else y - offset, None
             shift = float(y[training.weights.argmax()])
             y = y - shift
-        columns = predictors.for_core()
-        return cls(columns, indicated, y, offset, training.weights, family, training, shift)
+        columns, flags = core_columns(predictors, indicated)
+        return cls(columns, flags, y, offset, training.weights, family, training, shift, indicated)
 
     @classmethod
     def read(
@@ -82,7 +86,9 @@ class GlmInputs:
             family = "binomial" if training.is_binary else "gaussian"
             family = "multinomial" if training.labels else family
         check_choice("family", family, FAMILIES)
-        rows = _complete_rows(training, missing, strict)
+        rows = _complete_rows(training, missing, strict).with_terms()
+        if strict:
+            check_terms(rows.predictors)
         _check_family(rows, family, strict)
         if FAMILIES[family].layout:
             rows, family = _of_labels(rows, family, strict)
@@ -112,7 +118,7 @@ class GlmInputs:
     @property
     def counts(self) -> np.ndarray:
         """Each variable's number of coefficients."""
-        pairs = zip(self.training.predictors.variables, self.indicated, strict=True)
+        pairs = zip(self.training.predictors.variables, self.marked, strict=True)
         equations = self.label_count - 1 if self.family == "multinomial" else 1
         return equations * np.array([column_count(*pair) for pair in pairs], np.int64)
 
@@ -128,7 +134,7 @@ class GlmInputs:
         return self if unit == 1 else replace(self, y=self.y / unit, shift=np.log(unit), unit=unit)
 
     def layout(self, moments: list[tuple[float, float]]) -> Layout:
-        plain = Layout.of(self.training.predictors.variables, self.indicated, moments)
+        plain = Layout.of(self.training.predictors.variables, self.marked, moments)
         shares = self.label_totals(self.weights) / self.weights.sum() if self.label_count else None
         return laid_out(plain, self.family, self.training.outcome, shares)
 
@@ -140,6 +146,7 @@ class GlmInputs:
             "family": self.family,
             "missing": missing,
             "offset": rows.offset_name,
+            "is_binary": rows.is_binary,
             "n": rows.height,
             "dropped": given.height - rows.height,
             "training": rows,
@@ -147,12 +154,10 @@ class GlmInputs:
 
     def select(self, positions: Sequence[int]) -> Self:
         """These variables."""
-        return replace(
-            self,
-            columns=[self.columns[position] for position in positions],
-            training=replace(self.training, predictors=self.training.predictors.select(positions)),
-            indicated=tuple(self.indicated[position] for position in positions),
-        )
+        training = replace(self.training, predictors=self.training.predictors.select(positions))
+        marked = tuple(self.marked[position] for position in positions)
+        columns, flags = core_columns(training.predictors, marked)
+        return replace(self, columns=columns, indicated=flags, training=training, marked=marked)
 
     def at(self, layout: Layout, estimates: Floats) -> Self:
         """These inputs, with an offset that is the linear predictor of this fit."""

@@ -18,6 +18,7 @@ from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.terms.labels import MultinomialLayout
 from survey_rs.terms.layout import Layout
+from survey_rs.terms.products import least_in_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,15 +143,22 @@ def _df_of_levels(fitted: GlmInputs, layout: Layout, df: float) -> Floats:
     """Published replicates show how few clusters a level has, by their rank in its rows."""
     predictors, scheme = fitted.training.predictors, fitted.training.scheme
     found = np.full(layout.width, df)
+
+    def df_by_code(codes: np.ndarray, count: int) -> Floats:
+        return scheme.sizes(Grouping(codes.astype(np.uint32), count))[2]
+
     for position, variable in enumerate(layout.variables):
         start, count = layout.starts[position], int(layout.counts[position])
         values = predictors.columns[position]
+        if variable.factors:
+            columns = slice(start, start + len(variable.means))
+            found[columns] = least_in_cells(variable, values, df_by_code, df)
+            continue
         if not variable.is_category:
             if not ((values == 0) | (values == 1) | np.isnan(values)).all():
                 continue
             values = np.nan_to_num(values, nan=2)
-        codes = np.minimum(values, count).astype(np.uint32)
-        reference, *levels = scheme.sizes(Grouping(codes, count + 1))[2]
+        reference, *levels = df_by_code(np.minimum(values, count), count + 1)
         found[start : start + count] = np.minimum(levels, reference)
         if variable.is_category:
             found[0] = min(found[0], reference)

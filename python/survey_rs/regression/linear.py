@@ -1,6 +1,7 @@
 """What the plain and the penalized regression share: prediction and description."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from survey_rs._frames import (
     Unseen,
     Variable,
     column,
+    plain_variables,
     raw_columns,
     read_numbers,
 )
@@ -32,7 +34,7 @@ from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
 from survey_rs.terms.response import several_labels
 
 #: The fields that have the same names in the saved record.
-_RECORDED = ("family", "missing", "offset", "n", "dropped", "isolating")
+_RECORDED = ("family", "missing", "offset", "n", "dropped", "is_binary", "isolating")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +49,7 @@ class Regression(FittedModel):
     #: The rows that were fitted, and those left out as incomplete.
     n: int
     dropped: int
+    is_binary: bool
     training: Training | None
     #: The variables of a contrast that rests on one or two respondents. They are looked for when
     #: the rows are dropped; None if that is yet to be, or could not be, done.
@@ -133,8 +136,12 @@ class Regression(FittedModel):
         return self._respond(predictors.select(self._used), 0.0)
 
     def _predict_frame(self, frame: pl.DataFrame, unseen: Unseen) -> Floats:
+        return self._respond(*self._read(frame, unseen))
+
+    def _read(self, frame: pl.DataFrame, unseen: Unseen) -> tuple[Predictors, Floats | float]:
+        """The variables in use, and the offset."""
         offset = 0.0 if self.offset is None else read_numbers([column(frame, self.offset)])[0][0]
-        return self._respond(Predictors.read(frame, self._reduced[0].variables, unseen), offset)
+        return Predictors.read(frame, self._reduced[0].variables, unseen), offset
 
     def _respond(self, used: Predictors, offset: Floats | float) -> Floats:
         return self._means(used, offset).values
@@ -154,13 +161,24 @@ class Regression(FittedModel):
     def _glm_inputs(self, method: str) -> GlmInputs:
         return GlmInputs.of(self._rows(method), self.family, self.layout.indicated)
 
-    def _subject(self) -> str:
+    @property
+    def _measure(self) -> str:
+        """What a coefficient shows, once it is exponentiated unless the model is linear."""
+        if self._family.is_linear:
+            return "Coefficient"
+        if self.family != "poisson":
+            return "Odds ratio for a later label" if self.family == "ordinal" else "Odds ratio"
+        return "Risk ratio" if self.is_binary and self.offset is None else "Rate ratio"
+
+    def _subject(self, labels: Mapping[str, str] | None = None) -> str:
         """Such as: logistic regression of won = Yes."""
         event = f" = {self.outcome.levels[-1]}" if len(self.outcome.levels) == 2 else ""
         if self.family == "multinomial":
             event = f", against {self.outcome.levels[0]}"
-        offset = "" if self.offset is None else f", offset by {self.offset}"
-        return f"{self._family.title} regression of {self.outcome.name}{event}{offset}"
+        shown = (labels or {}).get
+        offset = "" if self.offset is None else f", offset by {shown(self.offset, self.offset)}"
+        name = shown(self.outcome.name, self.outcome.name)
+        return f"{self._family.title} regression of {name}{event}{offset}"
 
     def _table_blocks(self, table: pl.DataFrame) -> list[str | pl.DataFrame]:
         """Coefficients for a summary. Each equation of a multinomial model has its own table."""
@@ -179,17 +197,24 @@ class Regression(FittedModel):
     def _coding_notes(self) -> list[str]:
         """What the coefficients of the variables in use are measured from."""
         layout, labels = self._reduced[0].plain, list(self.outcome.levels)
-        references = [f"{v.name}={v.levels[0]}" for v in layout.variables if v.levels]
+        plain = plain_variables(layout.variables)
+        references = [f"{v.name}={v.levels[0]}" for v in plain if v.levels]
+        factors = dict.fromkeys(f for v in layout.variables for f in v.factors if f.knots)
+        knots = [
+            f"spline({f.name}) at {' | '.join(f.describe(float(f'{k:.6g}')) for k in f.knots)}"
+            for f in factors
+        ]
         fills = [
             f"{variable.name}={variable.describe(float(f'{layout.means[start]:.6g}'))}"
             for variable, indicated, start in zip(
                 layout.variables, layout.indicated, layout.starts, strict=True
             )
-            if indicated and not variable.is_category
+            if indicated and not (variable.is_category or variable.factors)
         ]
         notes = {
             "Odds are those of a later label in": labels if self.family == "ordinal" else [],
             "Reference levels": references,
+            "Knots": knots,
             "Nulls stand at the mean": fills,
         }
         return [f"{label}: {shortened(items)}." for label, items in notes.items() if items]

@@ -1,10 +1,10 @@
 """A penalized path, and the model at one point of it."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from survey_rs._storage import Record, attributes, records
 from survey_rs.regression.after_selection import AfterSelection
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.disclosure import with_rare_values
+from survey_rs.regression.figures import path_figure
 from survey_rs.regression.glm import Glm
 from survey_rs.regression.linear import paragraph, shortened
 from survey_rs.regression.options import PathOptions
@@ -173,26 +174,21 @@ class Penalized(PathModel):
         """
         return assess(self, replicates, confidence, RunOptions(seed, progress, executor, threads))
 
-    def plot(self) -> "Figure":
+    def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The solution path above the criterion, with the chosen λ marked.
+
+        It stops where the coefficients no longer visibly move.
+
+        Args:
+            ax: Two matplotlib axes to draw on, or one for the path alone.
+            labels: The text to show for the name of a predictor or of the outcome.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
             >>> figure = model.plot()
         """
-        from survey_rs.plots.regression import Paths, plot_path
-
-        layout = self.layout
-        estimates = [self._estimates_at(point) for point in range(len(self.solutions.lambdas))]
-        unsigned = np.array([v.is_category for v in layout.variables]) & (layout.counts > 1)
-        single = np.flatnonzero(~unsigned & (layout.counts > 0))
-        sizes = np.array([layout.sizes(beta) for beta in estimates])
-        sizes[:, single] *= np.array([np.sign(beta[layout.starts[single]]) for beta in estimates])
-        names = [variable.name for variable in layout.variables]
-        paths = Paths(names, sizes, unsigned, self.chosen, len(self.selected))
-        title = f"{self.options.title} {self._subject()}"
-        return plot_path(self.path, paths, self.tuning.method, title)
+        return path_figure(self, ax, labels)
 
     def _without_rows(self, small_groups: bool = False) -> Self:
         """The path keeps the other variables, in their order of entry, until one isolates a row."""
@@ -227,11 +223,10 @@ class Penalized(PathModel):
     ) -> Self:
         """Without the rows, and with the means and coefficients of these variables alone."""
         hidden = ~self.layout.columns_of(held)
-        means, sds = np.where(hidden, 0, [self.layout.means, self.layout.sds])
         return replace(
             self,
             training=None,
-            layout=replace(self.layout, means=means, sds=sds),
+            layout=self.layout.withholding(hidden),
             solutions=self.solutions.without(hidden),
             isolating=isolating,
             unsearched=tuple(unsearched),

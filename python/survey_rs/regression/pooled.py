@@ -10,6 +10,7 @@ import numpy as np
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Columns
 from survey_rs._frames.columns import as_list
+from survey_rs._frames.formula import TermName
 from survey_rs._inference.pooled import average, between_copies
 from survey_rs._jobs import repeat
 from survey_rs.pooling import Imputed
@@ -31,6 +32,9 @@ def fit_pooled(
     It has no rows of its own, so that nothing can take one copy for the whole.
     """
     x = as_list(x)
+    if any(isinstance(item, TermName) for item in x):
+        # Coefficients can be averaged only if every copy has the same knots.
+        x = [variable.item for variable in _fit_copy((fit, imputed, x), 0).variables]
     # Published replicates keep their rank, which the copies' threads must not race to work out.
     _ = imputed.designs[0].degrees_of_freedom
     where: dict[str, Any] = {"progress": progress, "executor": executor}

@@ -4,6 +4,8 @@ A fit leaves no total residual in a level. If the level lies in one cluster, its
 therefore never reaches the design variance, and the standard error is far too small.
 """
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
@@ -11,13 +13,19 @@ from typing import Self
 import numpy as np
 
 from survey_rs._frames import Bools, Floats, Predictors
+from survey_rs._frames.products import TermValues
 from survey_rs._variance import Scheme
 from survey_rs.terms.layout import Layout
+from survey_rs.terms.matrix import Indicators, ModelMatrix, take_rows
+from survey_rs.terms.products import cells_of
 
 #: About this many rows are looked at first, which clears most columns.
 SCREENED_ROWS = 1024
 #: The unit of a row that was taken with certainty, and so has no sampling error.
 CERTAIN = -1
+#: A mean square of standardized columns below this is rounding error, and so is an entry of a unit
+#: direction below the second.
+VANISHING, INVOLVED = 1e-11, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +46,15 @@ class SingleClusterTerms:
         single, reference = np.zeros((2, layout.width), bool)
         rows = _Rows(units)
         nulls: dict[int, Bools] = {}
+        suspects: set[int] = set()
         for position, variable in enumerate(layout.variables):
             start, count = int(layout.starts[position]), int(layout.counts[position])
             values, block = predictors.columns[position], slice(start, start + count)
             if layout.indicated[position] and count:
                 nulls[start + count - 1] = predictors.is_null(position)
+            if variable.factors:
+                suspects |= _suspects(values, rows)
+                continue
             if variable.is_category:
                 cells = rows.cells_in_one(values, count + 1)
                 single[block], reference[block] = cells[1:], cells[0]
@@ -60,11 +72,74 @@ class SingleClusterTerms:
         # Two indicators that differ in one cluster alone are told apart by that cluster.
         for first, second in combinations(nulls, 2):
             single[[first, second]] |= rows.differ_in_one(nulls[first], nulls[second])
+        if suspects:
+            single |= _lost_without(layout.matrix(predictors, standardized=True), units, suspects)
         return cls(single, reference)
 
     @property
     def columns(self) -> Bools:
         return self.in_one_cluster | self.reference_in_one_cluster
+
+    def rows(self, layout: Layout, predictors: Predictors, positions: Iterable[int]) -> Bools:
+        """The rows whose mean rests on one cluster, through one of these variables."""
+        lacking, plain = np.zeros(predictors.height, bool), layout.plain
+        if not self.columns.any():
+            return lacking
+        single, reference = (
+            np.bincount(layout.columns, flags, plain.width) > 0
+            for flags in (self.in_one_cluster, self.reference_in_one_cluster)
+        )
+        matrix = plain.matrix(predictors)
+        for position in set(positions) & set(plain.touched(single | reference)):
+            own, variable = plain.owners == position, plain.variables[position]
+            if reference[own].any():
+                lacking |= predictors.columns[position] == 0
+            elif single[0] and not variable.is_category:
+                # The rows in one cluster may be those in which all its columns are zero.
+                lacking[:] = True
+            for column in np.flatnonzero(own & single):
+                lacking |= matrix.times(np.arange(plain.width) == column) != 0
+        return lacking
+
+
+def _suspects(values: TermValues, rows: "_Rows") -> set[int]:
+    """The units that hold all of a term's cell, all its nulls, or all of a number's departures."""
+    cells, shape = cells_of(values)
+    groupings = [(cells, math.prod(shape))] if shape else []
+    if values.has_nulls:
+        groupings.append((values.nulls.view(np.uint8), 2))
+    found = [rows.units[rows.cells_in_one(codes, count).take(codes)] for codes, count in groupings]
+    for factor in values.factors:
+        for column in [] if factor.variable.is_category else factor.numbers:
+            if (usual := rows.value_outside_one(column)) is not None:
+                found.append(rows.units[column != usual])
+    return {unit for units in found for unit in np.unique(units).tolist()}
+
+
+def _lost_without(matrix: ModelMatrix, units: np.ndarray, suspects: set[int]) -> Bools:
+    """The coefficients that cannot be estimated without one of these units.
+
+    A cell of a reference level has no column, so the combinations of columns are solved for.
+    """
+    lost, floor = np.zeros(matrix.width, bool), VANISHING * matrix.height
+    whole = matrix.gram(np.ones(matrix.height))
+    # The standardized columns where the plain ones are zero, which is the intercept's row.
+    origin = np.zeros(matrix.width)
+    origin[0], start = 1, 1
+    for block in matrix.blocks:
+        if not isinstance(block, Indicators):
+            origin[start] = -block.centre * block.scale
+        start += block.width
+    for unit in suspects:
+        inside = np.flatnonzero(units == unit)
+        own = ModelMatrix(take_rows(matrix.blocks, inside), len(inside)).gram(np.ones(len(inside)))
+        squares, directions = np.linalg.eigh(whole - own)
+        vanishing = directions[:, squares < floor]
+        squares, directions = np.linalg.eigh(vanishing.T @ own @ vanishing)
+        moves = vanishing @ directions[:, squares > floor]
+        moves[0] = origin @ moves / np.abs(origin).max()
+        lost |= (np.abs(moves) > INVOLVED).any(1)
+    return lost
 
 
 def sampling_units(scheme: Scheme) -> np.ndarray:

@@ -1,7 +1,8 @@
 """How a selection varies over bootstrap replicates of the design."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,8 +14,11 @@ from survey_rs._jobs import thread_count
 from survey_rs._models import Summarized, Summary
 from survey_rs._models.learner import RunOptions
 from survey_rs._variance import MAX_REPLICATES, Scheme, resampled
+from survey_rs.plots.canvas import read_labels
+from survey_rs.plots.regression import plot_rates
 from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.figures import variable_label
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.options import PathOptions
 from survey_rs.regression.path_model import PathModel
@@ -40,8 +44,8 @@ class Stability(Summarized):
     replicates: int
     _rates: pl.DataFrame
     _coefficients: pl.DataFrame
-    _selected: tuple[str, ...]
-    _title: str
+    #: The full sample's model, without its rows.
+    _model: PathModel
 
     @property
     def rates(self) -> pl.DataFrame:
@@ -53,28 +57,38 @@ class Stability(Summarized):
         """The model's coefficients, with the replicates' `se` and percentiles `lower` and `upper`.
 
         A replicate that leaves a variable out counts with 0, so these allow for the selection.
+        Where too few replicates select it for an interval, the ends are null.
         """
         return self._coefficients.clone()
 
-    def plot(self) -> "Figure":
+    def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The selection rates, with the variables of the full sample's model set apart.
+
+        Args:
+            ax: The matplotlib axes to draw on.
+            labels: The text to show for the name of a predictor or of the outcome.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
             >>> model = sv.fit_penalized(design, "api00", ["meals", "mobility", "snum"])
             >>> figure = model.stability(replicates=20).plot()
         """
-        from survey_rs.plots.regression import plot_rates
+        labels, variables = read_labels(labels), {v.name: v for v in self._model.variables}
+        names, rates = self._rates
+        shown = [variable_label(variables[name], labels) for name in names]
+        chosen = names.is_in(self._model.selected).to_numpy()
+        return plot_rates(shown, rates.to_numpy(), chosen, self.replicates, self._title(labels), ax)
 
-        return plot_rates(self.rates, self._selected, self.replicates, self._title)
+    def _title(self, labels: Mapping[str, str]) -> str:
+        return f"Stability of the {self._model.options.title} {self._model._subject(labels)}"
 
     def _summary(self) -> Summary:
         facts = (
             f"{counted(self.replicates, 'bootstrap replicate')}; {self.mean_size:.1f} variables "
-            f"selected on average, and {len(self._selected):,} in the full sample"
+            f"selected on average, and {len(self._model.selected):,} in the full sample"
         )
-        chosen = pl.when(pl.col("variable").is_in(self._selected)).then(pl.lit("yes"))
-        return Summary(self._title, [facts, self._rates.with_columns(selected=chosen)])
+        chosen = pl.when(pl.col("variable").is_in(self._model.selected)).then(pl.lit("yes"))
+        return Summary(self._title({}), [facts, self._rates.with_columns(selected=chosen)])
 
 
 def assess(model: PathModel, replicates: int, confidence: float, run: RunOptions) -> Stability:
@@ -98,19 +112,18 @@ def assess(model: PathModel, replicates: int, confidence: float, run: RunOptions
     # Replicates whose scales sum to over 1 vary less than the sample does, by that factor.
     stretch, centre = np.sqrt(scheme.replicates.scales.sum()), values.mean(0)
     ends = np.quantile(values, [tail, 1 - tail], axis=0)
-    ends += (stretch - 1) * (ends - centre)
-    figures = np.zeros((3, layout.width))
+    ends = np.where(ends.any(0), ends + (stretch - 1) * (ends - centre), np.nan)
+    figures = np.tile([[0], [np.nan], [np.nan]], layout.width)
     figures[:, columns] = stretch * values.std(0, ddof=1), *ends
     table = pl.DataFrame({"variable": [v.name for v in layout.variables], "rate": rates})
     coefficients = model.coefficients
-    errors = pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row")
+    errors = pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row", nan_to_null=True)
     return Stability(
         float(rates.sum()),
         len(fits),
         table.sort("rate", descending=True, maintain_order=True),
         naming_event(coefficients.hstack(errors), model.outcome),
-        tuple(model.selected),
-        f"Stability of the {model.options.title} {model._subject()}",
+        replace(model, training=None),
     )
 
 
@@ -142,7 +155,7 @@ def _rebased(
     """A replicate stands null numbers at its own mean. This measures them from the sample's."""
     for at in np.flatnonzero(layout.marks_nulls[columns[1:]] & (np.diff(columns) == 1)):
         variable = layout.variables[layout.owners[columns[at + 1]]]
-        if not variable.is_category:
+        if not (variable.is_category or variable.factors):
             values[at + 1] += values[at] * (means[at] - layout.means[columns[at]])
     return columns, values
 

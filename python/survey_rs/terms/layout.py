@@ -1,7 +1,7 @@
 """Which coefficient belongs to which variable and level."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
@@ -10,21 +10,28 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, listing
-from survey_rs._frames import Bools, Columns, Floats, Predictors, Variable, column_names
+from survey_rs._frames import (
+    Bools,
+    Columns,
+    Floats,
+    Predictors,
+    Variable,
+    column_names,
+    plain_variables,
+)
 from survey_rs._frames.columns import as_list, is_computed, label_among
+from survey_rs.terms.matrix import MAX_COEFFICIENTS as MAX_COEFFICIENTS
 from survey_rs.terms.matrix import ModelMatrix
 from survey_rs.terms.term import (
     INTERCEPT,
     Category,
     Number,
+    Products,
     Term,
     column_names_of,
     level_codes,
     model_matrix,
 )
-
-#: The most columns whose cross-products are held at once: 128 MB, and seconds to factor.
-MAX_COEFFICIENTS = 4_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,7 @@ class Layout:
 
     A number has one column, and a category one for each level after the first. A variable that is
     `indicated` has one more, which marks its nulls; a null number then stands at its mean.
+    A spline or an interaction is one variable, with several columns.
     """
 
     variables: tuple[Variable, ...]
@@ -128,7 +136,7 @@ class Layout:
             if variable.is_category:
                 terms.append(Category(variable, *moments, level_codes(variable, indicated), True))
             else:
-                terms.append(Number(variable, *moments))
+                terms.append((Products if variable.factors else Number)(variable, *moments))
         return terms
 
     def terms(self, columns: Bools) -> list[str]:
@@ -153,7 +161,31 @@ class Layout:
         shares = np.where(is_level, self.means[1:], 0)
         squares = beta[1:] ** 2 * np.where(is_level, shares, self.sds[1:] ** 2)
         means = np.bincount(owners, beta[1:] * shares, count)
-        return np.sqrt(np.maximum(np.bincount(owners, squares, count) - means**2, 0))
+        variances = np.bincount(owners, squares, count) - means**2
+        for position, covariance in self._covariances.items():
+            own = beta[self.starts[position] :][: len(covariance)]
+            variances[position] += own @ covariance @ own - own**2 @ covariance.diagonal()
+        return np.sqrt(np.maximum(variances, 0))
+
+    @cached_property
+    def _covariances(self) -> dict[int, Floats]:
+        return {at: v.covariance for at, v in enumerate(self.variables) if v.covariance is not None}
+
+    def withholding(self, hidden: Bools) -> Self:
+        """Without the moments of the variables that own these columns."""
+        variables = list(self.variables)
+        for position, covariance in self._covariances.items():
+            if hidden[self.owners == position].all():
+                term = variables[position]
+                factors = tuple(replace(f, means=(0.0,) * len(f.means)) for f in term.factors)
+                variables[position] = replace(
+                    term,
+                    factors=factors,
+                    means=(0.0,) * len(covariance),
+                    covariance=np.zeros_like(covariance),
+                )
+        means, sds = np.where(hidden, 0, [self.means, self.sds])
+        return replace(self, variables=tuple(variables), means=means, sds=sds)
 
     def select(self, positions: Sequence[int]) -> Self:
         """These variables, which must be in order."""
@@ -167,6 +199,8 @@ class Layout:
 
 
 def column_count(variable: Variable, indicated: bool) -> int:
+    if variable.factors:
+        return len(variable.means) + indicated
     return max(len(variable.levels) + indicated - 1, 0) if variable.is_category else 1 + indicated
 
 
@@ -182,11 +216,16 @@ def check_width(variables: tuple[Variable, ...], counts: np.ndarray) -> None:
 
 
 def positions_of(variables: tuple[Variable, ...], columns: Columns, role: str) -> list[int]:
-    """Where the variables that an argument names or selects stand among a model's."""
+    """Where the variables that an argument names or selects stand among a model's.
+
+    A column that is in the model only as a spline names that spline.
+    """
     if isinstance(columns, tuple | list) and not columns:
         return []
     positions = {variable.name: at for at, variable in enumerate(variables)}
-    computed = {v.name: v.expression for v in variables if v.expression is not None}
+    splines = {v.factors[0].name: v.name for v in variables if len(v.factors) == 1}
+    plain = plain_variables(variables)
+    computed = {v.name: v.expression for v in plain if v.expression is not None}
     items: list[Any] = [
         label_among(item, computed, role)
         if isinstance(item, pl.Expr) and is_computed(item)
@@ -197,6 +236,10 @@ def positions_of(variables: tuple[Variable, ...], columns: Columns, role: str) -
         item.meta.output_name() if isinstance(item, pl.Expr) and item.meta.is_column() else item
         for item in items
         if item is not None
+    ]
+    items = [
+        splines.get(item, item) if isinstance(item, str) and item not in positions else item
+        for item in items
     ]
     if absent := [item for item in items if isinstance(item, str) and item not in positions]:
         raise SurveyError(

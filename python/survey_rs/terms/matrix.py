@@ -10,6 +10,9 @@ from survey_rs import _core
 from survey_rs._frames import Codes, Floats
 from survey_rs._jobs import thread_count
 
+#: The most columns whose cross-products are held at once: 128 MB, and seconds to factor.
+MAX_COEFFICIENTS = 4_000
+
 
 class Numbers(NamedTuple):
     """The column (values − centre)·scale, and if `indicated` another that marks the nulls."""
@@ -25,6 +28,9 @@ class Numbers(NamedTuple):
     def width(self) -> int:
         return 1 + self.indicated
 
+    def take(self, rows: np.ndarray) -> "Numbers":
+        return self._replace(values=self.values[rows])
+
 
 class Indicators(NamedTuple):
     """A 0/1 column for each of `levels` codes, from `first` on."""
@@ -39,8 +45,34 @@ class Indicators(NamedTuple):
     def width(self) -> int:
         return max(self.levels - self.first, 0)
 
+    def take(self, rows: np.ndarray) -> "Indicators":
+        return self._replace(values=self.values[rows])
 
-Block: TypeAlias = Numbers | Indicators
+
+class Product(NamedTuple):
+    """The column (p − centre)·scale, where p multiplies up to two numbers and a table's entry."""
+
+    numbers: tuple[Floats, ...]
+    #: Each row's code, and the table that it is looked up in.
+    cells: tuple[Codes, Floats] | None = None
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def values(self) -> np.ndarray:
+        """The first array that it reads, as every block has one."""
+        return self.numbers[0] if self.cells is None else self.cells[0]
+
+    def take(self, rows: np.ndarray) -> "Product":
+        cells = None if self.cells is None else (self.cells[0][rows], self.cells[1])
+        return self._replace(numbers=tuple(values[rows] for values in self.numbers), cells=cells)
+
+
+Block: TypeAlias = Numbers | Indicators | Product
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +107,7 @@ class ModelMatrix:
 
 
 def take_rows(blocks: Sequence[Block], rows: np.ndarray) -> list[Block]:
-    return [block._replace(values=block.values[rows]) for block in blocks]
+    return [block.take(rows) for block in blocks]
 
 
 def dense(blocks: Sequence[Block], height: int) -> Floats:

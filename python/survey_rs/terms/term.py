@@ -3,17 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from survey_rs import _core
 from survey_rs._frames import Codes, Floats, Predictors, Variable
-from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
+from survey_rs._frames.products import TermValues
+from survey_rs.terms import products
+from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers, Product, dense
 
 INTERCEPT = "(Intercept)"
 MISSING = "(missing)"
+
+CoreColumn: TypeAlias = Floats | tuple[Codes, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class Term(ABC):
         """The level that each column marks, or None for one that holds numbers."""
 
     @abstractmethod
-    def encode(self, values: NDArray[Any], has_nulls: bool, standardized: bool = False) -> Block:
+    def encode(self, values: Any, has_nulls: bool, standardized: bool = False) -> list[Block]:
         """The columns of any rows. Standardizing leaves indicators at 0 or 1."""
 
     @property
@@ -52,10 +55,10 @@ class Number(Term):
     def levels(self) -> list[str | None]:
         return [None, MISSING] if len(self.means) == 2 else [None]
 
-    def encode(self, values: Floats, has_nulls: bool, standardized: bool = False) -> Block:
+    def encode(self, values: Floats, has_nulls: bool, standardized: bool = False) -> list[Block]:
         mean, sd = self.means[0], self.sds[0]
         centre, scale = (mean, 1 / sd if sd else 0.0) if standardized else (0.0, 1.0)
-        return Numbers(values, mean if has_nulls else None, len(self.means) == 2, centre, scale)
+        return [Numbers(values, mean if has_nulls else None, len(self.means) == 2, centre, scale)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +82,54 @@ class Category(Term):
         labels = self.variable.levels
         return [MISSING if c == _core.NULL else labels[c] for c in self.codes[self.baseline :]]
 
-    def encode(self, values: Codes, has_nulls: bool, standardized: bool = False) -> Block:
+    def encode(self, values: Codes, has_nulls: bool, standardized: bool = False) -> list[Block]:
         count = len(self.codes)
         if self.codes != list(range(count)):
             places = np.full(_core.NULL + 1, count, np.uint16)
             places[self.codes] = np.arange(count)
             values = places.take(values)
-        return Indicators(values, count, int(self.baseline), np.ascontiguousarray(self.means))
+        return [Indicators(values, count, int(self.baseline), np.ascontiguousarray(self.means))]
+
+
+class Products(Term):
+    """The columns of a spline or an interaction. A spline may have one more, to mark its nulls."""
+
+    @classmethod
+    def learn(
+        cls, variable: Variable, values: TermValues, weights: Floats, indicated: bool
+    ) -> Self:
+        assert variable.covariance is not None
+        means, variances = np.array(variable.means), variable.covariance.diagonal()
+        if indicated:
+            share = np.average(values.nulls, weights=weights)
+            means, variances = np.append(means, share), np.append(variances, share * (1 - share))
+        return cls(variable, means, np.sqrt(variances))
+
+    @property
+    def _labels(self) -> list[tuple[str, str | None]]:
+        labels = products.product_labels(self.variable)
+        return [*labels, (f"{self.variable.name}={MISSING}", MISSING)][: len(self.means)]
+
+    @property
+    def levels(self) -> list[str | None]:
+        return [level for _, level in self._labels]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._labels]
+
+    def encode(
+        self, values: TermValues, has_nulls: bool, standardized: bool = False
+    ) -> list[Block]:
+        blocks = term_blocks(self.variable, values, len(self.means) > len(self.variable.means))
+        return products.standardized(blocks, self.means, self.sds) if standardized else blocks
+
+
+def term_blocks(variable: Variable, values: TermValues, indicated: bool) -> list[Block]:
+    blocks = products.product_blocks(variable, values)
+    if indicated:
+        blocks.append(Product((), (values.nulls.astype(np.uint16), np.array([0.0, 1.0]))))
+    return blocks
 
 
 def level_codes(variable: Variable, indicated: bool) -> list[int]:
@@ -94,20 +138,28 @@ def level_codes(variable: Variable, indicated: bool) -> list[int]:
 
 
 def with_nulls(predictors: Predictors) -> tuple[bool, ...]:
-    """Whether each variable has nulls in these rows."""
-    maybe = enumerate(predictors.has_nulls)
-    return tuple(flag and bool(predictors.is_null(position).any()) for position, flag in maybe)
+    """Whether each variable has nulls to mark. An interaction leaves that to its factors."""
+    pairs = zip(predictors.variables, predictors.has_nulls, strict=True)
+    return tuple(
+        maybe and not variable.is_interaction and bool(predictors.is_null(position).any())
+        for position, (variable, maybe) in enumerate(pairs)
+    )
 
 
 def learn_terms(
     predictors: Predictors, weights: Floats, indicated: Sequence[bool] = (), baseline: bool = True
 ) -> list[Term]:
-    """A term per variable. Without `indicated`, those that have nulls get a column for them."""
+    """A term per variable. Without `indicated`, those that have nulls get a column for them.
+
+    With a `baseline`, as in a regression, the splines and interactions of `x` are built.
+    """
+    if baseline:
+        predictors = products.with_terms(predictors, weights)
     flags = indicated or with_nulls(predictors)
     return [
         Category.learn(variable, values, weights, level_codes(variable, flag), baseline)
         if variable.is_category
-        else Number.learn(variable, values, weights, flag)
+        else (Products if variable.factors else Number).learn(variable, values, weights, flag)
         for variable, values, flag in zip(
             predictors.variables, predictors.columns, flags, strict=True
         )
@@ -118,9 +170,34 @@ def model_matrix(
     terms: Sequence[Term], predictors: Predictors, standardized: bool = False
 ) -> ModelMatrix:
     """The intercept and the terms' columns, for rows that were encoded with their variables."""
+    if not predictors.has_terms:
+        predictors = predictors.arranged([term.variable for term in terms])
     columns = zip(terms, predictors.columns, predictors.has_nulls, strict=True)
-    blocks = [term.encode(values, nulls, standardized) for term, values, nulls in columns]
+    blocks = [
+        b for term, values, nulls in columns for b in term.encode(values, nulls, standardized)
+    ]
     return ModelMatrix(blocks, predictors.height)
+
+
+def core_columns(
+    predictors: Predictors, indicated: Sequence[bool]
+) -> tuple[list[CoreColumn], tuple[bool, ...]]:
+    """The columns that the solvers read, and whether each is to get an indicator of nulls."""
+    if not predictors.has_terms:
+        return predictors.for_core(), tuple(indicated)
+    found: list[tuple[CoreColumn, bool]] = []
+    for variable, column, flag in zip(
+        predictors.variables, predictors.for_core(), indicated, strict=True
+    ):
+        if not isinstance(column, TermValues):
+            found.append((column, flag))
+            continue
+        for block in term_blocks(variable, column, flag):
+            if isinstance(block, Indicators):
+                found.append(((block.values, block.levels), False))
+            else:
+                found.append((dense([block], predictors.height)[:, 0], False))
+    return [column for column, _ in found], tuple(flag for _, flag in found)
 
 
 def column_names_of(terms: Sequence[Term]) -> list[str]:

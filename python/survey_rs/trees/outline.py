@@ -2,7 +2,8 @@
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
@@ -34,12 +35,16 @@ def shown_labels(tree: Partition) -> dict[int, str]:
     return {code: labels[code] for code in sorted(commonest.tolist())}
 
 
-def outline(tree: Partition, errors: LeafErrors, most_tips: int) -> list[Branch]:
-    """The nodes on show, in preorder."""
+def outline(
+    tree: Partition, errors: LeafErrors, most_tips: int, labels: Mapping[str, str] | None = None
+) -> list[Branch]:
+    """The nodes on show, in preorder. `labels` has the text for the names of variables."""
     structure, figures = tree.structure, tree.figures
     splits = _strongest_splits(tree, most_tips - 1)
     top, nodes = structure.pruned(splits, figures.estimates), structure.remaining(splits)
-    wording = Wording(tree.variables, tree.settings.ordinal, LISTED_LEVELS)
+    text = (labels or {}).get
+    renamed = [replace(v, name=text(v.name, v.name)) for v in tree.variables]
+    wording = Wording(renamed, [text(name, name) for name in tree.settings.ordinal], LISTED_LEVELS)
     firsts = np.searchsorted(structure.leaf_nodes, np.arange(len(splits)))
     counts = structure.subtree_sums((~structure.is_split).astype(np.int64))
     shown = zip(np.flatnonzero(nodes), boxes(top, tree.variables, figures.cuts[nodes]), strict=True)

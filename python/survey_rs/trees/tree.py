@@ -1,6 +1,7 @@
 """A fitted regression tree."""
 
 import math
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._models.options import ModelFit
 from survey_rs._models.record import model_record, read_model
 from survey_rs._storage import Record, attributes, records
+from survey_rs.plots.canvas import read_labels
 from survey_rs.plots.pruning import plot_pruning
 from survey_rs.plots.trees import plot_tree
 from survey_rs.terms.response import naming_event
@@ -198,8 +200,12 @@ class Tree(Partition, TreeModel):
         structure = self.structure.pruned(self.structure.is_split, predictions)
         return replace(self, structure=structure, kept_errors=errors)
 
-    def plot_pruning(self) -> "Figure":
+    def plot_pruning(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The `pruning` table: each candidate's held-out error, and the one that was chosen.
+
+        Args:
+            ax: The matplotlib axes to draw on.
+            labels: The text to show for the name of the outcome.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
@@ -207,13 +213,18 @@ class Tree(Partition, TreeModel):
         """
         if self.pruning_errors is None:
             raise SurveyError("The tree was not pruned by cross-validation. Call prune() first.")
-        return plot_pruning(self.pruning_errors, len(self.structure.leaf_nodes))
+        name = read_labels(labels).get(self.outcome.name, self.outcome.name)
+        return plot_pruning(self.pruning_errors, len(self.structure.leaf_nodes), name, ax)
 
-    def plot(self, max_leaves: int = 40) -> "Figure":
+    def plot(
+        self, max_leaves: int = 40, *, ax: Any = None, labels: Mapping[str, str] | None = None
+    ) -> "Figure":
         """The tree from left to right, with each leaf's size, estimate and interval beside it.
 
         Args:
             max_leaves: Of a tree with more leaves, the top is drawn.
+            ax: The matplotlib axes to draw on. If they are too small, the text shrinks.
+            labels: The text to show for the name of a predictor or of the outcome.
 
         Examples:
             >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
@@ -221,10 +232,11 @@ class Tree(Partition, TreeModel):
             >>> figure = tree.plot()
         """
         most = check_count("max_leaves", max_leaves, 1, MAX_PLOTTED_LEAVES)
-        labels, target = list(shown_labels(self).values()), self._target
-        if len(labels) < self.structure.labels:
-            target += f" (the {len(labels)} commonest of {self.structure.labels} labels)"
-        return plot_tree(outline(self, self._errors, most), target, labels)
+        labels, levels = read_labels(labels), list(shown_labels(self).values())
+        target = self._target_named(labels.get(self.outcome.name, self.outcome.name))
+        if len(levels) < self.structure.labels:
+            target += f" (the {len(levels)} commonest of {self.structure.labels} labels)"
+        return plot_tree(outline(self, self._errors, most, labels), target, levels, ax)
 
     def _keeping(self, splits: Bools, pruning_errors: pl.DataFrame | None) -> Self:
         subtree = self._subtree(splits)

@@ -15,4 +15,4 @@ pub use basis::{Basis, Span};
 pub use coordinates::Coordinates;
 pub use group::{Direction, Input};
 pub use model::{Block, ModelMatrix};
-pub use slots::{Matrix, Scalar, Source, Term};
+pub use slots::{Matrix, Product, Scalar, Source, Term};

@@ -24,6 +24,37 @@ pub enum Source<'a> {
     Missing(&'a [f64]),
     /// 1 where the code is not that of the first level.
     Binary(&'a [u16]),
+    Product(Product<'a>),
+}
+
+/// Two numbers times an entry of a table. Any of the three may be absent, and is then empty.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Product<'a> {
+    pub numbers: [&'a [f64]; 2],
+    pub codes: &'a [u16],
+    pub table: &'a [f64],
+}
+
+impl Product<'_> {
+    fn at(&self, row: usize) -> f64 {
+        let mut value = [0.0];
+        self.fill(row..row + 1, &mut value);
+        value[0]
+    }
+
+    #[inline]
+    fn fill(&self, rows: Range<usize>, out: &mut [f64]) {
+        if self.table.is_empty() {
+            out.fill(1.0);
+        } else {
+            let (table, last) = (self.table, self.table.len() - 1);
+            let pairs = out.iter_mut().zip(&self.codes[rows.clone()]);
+            pairs.for_each(|(out, &code)| *out = table[last.min(code.into())]);
+        }
+        for numbers in self.numbers.iter().filter(|numbers| !numbers.is_empty()) {
+            out.iter_mut().zip(&numbers[rows.clone()]).for_each(|(out, x)| *out *= x);
+        }
+    }
 }
 
 impl Source<'_> {
@@ -35,6 +66,7 @@ impl Source<'_> {
             Self::Number(x) | Self::Filled(x, _) => x[row],
             Self::Missing(x) => x[row].is_nan().into(),
             Self::Binary(codes) => (codes[row] > 0).into(),
+            Self::Product(product) => product.at(row),
         }
     }
 }
@@ -74,6 +106,12 @@ impl<'a> Scalar<'a> {
             }
             Source::Missing(x) => self.write(&x[rows], |x| x.is_nan().into(), weights, out),
             Source::Binary(codes) => self.write(&codes[rows], |c| (c > 0).into(), weights, out),
+            Source::Product(product) => {
+                let mut values = Buffer::default();
+                let values = &mut values.0[..rows.len()];
+                product.fill(rows, values);
+                self.write(values, |x| x, weights, out);
+            }
         }
     }
 
@@ -82,6 +120,12 @@ impl<'a> Scalar<'a> {
         let values = match self.source {
             Source::Number(values) => &values[rows],
             Source::One => &ONES.0[..rows.len()],
+            Source::Product(Product { numbers: [values, []], table: [], .. }) => &values[rows],
+            Source::Product(product) => {
+                let values = &mut buffer.0[..rows.len()];
+                product.fill(rows, values);
+                values
+            }
             source => {
                 let values = &mut buffer.0[..rows.len()];
                 Self::plain(source).fill(rows, None, values);

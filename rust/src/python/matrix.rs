@@ -7,17 +7,43 @@ use super::arrays::{self, Aligned1, Aligned2, Floats, dense};
 use super::run::run;
 use crate::Column;
 use crate::error::ensure;
-use crate::matrix::{Basis, Block, Coordinates, Input, ModelMatrix, Scalar, Source};
+use crate::matrix::{Basis, Block, Coordinates, Input, ModelMatrix, Product, Scalar, Source};
 use crate::objective::{Data, Distribution, Model, Ridge, Totals, family};
 use crate::solve::newton;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 
-/// The fields of a Python `Numbers` or `Indicators`, in order.
+/// The fields of a Python `Numbers`, `Indicators` or `Product`, in order.
 #[derive(FromPyObject)]
 enum BlockArrays<'py> {
     Numbers(Floats<'py>, Option<f64>, bool, f64, f64),
     Indicators(Aligned1<'py, u16>, usize, usize, Option<Floats<'py>>),
+    Product(ProductArrays<'py>),
+}
+
+#[derive(FromPyObject)]
+pub struct ProductArrays<'py>(
+    Vec<Floats<'py>>,
+    Option<(Aligned1<'py, u16>, Floats<'py>)>,
+    f64,
+    f64,
+);
+
+impl ProductArrays<'_> {
+    pub fn borrow(&self, height: usize) -> PyResult<Scalar<'_>> {
+        let Self(numbers, cells, centre, scale) = self;
+        let mut product = Product::default();
+        ensure(numbers.len() <= 2 && (cells.is_some() || !numbers.is_empty()), "1 to 3 factors")?;
+        for (factor, values) in product.numbers.iter_mut().zip(numbers) {
+            *factor = values.as_slice()?;
+            ensure(factor.len() == height, "columns differ in length")?;
+        }
+        if let Some((codes, table)) = cells {
+            (product.codes, product.table) = (codes.as_slice()?, table.as_slice()?);
+            ensure(product.codes.len() == height, "columns differ in length")?;
+        }
+        Ok(Scalar { source: Source::Product(product), centre: *centre, scale: *scale })
+    }
 }
 
 /// Reads the attributes of a Python `ModelMatrix`.
@@ -45,6 +71,10 @@ impl MatrixArrays<'_> {
                     let (codes, shares) = (codes.as_slice()?, arrays::optional(shares)?);
                     blocks.push(Block::Indicators { codes, levels, first, shares });
                     codes.len()
+                }
+                BlockArrays::Product(ref product) => {
+                    blocks.push(Block::Scalar(product.borrow(self.height)?));
+                    self.height
                 }
             };
             ensure(height == self.height, "columns differ in length")?;
