@@ -25,13 +25,13 @@ class Row:
     check: str
 
 
-def timed(function: Callable, budget: float = 1.5) -> tuple[float, object]:
+def timed(function: Callable, budget: float = 1.5, clock=time.perf_counter) -> tuple[float, object]:
     """The least time over as many calls as fit in `budget` seconds, and the last result."""
     times = []
     while sum(times) < budget and len(times) < 200:
-        start = time.perf_counter()
+        start = clock()
         result = function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times), result
 
 

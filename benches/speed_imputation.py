@@ -1,6 +1,11 @@
-"""Multiple imputation of three columns, beside mice and scikit-learn."""
+"""Multiple imputation of three columns, beside mice and scikit-learn.
 
+The times are processor seconds on one thread, since mice makes its copies one after another.
+"""
+
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +19,7 @@ from sklearn.impute import IterativeImputer
 
 COPIES, ROUNDS = 10, 4
 Y, X = ["amount", "score", "level"], [f"x{index}" for index in range(7)]
+cpu_timed = partial(timed, clock=time.process_time)
 
 
 def rows(data: Path | None) -> Iterator[Row]:
@@ -42,8 +48,8 @@ def beside_peers(height):
     arrays = {name: frame[name].to_numpy() for name in (*Y, "w")} | {"numbers": frame[X].to_numpy()}
 
     def ours(learner):
-        options = {"copies": COPIES, "rounds": ROUNDS, "categorical": "level"}
-        seconds, imputed = timed(lambda: sv.impute(design, Y, X, learner=learner, **options))
+        options = {"copies": COPIES, "rounds": ROUNDS, "categorical": "level", "threads": 1}
+        seconds, imputed = cpu_timed(lambda: sv.impute(design, Y, X, learner=learner, **options))
         return seconds, imputed.mean("amount")["estimate"].item()
 
     def mice(method):
@@ -58,16 +64,16 @@ def beside_peers(height):
     forest = ours("forest")
     yield row("forests", forest, "mice, `rf` (10 trees of ranger)", mice("rf"), 2)
     peer = "IterativeImputer, 10 trees, no donors"
-    yield row("forests", forest, peer, timed(lambda: iterative(frame)), 2)
+    yield row("forests", forest, peer, cpu_timed(lambda: iterative(frame)), 2)
     yield row("linear models", ours("glm"), "mice, `pmm`", mice("pmm"), 1)
 
 
 def iterative(frame):
-    """The pooled mean. Its forests try as many columns at a node as ours, on every core."""
+    """The pooled mean. Its forests try as many columns at a node as ours."""
     means = []
     for seed in range(COPIES):
         forest = RandomForestRegressor(
-            10, min_samples_leaf=5, max_features=1 / 3, n_jobs=-1, random_state=seed
+            10, min_samples_leaf=5, max_features=1 / 3, random_state=seed
         )
         imputer = IterativeImputer(forest, max_iter=ROUNDS, tol=0, skip_complete=True)
         filled = imputer.fit_transform(frame[[*Y, *X]].to_numpy())

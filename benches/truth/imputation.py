@@ -14,7 +14,7 @@ import survey_rs as sv
 from scipy.special import expit
 
 from .populations import People, side_stream
-from .rows import Band, Study, covers, rejects, term
+from .rows import Band, Shortfall, Study, covers, rejects, term
 
 POOLED = Band(0.93, 0.97)
 
@@ -62,7 +62,7 @@ def with_gaps(population, names, chance=in_the_tails):
     return draw
 
 
-def study(condition, names, rows, chance=in_the_tails, population=CLUSTERS, runs=1000):
+def study(condition, names, rows, chance=in_the_tails, population=CLUSTERS, runs=1000, **more):
     def fit(sample):
         design, seed = sample
         return design if seed is None else sv.impute(design, names, X, seed=seed)
@@ -75,6 +75,7 @@ def study(condition, names, rows, chance=in_the_tails, population=CLUSTERS, runs
         fit=fit,
         census=lambda: (population.census(), None),
         classic=False,
+        **more,
     )
 
 
@@ -125,6 +126,12 @@ STUDIES = [
             slope("logistic slope of one on the other", "common", LOG_WAGE, "log wage"),
         ],
         runs=400,
+        shortfalls={
+            "mean amount": Shortfall(
+                Band(0.89, 0.97),
+                "The amount is so skewed that its interval covers no better with no answer missing.",
+            )
+        },
     ),
     study(
         "15 strata of 30 households",

@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
+from design.designs import DESIGNS
 from numpy.testing import assert_allclose
 from production.entry_points import QUICK_BOOSTING
 from sklearn.linear_model import Ridge
+from survey_rs.imputation.chain import bootstrap_weights
 from survey_rs.imputation.donors import NEIGHBOURS, bridged, draw_donors
 from survey_rs.imputation.scores import cluster_effects
 
@@ -171,6 +173,12 @@ def test_the_default_predictors_pass_over_identifiers_and_the_design():
     assert default.mean("y").equals(given.mean("y"))
 
 
+def test_a_models_terms_stand_for_their_columns():
+    terms = [sv.spline("x"), sv.interaction("y", "z")]
+    given, plain = (sv.impute(without("y"), "y", x, copies=2) for x in (terms, ["x", "z"]))
+    assert given.mean("y").equals(plain.mean("y"))
+
+
 def test_the_seed_fixes_the_copies_at_any_thread_count():
     def run(**options):
         return sv.impute(without("grade"), "grade", "x", copies=3, **options).mean("grade")
@@ -258,6 +266,17 @@ def test_the_plot_shows_each_copy():
     with pytest.raises(sv.SurveyError, match="'x' was not imputed"):
         imputed.plot("x")
     plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["nested", "fay", "jkn", "certainty_stratum", "raked"])
+def test_the_bootstrap_varies_as_the_sample_does_about_its_process(name):
+    design, random = DESIGNS[name], np.random.default_rng(3)
+    values = design.data["api00"].to_numpy()
+    means = [
+        np.average(values, weights=bootstrap_weights(design.scheme, random)) for _ in range(300)
+    ]
+    plain = {"certainty_stratum": "probabilities", "raked": "clustered"}.get(name, name)
+    assert_allclose(np.std(means), DESIGNS[plain].mean("api00")["se"], rtol=0.2)
 
 
 def test_donors_are_the_nearest_drawn_by_weight():

@@ -74,6 +74,8 @@ def test_it_is_an_ordinary_glm():
     each = [sv.fit_glm(copy, "won", ["score", "stype"]).predict(rows) for copy in IMPUTED.designs]
     log_odds = [np.log(shares / (1 - shares)) for shares in (MODEL.predict(rows), *each)]
     assert_allclose(log_odds[0], np.mean(log_odds[1:], axis=0))
+    for table in (MODEL.predict_mean(rows), MODEL.margins("stype"), MODEL.ratios()):
+        assert table["missing_info"].is_between(0, 1, closed="none").all()
     plt.close(MODEL.plot())
 
 

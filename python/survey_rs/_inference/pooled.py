@@ -11,7 +11,7 @@ from survey_rs._frames import Floats
 from survey_rs._inference.baseline import Baseline, MakeBaseline
 from survey_rs._inference.deviations import Averaged, Explicit
 from survey_rs._inference.estimate import ROUNDING, Estimate
-from survey_rs._inference.intervals import Bounds, critical_value, logarithmic, symmetric
+from survey_rs._inference.intervals import Bounds, critical_value
 from survey_rs._inference.parts import Part
 from survey_rs._inference.rubin import IMPUTATION
 from survey_rs._inference.shares import CountBounds, ShareBounds
@@ -92,7 +92,7 @@ def _baseline(makers: Sequence[MakeBaseline]) -> Baseline:
 
 def _bounds(copies: Sequence[Estimate], pooled: Estimate) -> Bounds:
     each: list[Any] = [copy.bounds for copy in copies]
-    if each[0] in (symmetric, logarithmic) and all(bounds is each[0] for bounds in each):
+    if all(bounds is each[0] for bounds in each):
         return copies[0].bounds
     if all(type(bounds) is ShareBounds for bounds in each):
         return _share_bounds(each)

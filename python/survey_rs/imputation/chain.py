@@ -20,6 +20,8 @@ from survey_rs.terms.response import Response, is_zero_one
 FOLDS = 3
 #: A bootstrap that keeps less than this share of a column's donors has missed their clusters.
 LEAST_KEPT = 0.1
+#: In one sum with random signs, a jackknife's two replicates of a stratum cancel half of the time.
+MIXTURES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Chain:
     def run(self, copy: int) -> dict[str, Indices]:
         """For each wanted column, the row that each row takes its value from."""
         plan, random = self.plan, np.random.default_rng([self.seed, copy])
-        drawn = _bootstrap_weights(plan.scheme, random)
+        drawn = bootstrap_weights(plan.scheme, random)
         columns, frame, sources = plan.columns, plan.frame, {}
         unfilled = {target.position for target in plan.targets}
         for _ in range(self.rounds if len(plan.targets) > 1 else 1):
@@ -147,13 +149,13 @@ class _Visit:
         return everyone[bridged(rows.y[everyone], np.searchsorted(everyone, drawn), gaps)]
 
 
-def _bootstrap_weights(scheme: Scheme, random: np.random.Generator) -> Floats:
+def bootstrap_weights(scheme: Scheme, random: np.random.Generator) -> Floats:
     """One replicate, with no finite population correction: a census too estimates its model."""
     seed = int(random.integers(2**63))
     if scheme.hides_clusters:
         # A random sum of the replicates' deviations raises half of the clusters that they hide.
-        (mixed,) = resampled(scheme, 1, seed, signed=True).replicate_weights([0])
-        change = (mixed - scheme.weights) / scheme.weights
+        mixed = resampled(scheme, MIXTURES, seed, signed=True).replicate_weights(range(MIXTURES))
+        change = random.normal(size=MIXTURES) @ (np.array(mixed) / scheme.weights - 1)
         return scheme.weights * (1 + np.sign(change.round(9)))
     plain = replace(scheme.superpopulation(), steps=())
     return plain.bootstrap(2, seed).replicate_weights([0])[0]

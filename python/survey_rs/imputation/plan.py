@@ -27,6 +27,7 @@ from survey_rs._frames.columns import (
     names_among,
     read_condition,
 )
+from survey_rs._frames.formula import Formula
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
 from survey_rs.imputation.scores import LOG_WEIGHT, with_column
@@ -201,7 +202,8 @@ def _read_predictors(
         return [series.name for series in others if _can_predict(series.alias(""))]
     if not (items := expand(frame, x, "x", reserved)):
         raise SurveyError("x selects no column. To impute from the columns of y alone, name those.")
-    items = [item for item in items if not (isinstance(item, str) and item in wanted)]
+    # The learner finds curves and products for itself, so a term stands for its plain columns.
+    items = [item for item in Formula.of(items) if not (isinstance(item, str) and item in wanted)]
     for item in items:
         if stale := [
             name for name in (*inputs_of(item, frame, "x"), label_of(item)) if name in wanted

@@ -240,7 +240,8 @@ class Glm(Regression):
         """
         estimate = predicted_means(self, *self._read(self._collect(frame), unseen))
         level = self.confidence if confidence is None else confidence
-        return means_table(estimate, self.outcome, level)
+        pooled = [to_series(*column) for column in missing_info(estimate).items()]
+        return means_table(estimate, self.outcome, level).hstack(pooled)
 
     def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The coefficients or the `ratios`, with their intervals, numbers and reference levels.
