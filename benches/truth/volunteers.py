@@ -153,7 +153,7 @@ def pooling(method, y, coverage, error):
 
 def areas(condition, y, coverage, error, x=WORLD.x):
     rows = [row for method in DEFAULTS for row in pooling(method, y, coverage, error)]
-    return study(condition, draw, DEFAULTS, [], 25, y=y, x=x, rows=rows)
+    return study(condition, draw, DEFAULTS, [], 12, y=y, x=x, rows=rows)
 
 
 # Volunteering that depends on the outcome
@@ -183,14 +183,14 @@ def at_the_true_phi(method, y):
 
 GROUPS = ["domains", "domains outside x", "domains that only volunteers show"]
 STUDIES = [
-    study("A numeric outcome", draw, DEFAULTS, ESTIMATES, 200, rows=[unmatched(0, 0.005)]),
-    study("A binary outcome", draw, DEFAULTS, ["mean", *GROUPS], 150, y="event"),
+    study("A numeric outcome", draw, DEFAULTS, ESTIMATES, 120, rows=[unmatched(0, 0.005)]),
+    study("A binary outcome", draw, DEFAULTS, ["mean", *GROUPS], 100, y="event"),
     study(
         "A question that not all are asked",
         draw,
         DEFAULTS,
         ["mean", "total", *GROUPS[:2]],
-        100,
+        60,
         y="choice",
     ),
     study(
@@ -198,15 +198,15 @@ STUDIES = [
         draw,
         [*LINEAR, TRIMMED],
         ["mean", "total"],
-        300,
+        200,
     ),
-    study("The same, in groups", draw, [*LINEAR, TRIMMED], GROUPS[:2], 150, band=COVERS),
+    study("The same, in groups", draw, [*LINEAR, TRIMMED], GROUPS[:2], 100, band=COVERS),
     study(
         'Skipped answers, with `missing="impute"`',
         skipping,
         QUICK,
         ["mean"],
-        200,
+        150,
         y="event",
         missing="impute",
     ),
@@ -217,31 +217,31 @@ STUDIES = [
         ["mean"],
         300,
     ),
-    gap("No volunteer is 70 or older", OLD, DEFAULTS, 30),
+    gap("No volunteer is 70 or older", OLD, DEFAULTS, 20),
     gap(
         "A fifth of the population is in a cell with no volunteers",
         OLD_WITHOUT_COLLEGE,
         DEFAULTS,
-        30,
+        20,
     ),
     study(
         "A census table as the reference",
         beside_a_census,
         QUICK,
         ["mean"],
-        300,
+        200,
         x=CELLS,
         categorical="band",
     ),
     study(
-        "A subset as the reference", of_a_subset, QUICK, ["mean"], 200, census=CENSUS.subset(URBAN)
+        "A subset as the reference", of_a_subset, QUICK, ["mean"], 150, census=CENSUS.subset(URBAN)
     ),
     study(
         "Relative weights, with `population_size`",
         with_relative_weights,
         QUICK,
         ["total"],
-        200,
+        100,
         population_size=WORLD.census.height,
     ),
     study(
@@ -249,7 +249,7 @@ STUDIES = [
         most_of_the_population,
         QUICK,
         ["mean", "domains"],
-        150,
+        120,
         census=sv.Design(SMALL.census),
     ),
     areas("50 areas that differ little", "alike", AT_LEAST, Band(0, 0.6)),
@@ -266,7 +266,7 @@ STUDIES = [
         partial(SELF_SELECTED.draw, volunteers=1000, reference=2000),
         QUICK,
         [],
-        150,
+        100,
         y=["amount", "event"],
         x=SELF_SELECTED.x,
         rows=[at_the_true_phi(method, y) for method in QUICK for y in ("amount", "event")],

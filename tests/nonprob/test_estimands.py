@@ -127,6 +127,7 @@ def test_n_counts_volunteers(method):
 def test_a_total_of_nobody_is_zero(method):
     nobody = pl.col("age") > 200
     named = {"count": stats.count(where=nobody), "spent": stats.total("spend", where=nobody)}
+    named["voters"] = stats.total("votes", where=nobody)
     table = method(y=["spend", "votes"]).estimate(by="side", **named)
     assert (table["estimate", "se", "lower", "upper"].to_numpy() == 0).all()
 

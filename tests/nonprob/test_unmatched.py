@@ -19,7 +19,7 @@ def share(people):
     ("people", "words"),
     [
         (AGE >= 71, "age ≥ 71"),
-        (AGE.is_between(40, 51), "≤ age ≤"),
+        (AGE.is_between(40, 51), "40 ≤ age ≤ 51"),
         ((GROUP == "a") & pl.col("owner"), "group is 'a' and owner is True"),
         ((AGE < 44) & (GROUP != "a"), "group is not 'a'"),
         ((AGE > 49) & (GROUP == "a") & ~pl.col("owner"), "and owner is False"),
@@ -32,7 +32,7 @@ def test_an_empty_region_is_found_and_named(people, words):
     where, found = result.unmatched.row(0)
     assert words in where
     assert where in repr(result)
-    assert share(people) - 0.035 < found <= share(people) + 0.005
+    assert found == pytest.approx(share(people))
     assert result.overlap["joint_share"].max() == pytest.approx(found)
 
 

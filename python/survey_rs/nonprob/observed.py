@@ -107,7 +107,9 @@ class VolunteerColumns(Distributed):
         if not outcome.response.is_share:
             return estimates
         if total:
-            bounds = CountBounds(self._share_bounds, self._sizes)
+            # A group of nobody has no unseen cases, however few volunteers it has.
+            rows = np.where(self._sizes > 0, self.sample_sizes[0], self.samples.height)
+            bounds = CountBounds(self._bounds_on(rows), self._sizes)
             counts = (replace(each, values=each.values.clip(0, self._sizes)) for each in estimates)
             return (count.with_bounds(bounds) for count in counts)
         return iter(summing_to_one([self.as_share(estimate) for estimate in estimates]))
@@ -116,8 +118,9 @@ class VolunteerColumns(Distributed):
         return (self.estimate(function, False) for function in functions)
 
     def as_share(self, estimate: Estimate) -> Estimate:
+        bounds = self._bounds_on(self.sample_sizes[0])
         # A correction can carry a rare share just past its bounds.
-        return replace(estimate, values=estimate.values.clip(0, 1)).with_bounds(self._share_bounds)
+        return replace(estimate, values=estimate.values.clip(0, 1)).with_bounds(bounds)
 
     def estimate(self, quantity: Quantity | None, total: bool) -> Estimate:
         """A mean or a total. That of None is a count."""
@@ -218,10 +221,8 @@ class VolunteerColumns(Distributed):
         sizes = [self._size(run, self._is_corrected).values for run in _made(self.runs)]
         return np.nan_to_num(np.concatenate(sizes))
 
-    @property
-    def _share_bounds(self) -> ShareBounds:
+    def _bounds_on(self, rows: np.ndarray) -> ShareBounds:
         """Volunteers among whom an answer never occurs give no variance, but do not rule it out."""
-        rows = self.sample_sizes[0]
         return ShareBounds(self.samples.intervals, rows, rows.astype(np.float64))
 
     # Distribution functions

@@ -47,9 +47,10 @@ def pooled_means(observed: VolunteerColumns) -> Iterator[Labelled]:
             parts = {"sample": both, "reference": replace(both, variances=0 * both.variances)}
         means = np.where(np.isnan(direct.values), np.nan, synthetic[0] + residual[0])
         pooled = Estimate.of(means, parts, variants=direct.variants)
-        estimates.append(
-            replace(pooled, extrapolation=direct.extrapolation, baseline=direct.baseline)
-        )
+        if (reach := direct.extrapolation) is not None:
+            # Each group keeps its own range, and all lie alike within theirs.
+            reach = reach.sum(0) * reach.sum(1, keepdims=True) / reach.sum()
+        estimates.append(replace(pooled, extrapolation=reach, baseline=direct.baseline))
     if observed.outcomes[0].response.is_share:
         # Every volunteer now speaks for each group.
         rows = np.full(observed.count, answered.sum())

@@ -181,7 +181,9 @@ class PseudoWeights(VolunteerResult):
         facts = self._facts()
         if self._final.samples.population_size is None:
             facts += "\nThe weights are those of a very large population, scaled to mean 1."
-        return Summary("Pseudo-weights", [facts, self.balance])
+        return Summary(
+            "Pseudo-weights", [facts, self.balance.with_columns(pl.col("after").round(6))]
+        )
 
 
 def pseudo_weights(

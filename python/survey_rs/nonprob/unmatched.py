@@ -57,7 +57,10 @@ class _Binned:
     #: Its conditions beside other variables, and by itself.
     crossed: Floats
     alone: Floats
+    #: Words for the condition that these bins meet, or for a number these rows of the reference.
     describe: Callable[[Bools], str]
+    #: A number's values in the two samples.
+    values: tuple[Floats, Floats] | None = None
 
 
 def unmatched_of(samples: Samples) -> Unmatched:
@@ -92,10 +95,28 @@ def _search(samples: Samples) -> Unmatched:
         rows = np.inf if samples.reference_is_census else np.count_nonzero(inside)
         if min(share * reference_size, rows) * per_row < needed:
             break
-        where = " and ".join(each.describe(bins) for each, bins in chosen)
-        regions.append(Region(where, [each.name for each in best if each.name], float(share)))
+        inside, where = _widened(chosen)
+        names = [each.name for each in best if each.name]
+        regions.append(Region(where, names, float(left[inside].sum())))
         found, left = found | inside, np.where(inside, 0, left)
     return Unmatched(regions, found)
+
+
+def _widened(chosen: Sequence[tuple[_Binned, Bools]]) -> tuple[Bools, str]:
+    """The region's rows, once each range reaches from its bins to the nearest volunteers."""
+    sample = [bins[each.sample] for each, bins in chosen]
+    reference = [bins[each.reference] for each, bins in chosen]
+    words = []
+    for at, (each, bins) in enumerate(chosen):
+        if each.values is not None:
+            own, other = each.values
+            others = np.all([~sample[at], *sample[:at], *sample[at + 1 :]], axis=0)
+            inside, beside = other[reference[at]], own[others]
+            low = beside[beside < inside.min()].max(initial=-np.inf)
+            high = beside[beside > inside.max()].min(initial=np.inf)
+            sample[at], reference[at] = ((low < values) & (values < high) for values in each.values)
+        words.append(each.describe(bins if each.values is None else reference[at]))
+    return np.all(reference, axis=0), " and ".join(words)
 
 
 def _crossings(variables: list[_Binned], shares: Floats) -> Iterator[tuple[_Binned, ...]]:
@@ -196,10 +217,9 @@ def _ranges(
     ranges = ((first[:, None] <= bins) & (bins <= last[:, None])).astype(np.float64)
     one_sided = ranges[(first == 0) != (last == count - 1)]
 
-    def describe(chosen: Bools) -> str:
-        return wording(chosen[reference_bins])
-
-    return _Binned(name, sample_bins, reference_bins, one_sided, ranges, describe)
+    return _Binned(
+        name, sample_bins, reference_bins, one_sided, ranges, wording, (sample, reference)
+    )
 
 
 def _wording(variable: Variable, values: Floats, samples: Samples) -> Callable[[Bools], str]:

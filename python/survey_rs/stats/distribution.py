@@ -113,7 +113,8 @@ def quantiles(
         t, shift = critical_value(centred.df, confidence), centred.values - share.values
         margin, is_widened = t * centred.adjusted_se, centred.df < nominal
         if share.extrapolation is not None:
-            margin = margin + share.extrapolation.max(0)
+            down, up = share.extrapolation
+            margin, shift = margin + (up + down) / 2, shift + (up - down) / 2
         is_bounded = (
             _extremes_suffice(q, share, confidence) & is_widened if is_widened.any() else None
         )
