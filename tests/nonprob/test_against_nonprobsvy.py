@@ -31,7 +31,9 @@ def test_mass_imputation():
     assert table["naive", "estimate", "se_reference"].row(0) == pytest.approx(
         (0.6605308219, 0.7032088732, 0.01005780655), rel=1e-6
     )
-    assert table["se_sample", "se"].row(0) == pytest.approx((0.004932901508, 0.01120236537), rel=1e-3)
+    assert table["se_sample", "se"].row(0) == pytest.approx(
+        (0.004932901508, 0.01120236537), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ class Estimate:
         variants: Mapping[str, Floats] | None = None,
     ) -> Self:
         samples = [part for name, part in parts.items() if name != IMPUTATION]
-        terms = [(part.mean_squares + part.excess, part.df) for part in samples]
+        terms = [(part.variances + part.excess, part.df) for part in samples]
         df = _satterthwaite(terms)
         if (between := parts.get(IMPUTATION)) is not None:
             within = np.sum([variances for variances, _ in terms], axis=0)
@@ -87,12 +87,12 @@ class Estimate:
         """The degrees of freedom that the classic rule would give."""
         nominal = [p.df if p.nominal_df is None else p.nominal_df for p in self.parts.values()]
         return _satterthwaite(
-            [*zip((p.mean_squares for p in self.parts.values()), nominal, strict=True)]
+            [*zip((p.variances for p in self.parts.values()), nominal, strict=True)]
         )
 
     @cached_property
     def se(self) -> Floats:
-        variances = sum(part.mean_squares for part in self.parts.values())
+        variances = sum(part.variances for part in self.parts.values())
         return np.where(np.isnan(self.values), np.nan, np.sqrt(variances))
 
     @cached_property

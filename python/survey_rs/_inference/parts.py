@@ -21,17 +21,11 @@ class Part:
     #: Where covariances come from. Without them the estimate can only be reported.
     deviations: Deviations | None = None
     profile: Profile | None = None
-    #: An estimate of the bias, whose square counts with the variance.
-    bias: Floats | None = None
     #: The variances once leverage is allowed for, and the degrees of freedom before it is.
     adjusted: Floats | None = None
     nominal_df: Floats | None = None
     #: For the part between imputed copies: whether it takes other packages' degrees of freedom.
     is_classic: bool = False
-
-    @property
-    def mean_squares(self) -> Floats:
-        return self.variances if self.bias is None else self.variances + self.bias**2
 
     @cached_property
     def inflation(self) -> Floats:
@@ -43,7 +37,7 @@ class Part:
 
     @cached_property
     def excess(self) -> Floats:
-        """What intervals and tests add to `mean_squares`."""
+        """What intervals and tests add to `variances`."""
         return self.variances * (self.inflation - 1)
 
     @classmethod
@@ -56,12 +50,10 @@ class Part:
         deviations = next(iter(sources.values())).through(operation, sources)
         unknown = np.isnan([part.variances for part in parts]).any(0)
         df, profile = combined_df(
-            [slope**2 * part.mean_squares for part, slope in pairs],
+            [slope**2 * part.variances for part, slope in pairs],
             [part.df for part in parts],
             [part.profile for part in parts],
         )
-        biases = [slope * part.bias for part, slope in pairs if part.bias is not None]
-        bias = np.sum(biases, axis=0) if biases else None
         plain = np.sum([slope**2 * part.variances for part, slope in pairs], axis=0)
         # A multiple of one estimate needs no new pass over the rows.
         is_multiple = len(parts) == 1 and isinstance(deviations, Linearized)
@@ -69,19 +61,19 @@ class Part:
         # The function takes the mean of its arguments' inflations, as each adds to its variance.
         excess = np.sum([slope**2 * part.excess for part, slope in pairs], axis=0)
         adjusted = variances * (1 + np.where(plain > 0, excess / plain, 0))
-        return cls(variances, df, deviations, profile, bias, adjusted, None, parts[0].is_classic)
+        return cls(variances, df, deviations, profile, adjusted, None, parts[0].is_classic)
 
     @classmethod
     def covariance(cls, parts: Sequence[Self], *, adjusted: bool) -> Floats:
         """That of all the entries of these parts, in turn."""
         sources: list[Any] = [part.deviations for part in parts]
-        bias = np.concatenate([0 * p.variances + (0 if p.bias is None else p.bias) for p in parts])
-        # An unknown variance makes its bias NaN, and so its whole row and column.
+        # An unknown variance makes its whole row and column NaN.
+        unknown = 0 * np.concatenate([part.variances for part in parts])
         matrix = sources[0].covariance(sources)
         if adjusted:
             roots = np.sqrt(np.concatenate([part.inflation for part in parts]))
             matrix = matrix * np.outer(roots, roots)
-        return matrix + np.outer(bias, bias)
+        return matrix + np.outer(unknown, unknown)
 
     def take(self, entries: np.ndarray) -> Self:
         return type(self)(
@@ -89,7 +81,6 @@ class Part:
             self.df[entries],
             self.deviations and self.deviations.take(entries),
             self.profile and self.profile.take(entries),
-            None if self.bias is None else self.bias[entries],
             None if self.adjusted is None else self.adjusted[entries],
             is_classic=self.is_classic,
         )
