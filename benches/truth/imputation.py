@@ -129,7 +129,7 @@ STUDIES = [
         shortfalls={
             "mean amount": Shortfall(
                 Band(0.89, 0.97),
-                "The amount is so skewed that its interval covers no better with no answer missing.",
+                "The amount is so skewed that its interval does no better with nothing missing.",
             )
         },
     ),
