@@ -44,6 +44,8 @@ nav:
       - methods/tables.md
       - methods/trees.md
       - methods/regression.md
+      - methods/terms.md
+      - methods/margins.md
       - methods/matching.md
       - methods/assisted.md
       - methods/imputation.md

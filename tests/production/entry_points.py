@@ -95,6 +95,11 @@ def _dependence(data, y, x, **options):
     return sv.partial_dependence(model, data, model.variables[0].name, weights="w")["estimate"]
 
 
+def _margins(data, y, x):
+    model = sv.fit_glm(data, y, x, weights="w")
+    return _numbers(model.margins(model.variables[0].name))
+
+
 def _numbers(table):
     return pl.concat([table["estimate"], table["se"]])
 
@@ -127,6 +132,7 @@ def _estimate(method):
 
 
 ALL = WITH_PREDICTORS | {
+    "margins": _margins,
     "mean": _estimate(sv.Design.mean),
     "table": _estimate(lambda design, y: design.table(y).frame),
     "ratio": _estimate(lambda design, y: design.ratio(y, over=pl.lit(2))),

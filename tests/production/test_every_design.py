@@ -119,6 +119,16 @@ def test_a_logistic_glm_is_the_log_odds_of_shares(design):
     assert_allclose(table.select("estimate", "se"), odds.select("estimate", "se"), rtol=1e-5)
 
 
+def test_terms_and_margins(name):
+    x = [sv.spline("meals", 2), "stype", sv.interaction("meals", "stype")]
+    for call in (
+        lambda model: model.coefficients,
+        lambda model: model.margins("meals", [30, 60], by=pl.col("api99") > 600, scale="ratio"),
+        lambda model: model.predict_mean(VOLUNTEERS[:3]),
+    ):
+        agrees_with_weights_alone(name, lambda d, call=call: call(sv.fit_glm(d, Y, x)))
+
+
 def leaves_follow(tree, design):
     means = design.with_columns(leaf=tree.apply(design)).mean(Y, by="leaf")
     assert means.height > 1

@@ -100,6 +100,7 @@ REPLICATED = {"y": "y", "variance": "bootstrap", "replicates": 3, **PAIR}
 JOBS = {
     "fit_glm": lambda **on: sv.fit_glm(LARGE.bootstrap(4), "y", X, **on).coefficients,
     "fit_penalized": lambda **on: sv.fit_penalized(LARGE, "y", X, tune="cv", folds=3, **on).path,
+    "Glm.margins": lambda **on: sv.fit_glm(LARGE.bootstrap(4), "y", X).margins("kind", **on),
     "Penalized.inference": lambda **on: SCAD().inference(**on),
     "Penalized.refit": lambda **on: SCAD().refit(**on).coefficients,
     "Penalized.stability": lambda **on: SCAD().stability(**on).rates,
