@@ -4,6 +4,7 @@ The times are processor seconds on one thread, since mice makes its copies one a
 """
 
 import time
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import survey_rs as sv
 from harness import Row, run_r, timed
 from scipy.special import expit
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
@@ -76,6 +78,7 @@ def iterative(frame):
             10, min_samples_leaf=5, max_features=1 / 3, random_state=seed
         )
         imputer = IterativeImputer(forest, max_iter=ROUNDS, tol=0, skip_complete=True)
-        filled = imputer.fit_transform(frame[[*Y, *X]].to_numpy())
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            filled = imputer.fit_transform(frame[[*Y, *X]].to_numpy())
         means.append(np.average(filled[:, 0], weights=frame["w"]))
     return np.mean(means)

@@ -30,7 +30,7 @@ from survey_rs._frames.columns import (
 from survey_rs._frames.formula import Formula
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
-from survey_rs.imputation.scores import LOG_WEIGHT, with_column
+from survey_rs.imputation.scores import LOG_WEIGHT, with_columns
 
 #: A predictor that is null for more of the recipients than this has nothing to tell them.
 MOSTLY_NULL = 0.9
@@ -304,9 +304,9 @@ def _check_overlap(target: Target, columns: Predictors, asked: Bools) -> None:
 def _with_design(columns: Predictors, scheme: Scheme) -> Predictors:
     """Answers may follow the weight and the stratum. Clusters get effects instead."""
     weights, first = scheme.weights, scheme.structure.first
-    columns = with_column(columns, LOG_WEIGHT, np.log(weights / weights.mean()))
+    columns = with_columns(columns, {LOG_WEIGHT: np.log(weights / weights.mean())})
     count = len(first.fractions)
     if not 1 < count <= min(MAX_STRATA, len(first.strata) / CLUSTERS_PER_STRATUM):
         return columns
     stratum = Variable("\0stratum", "category", tuple(map(str, range(count))))
-    return with_column(columns, stratum, first.strata.take(scheme.clusters).astype(np.uint16))
+    return with_columns(columns, {stratum: first.strata.take(scheme.clusters).astype(np.uint16)})

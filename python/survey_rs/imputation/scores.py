@@ -1,6 +1,6 @@
 """The score on which recipients and donors are matched: an answer's predicted mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -14,6 +14,8 @@ from survey_rs.regression import GlmOptions
 DONORS_PER_COEFFICIENT, MAX_COEFFICIENTS = 10, 200
 #: Each takes a column of memory. There are three to a number.
 MAX_BENDS = 30
+#: The quantiles of the knots, and outside them those that a knot must not tie with.
+PLACES = np.array([0.1, 1 / 3, 2 / 3, 0.9])
 #: This many donors place the knots and rank the numbers well enough.
 SCREENED_DONORS = 2_000
 #: The predictor that every column has, named as no user's column is.
@@ -36,10 +38,10 @@ def recalibrated(rows: Training, learned: Floats) -> Floats:
     widths += given.has_nulls
     narrowest = np.argsort(widths, kind="stable")
     chosen = np.sort(narrowest[np.cumsum(widths[narrowest]) < room])
-    terms = with_column(given.select(chosen.tolist()), Variable("\0learned"), learned)
+    terms = with_columns(given.select(chosen.tolist()), {Variable("\0learned"): learned})
     spare = int(np.clip(room // 2 - widths[chosen].sum(), 0, MAX_BENDS))
-    for number, values in enumerate(islice(_bends(given, learned, rows.weights), spare)):
-        terms = with_column(terms, Variable(f"\0bend {number}"), values)
+    bends = enumerate(islice(_bends(given, learned, rows.weights), spare))
+    terms = with_columns(terms, {Variable(f"\0bend {number}"): values for number, values in bends})
     donors = replace(rows, predictors=terms).reweighted(rows.weights)
     return GlmOptions(family="gaussian")._fit(donors).predict(terms)
 
@@ -50,31 +52,35 @@ def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator
     Trees are flat in a predictor's tails, where many recipients may be. The numbers that the
     learner follows most closely come first.
     """
-    numbers = []
+    donors = np.flatnonzero(weights)
+    donors = donors[:: len(donors) // SCREENED_DONORS + 1]
+    centred, numbers = learned[donors] - learned[donors].mean(), []
     for variable, values in zip(predictors.variables, predictors.columns, strict=True):
-        donors = np.flatnonzero((weights > 0) & ~np.isnan(values))
-        donors = donors[:: len(donors) // SCREENED_DONORS + 1]
-        if variable.is_category or len(donors) < DONORS_PER_COEFFICIENT:
+        if variable.is_category:
             continue
-        low, *knots, high = np.quantile(values[donors], [0.1, 1 / 3, 2 / 3, 0.9])
+        own = values[donors]
+        known = np.sort(own[~np.isnan(own)])
+        if len(known) < DONORS_PER_COEFFICIENT:
+            continue
+        low, *knots, high = np.interp(PLACES * (len(known) - 1), np.arange(len(known)), known)
         if knots := sorted({knot for knot in knots if low < knot < high}):
-            thirds = np.digitize(values[donors], knots)
-            sums = np.bincount(thirds, learned[donors] - learned[donors].mean())
-            numbers.append((-np.square(sums).sum(), variable, values, knots))
+            sums = np.bincount(np.searchsorted(knots, own, "right"), centred)
+            numbers.append((-sums @ sums, variable, values, knots))
     log_weights = dict(zip(predictors.variables, predictors.columns, strict=True))[LOG_WEIGHT]
+    are_unequal = np.ptp(log_weights) > 0
     for _, variable, values, knots in sorted(numbers, key=lambda number: number[0]):
         yield from (np.fmax(values - knot, 0) for knot in knots)
-        if variable != LOG_WEIGHT and np.ptp(log_weights) > 0:
-            yield np.nan_to_num(values - knots[0]) * log_weights
+        if are_unequal and variable != LOG_WEIGHT:
+            yield np.where(np.isnan(values), 0, (values - knots[0]) * log_weights)
 
 
-def with_column(predictors: Predictors, variable: Variable, values: np.ndarray) -> Predictors:
-    """These predictors, and one more that has no null."""
+def with_columns(predictors: Predictors, more: Mapping[Variable, np.ndarray]) -> Predictors:
+    """These predictors, and `more` that have no null."""
     return replace(
         predictors,
-        variables=(*predictors.variables, variable),
-        columns=(*predictors.columns, values),
-        has_nulls=(*predictors.has_nulls, False),
+        variables=(*predictors.variables, *more),
+        columns=(*predictors.columns, *more.values()),
+        has_nulls=(*predictors.has_nulls, *[False] * len(more)),
     )
 
 
