@@ -111,7 +111,7 @@ JOBS = {
     "cross_validate": lambda **on: sv.cross_validate(LARGE, "y", X, learner="scad", **on),
     "importance": lambda **on: sv.importance(LARGE, "y", X[:1], learner="tree", folds=2, **on),
     "impute": lambda **on: sv.impute(
-        LARGE.with_columns(pl.when(pl.col("count") > 0).then("y")), "y", X, copies=2, **on
+        LARGE.with_columns(pl.when(pl.col("w") > 45).then("y")), "y", X, copies=2, **on
     ).mean("y"),
     "model_assisted": lambda **on: sv.model_assisted(
         LARGE, OTHER.data, "y", X, learner=sv.learners.Forest(trees=2), **on
