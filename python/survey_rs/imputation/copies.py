@@ -13,7 +13,8 @@ from survey_rs._models.learner import Learner, RunOptions
 from survey_rs._models.training import as_design
 from survey_rs.design import Design
 from survey_rs.imputation.chain import Chain, training_of
-from survey_rs.imputation.plan import FEW_DONORS, Plan, Target
+from survey_rs.imputation.checks import FEW_DONORS
+from survey_rs.imputation.plan import Plan, Target
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.pooling import Imputed
 from survey_rs.trees import ForestOptions

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from graphlib import CycleError, TopologicalSorter
 from typing import Self
 
 import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError, counted, listing, warn
+from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import (
     Bools,
     Columns,
@@ -30,6 +29,8 @@ from survey_rs._frames.columns import (
 from survey_rs._frames.formula import Formula
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
+from survey_rs.imputation.checks import FEW_DONORS, check_donors, check_overlap
+from survey_rs.imputation.routing import read_routes, routing_order
 from survey_rs.imputation.scores import LOG_WEIGHT, with_columns
 
 #: A predictor that is null for more of the recipients than this has nothing to tell them.
@@ -37,10 +38,6 @@ MOSTLY_NULL = 0.9
 #: A predictor goes missing with a column if it is null for more of the recipients than this share,
 #: and this many times as often as for the donors, who then cannot show what a null means.
 OFTEN_NULL, TIMES_AS_OFTEN = 0.05, 4
-#: With fewer donors, their spread says little about that of the missing answers.
-FEW_DONORS = 20
-#: The share of the recipients that may lie beyond all donors in a predictor, without a warning.
-UNMATCHED = 0.1
 #: A stratum is a predictor if it has this many clusters on average, and there are at most so many.
 CLUSTERS_PER_STRATUM, MAX_STRATA = 5, 100
 
@@ -88,7 +85,7 @@ class Plan:
         frame, scheme = design.data[rows], design.scheme.take(rows)
         wanted = _read_wanted(design, y)
         items = [*wanted, *_read_predictors(frame, x, wanted, design.design_columns)]
-        routes = _read_routes(where, wanted)
+        routes = read_routes(where, wanted)
         reads = {name: inputs_of(route, frame, "where") for name, route in routes.items()}
         columns = Predictors.learn(
             frame, items, names_among(frame, items, categorical, "categorical")
@@ -141,8 +138,8 @@ class Plan:
         wanted = [target(at) for at in range(len(self.wanted))]
         for each in wanted:
             asked = self.asked(each, self.frame)
-            _check_donors(each, columns.variables[each.position], asked)
-            _check_overlap(each, columns.select(range(self.given)), asked)
+            check_donors(columns.variables[each.position], each.is_known, asked)
+            check_overlap(each.name, each.is_known, columns.select(range(self.given)), asked)
         chain = {each.position: each for each in wanted if not each.is_known.all()}
         for each in list(chain.values()):
             for at, (recipients, donors) in null_shares(each).items():
@@ -150,7 +147,7 @@ class Plan:
                 if _goes_with(recipients, donors) and recipients <= MOSTLY_NULL and is_fillable:
                     chain.setdefault(at, target(at))
 
-        order, followers = _routing_order([each.name for each in chain.values()], reads)
+        order, followers = routing_order([each.name for each in chain.values()], reads)
         targets = []
         for each in sorted(chain.values(), key=lambda each: order.index(each.name)):
             useless = {
@@ -223,82 +220,6 @@ def _can_predict(series: pl.Series) -> bool:
         return False
     distinct, known = series.n_unique(), len(series) - series.null_count()
     return distinct > 1 and not (is_text(dtype) and distinct > max(known / 5, FEW_DONORS))
-
-
-def _read_routes(
-    where: Mapping[str, Outcome] | None, wanted: Sequence[str]
-) -> Mapping[str, Outcome]:
-    where = {} if where is None else where
-    if not isinstance(where, Mapping):
-        raise SurveyError(
-            "where maps a column to the rows that were asked it, as in "
-            f'{{"cigarettes": pl.col("smokes")}}; got {type(where).__name__}.'
-        )
-    if strangers := [name for name in where if name not in wanted]:
-        raise SurveyError(f"where names {listing(strangers)}, which y does not include.")
-    return where
-
-
-def _routing_order(
-    names: Sequence[str], reads: Mapping[str, Sequence[str]]
-) -> tuple[list[str], dict[str, set[str]]]:
-    """The columns with each after those that route it, and all that each one routes."""
-    filters = {name: [n for n in reads.get(name, ()) if n in names] for name in names}
-    try:
-        order = list(TopologicalSorter(filters).static_order())
-    except CycleError as error:
-        raise SurveyError(
-            f"In where, {listing(dict.fromkeys(error.args[1]))} is routed by itself. Say who was "
-            "asked it by earlier questions alone."
-        ) from None
-    followers: dict[str, set[str]] = {name: set() for name in names}
-    for name in reversed(order):
-        for earlier in filters[name]:
-            followers[earlier] |= {name, *followers[name]}
-    return order, followers
-
-
-def _check_donors(target: Target, variable: Variable, asked: Bools) -> None:
-    name, donors = target.name, int((asked & target.is_known).sum())
-    if donors == 0:
-        raise SurveyError(
-            f"Column {name!r} has no donors: no row of positive weight has a known value. "
-            "Leave it out of y."
-        )
-    if len(variable.levels) > _core.MAX_LABELS and not target.is_known.all():
-        raise SurveyError(
-            f"Column {name!r} has {len(variable.levels):,} labels; the limit for imputing is "
-            f"{_core.MAX_LABELS}. Merge the rare ones, or cast the column if it holds numbers."
-        )
-    if donors < FEW_DONORS and (asked & ~target.is_known).any():
-        warn(
-            f"Column {name!r} has only {counted(donors, 'donor')}, so its imputed values vary too "
-            "little and its intervals are too narrow."
-        )
-
-
-def _check_overlap(target: Target, columns: Predictors, asked: Bools) -> None:
-    """Warns if many recipients are unlike every donor, as when routing was not declared."""
-    donors, recipients = (np.flatnonzero(asked & k) for k in (target.is_known, ~target.is_known))
-    if min(len(donors), len(recipients)) < FEW_DONORS:
-        return
-    counts = np.zeros(len(columns.variables), int)
-    for at, (variable, values) in enumerate(zip(columns.variables, columns.columns, strict=True)):
-        has_value = ~columns.is_null(at)
-        given, wanted = (values[rows[has_value[rows]]] for rows in (donors, recipients))
-        if variable.is_category:
-            sizes, giving = (
-                np.bincount(v, minlength=len(variable.levels)) for v in (wanted, given)
-            )
-            counts[at] = sizes[giving == 0].max(initial=0)
-        elif len(given):
-            counts[at] = np.count_nonzero((wanted < given.min()) | (wanted > given.max()))
-    if counts.max() >= max(FEW_DONORS, UNMATCHED * len(recipients)):
-        warn(
-            f"{counts.max():,} of the rows that lack {target.name!r} have values of "
-            f"{columns.names[counts.argmax()]!r} that no donor has. If they were not asked, say "
-            f"who was in where={{{target.name!r}: ...}}; otherwise their answers are extrapolated."
-        )
 
 
 def _with_design(columns: Predictors, scheme: Scheme) -> Predictors:
