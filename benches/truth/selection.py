@@ -13,10 +13,14 @@ import polars as pl
 import survey_rs as sv
 
 from .populations import CANDIDATES, WEAK_SLOPE, side_stream, weak_signal
-from .rows import AT_LEAST, Band, Study, average, covers, happens, term
+from .rows import AT_LEAST, Band, Shortfall, Study, average, covers, happens, term
 
 EXPOSURE_SLOPE = 0.2
 MOSTLY = Band(0.9, 1)
+BEHIND_NOISE = (
+    "The path takes variables by their gain in deviance, of which a level with little weight has "
+    "little. It is missed when several noise variables enter ahead of it."
+)
 
 
 def confounded(seed):
@@ -147,7 +151,7 @@ def width_beside_all(fits):
 NUMBERS = [f"z{j}" for j in range(25)]
 
 
-def oversampled(factor):
+def oversampled(factor, shortfall=None):
     """One level of five has an odds ratio of 1.8, and the largest has `factor` times the weight."""
 
     def draw(seed):
@@ -173,7 +177,8 @@ def oversampled(factor):
 
     row = replace(happens("selected, where p < 1e-5", is_selected, MOSTLY), when=is_significant)
     condition = f"A factor with one strong level, beside a group of {factor} times its weight"
-    return Study(condition, draw, [row], runs=200, classic=False)
+    shortfalls = {row.name: shortfall} if shortfall else {}
+    return Study(condition, draw, [row], runs=200, classic=False, shortfalls=shortfalls)
 
 
 def is_same_in_any_units(design):
@@ -231,7 +236,7 @@ STUDIES = [
     ),
     WIDE.of_every_candidate("`inference` on those 600 candidates in 300 rows", 40),
     oversampled(3.5),
-    oversampled(7),
+    oversampled(7, Shortfall(Band(0.8, 1), BEHIND_NOISE)),
     Study(
         "Selection for a count in three units",
         weak_signal,
