@@ -154,3 +154,40 @@ def test_a_saved_refit_keeps_its_intervals(microdata, tmp_path):
     assert loaded.ratios().equals(refit.ratios())
     assert loaded.test().equals(refit.test())
     assert ("region" in (tmp_path / "refit.json").read_text()) == microdata
+
+
+@pytest.mark.parametrize("scale", [None, "ratio"])
+@pytest.mark.parametrize(("variable", "factor"), [("side", 1), ("kind", 8 / 3)])
+def test_margins_take_the_intervals_of_the_fit_of_all(variable, factor, scale):
+    frame, x = sample("binomial", height=1500)
+    design, terms = designed(frame), [sv.spline("x0", df=2), *x[1:]]
+    model = sv.fit_penalized(design, "y", terms, keep="side")
+    assert len(model.selected) == 4
+    options = {"by": "region", "scale": scale}
+    found = model.refit().margins(variable, **options)
+    plain = sv.fit_glm(design, "y", [terms[0], "x1", "kind", "side"]).margins(variable, **options)
+    full = sv.fit_glm(design, "y", terms).margins(variable, confidence=1 - 0.05 / factor, **options)
+    assert_allclose(found["estimate", "se"], plain["estimate", "se"])
+    assert_allclose(found[ENDS], full[ENDS], rtol=1e-5)
+    if scale:
+        assert_allclose(found["p_value"], (factor * full["p_value"]).clip(0, 1), rtol=1e-4)
+    assert "95% interval" in sv.plot(found).axes[0].get_xlabel()
+
+
+def test_predicted_means_are_at_the_level_of_the_picked_variables():
+    frame, x = sample(height=1500)
+    model = sv.fit_penalized(designed(frame), "y", x)
+    plain = sv.fit_glm(designed(frame), "y", model.selected, confidence=1 - 0.05 / 3)
+    assert_allclose(model.refit().predict_mean(frame[:5]), plain.predict_mean(frame[:5]))
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_several_labels_have_a_row_for_each_coefficient(family):
+    frame, x = sample(height=2500)
+    design = designed(frame.with_columns(y=(pl.col("y") > 0).cast(int) + (pl.col("y") > 1)))
+    model = sv.fit_penalized(design, "y", x, family=family, keep="side", n_lambdas=30)
+    full = sv.fit_glm(design, "y", x, family=family).coefficients
+    full = full.filter(pl.col("variable").is_in(x))
+    assert_allclose(model.inference()["estimate", "se"], full["estimate", "se"], rtol=1e-5)
+    kept = [table.filter(variable="side")[ENDS] for table in (model.refit().coefficients, full)]
+    assert_allclose(*kept, rtol=1e-5)

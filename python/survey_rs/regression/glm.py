@@ -169,9 +169,7 @@ class Glm(Regression):
             sets = [positions_of(self.variables, variables, "variables")]
         if not sets or not sets[0]:
             raise SurveyError("There is no variable to test. Name at least one of the model's.")
-        single = self._inference.single_cluster
-        tests = {", ".join(self.layout.names(s)): self._hypothesis(s, single) for s in sets}
-        return self._inference.tests(self.estimates, tests)
+        return self._tests(sets)
 
     def margins(
         self,
@@ -212,11 +210,8 @@ class Glm(Regression):
         """
         with using_threads(threads):
             run = RunOptions(progress=progress, executor=executor)
-            if self.copies:
-                found = pooled_means(self.copies, variable, at, by, scale, run)
-            else:
-                found = adjusted_means(self, variable, at, by, scale, run)
-            return found.table(self.confidence if confidence is None else confidence)
+            level = self.confidence if confidence is None else confidence
+            return self._margins(variable, at, by, scale, run, level)
 
     def predict_mean(
         self, frame: FrameLike, unseen: Unseen = "raise", *, confidence: float | None = None
@@ -241,7 +236,7 @@ class Glm(Regression):
         estimate = predicted_means(self, *self._read(self._collect(frame), unseen))
         level = self.confidence if confidence is None else confidence
         pooled = [to_series(*column) for column in missing_info(estimate).items()]
-        return means_table(estimate, self.outcome, level).hstack(pooled)
+        return means_table(estimate, self.outcome, self._level_of_means(level)).hstack(pooled)
 
     def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
         """The coefficients or the `ratios`, with their intervals, numbers and reference levels.
@@ -257,6 +252,28 @@ class Glm(Regression):
         """
         table = self.coefficients[1:] if self._family.is_linear else self.ratios()
         return coefficient_figure(self, table, self.confidence, ax, labels)
+
+    def _tests(self, sets: list[list[int]]) -> pl.DataFrame:
+        single = self._inference.single_cluster
+        tests = {", ".join(self.layout.names(s)): self._hypothesis(s, single) for s in sets}
+        return self._inference.tests(self.estimates, tests)
+
+    def _margins(
+        self,
+        variable: Outcome,
+        at: Any,
+        by: Columns | None,
+        scale: Scale,
+        run: RunOptions,
+        confidence: float,
+    ) -> pl.DataFrame:
+        if self.copies:
+            return pooled_means(self.copies, variable, at, by, scale, run).table(confidence)
+        return adjusted_means(self, variable, at, by, scale, run).table(confidence)
+
+    def _level_of_means(self, confidence: float) -> float:
+        """The level that a predicted mean's interval needs, to cover with this `confidence`."""
+        return confidence
 
     @property
     def _estimates(self) -> Floats:

@@ -6,14 +6,15 @@ from typing import Any, ClassVar, Self
 
 import polars as pl
 
-from survey_rs._errors import counted
-from survey_rs._frames import Columns, Floats
+from survey_rs._errors import check_number, counted
+from survey_rs._frames import Columns, Floats, Outcome
 from survey_rs._models import Summary
+from survey_rs._models.learner import RunOptions
 from survey_rs._storage import Record
 from survey_rs.regression.glm import Glm
 from survey_rs.regression.inference import Inference
 from survey_rs.regression.linear import paragraph, shortened
-from survey_rs.terms.layout import positions_of
+from survey_rs.regression.margins import Scale, adjusted_means
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Refit(Glm):
         positions = {*self.selection.picked, *self.selection.controls}
         if not (positions <= set(self._used) and 1 <= self.selection.multiplicity < 1e12):
             raise ValueError("the selection does not match the variables")
+        if (self.wider is None) != (self.training is None):
+            raise ValueError("only one of the two fits has its rows")
         self.wider_inference.check(self.layout.width)
         if self.wider_estimates.shape != self.estimates.shape:
             raise ValueError("the wider fit does not match the columns")
@@ -77,23 +80,33 @@ class Refit(Glm):
         )
         return _with_intervals_of(other, own)
 
-    def test(self, variables: Columns | None = None) -> pl.DataFrame:
-        """As for any `Glm`, in the wider fit. A picked variable's p-value allows for the picking.
-
-        Args:
-            variables: Names or a selector, among the model's predictors.
-
-        Examples:
-            >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
-            >>> model = sv.fit_penalized(design, "api00", ["stype", "meals", "snum"]).refit()
-            >>> model.test("stype")["p_value"].item() < 0.001
-            True
-        """
-        table, sets = self._adjusted.test(variables), [[position] for position in self._used]
-        if variables is not None:
-            sets = [positions_of(self.variables, variables, "variables")]
+    def _tests(self, sets: list[list[int]]) -> pl.DataFrame:
         factors = pl.Series([self._multiplicity_of(positions) for positions in sets])
-        return table.with_columns((pl.col("p_value") * factors).clip(upper_bound=1))
+        return self._adjusted._tests(sets).with_columns(_multiplied(factors))
+
+    def _margins(
+        self,
+        variable: Outcome,
+        at: Any,
+        by: Columns | None,
+        scale: Scale,
+        run: RunOptions,
+        confidence: float,
+    ) -> pl.DataFrame:
+        own = adjusted_means(self, variable, at, by, scale, run)
+        # Both have their rows, or neither has.
+        assert self.wider is not None
+        wider = adjusted_means(self.wider, variable, own.values, by, scale, run)
+        multiplicity, table = self._multiplicity_of(own.positions), own.table(confidence)
+        other = wider.table(_stricter(confidence, multiplicity))
+        other = other.with_columns(_multiplied(multiplicity)) if scale else other
+        # In place, since the table carries the titles of its plot.
+        for position, column in enumerate(_with_intervals_of(other, table)):
+            table.replace_column(position, column)
+        return table
+
+    def _level_of_means(self, confidence: float) -> float:
+        return _stricter(confidence, self._multiplicity_of(self._used))
 
     def _multiplicity_of(self, positions: list[int]) -> float:
         return (
@@ -109,7 +122,7 @@ class Refit(Glm):
         return replace(self._plain, estimates=self.wider_estimates, inference=self.wider_inference)
 
     def _without_rows(self, small_groups: bool = False) -> Self:
-        return replace(super()._without_rows(small_groups), wider=None)
+        return replace(self, **_fields(self._plain._without_rows(small_groups)), wider=None)
 
     def _record(self) -> Record:
         return super()._record() | {
@@ -146,16 +159,20 @@ class Refit(Glm):
 
 def for_picked(model: Glm, multiplicity: float, is_picked: pl.Expr) -> pl.DataFrame:
     """The coefficients, with the error rate divided by `multiplicity` in the rows picked."""
-    plain, strict = model.coefficients, _stricter(model, multiplicity).coefficients
-    strict = strict.with_columns((pl.col("p_value") * multiplicity).clip(upper_bound=1))
-    return plain.with_columns(
+    strict = replace(model, confidence=_stricter(model.confidence, multiplicity)).coefficients
+    strict = strict.with_columns(_multiplied(multiplicity))
+    return model.coefficients.with_columns(
         pl.when(is_picked).then(strict[name]).otherwise(name)
         for name in ("lower", "upper", "p_value")
     )
 
 
-def _stricter(model: Glm, multiplicity: float) -> Glm:
-    return replace(model, confidence=1 - (1 - model.confidence) / multiplicity)
+def _stricter(confidence: float, multiplicity: float) -> float:
+    return 1 - (1 - check_number("confidence", confidence, 0, 1)) / multiplicity
+
+
+def _multiplied(multiplicity: float | pl.Series) -> pl.Expr:
+    return (pl.col("p_value") * multiplicity).clip(upper_bound=1)
 
 
 def _with_intervals_of(other: pl.DataFrame, own: pl.DataFrame) -> pl.DataFrame:
