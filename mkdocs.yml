@@ -46,6 +46,7 @@ nav:
       - methods/regression.md
       - methods/terms.md
       - methods/margins.md
+      - methods/selection.md
       - methods/matching.md
       - methods/assisted.md
       - methods/imputation.md

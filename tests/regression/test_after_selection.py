@@ -160,13 +160,13 @@ def test_a_saved_refit_keeps_its_intervals(microdata, tmp_path):
 @pytest.mark.parametrize(("variable", "factor"), [("side", 1), ("kind", 8 / 3)])
 def test_margins_take_the_intervals_of_the_fit_of_all(variable, factor, scale):
     frame, x = sample("binomial", height=1500)
-    design, terms = designed(frame), [sv.spline("x0", df=2), *x[1:]]
-    model = sv.fit_penalized(design, "y", terms, keep="side")
+    design = designed(frame)
+    model = sv.fit_penalized(design, "y", x, keep="side")
     assert len(model.selected) == 4
     options = {"by": "region", "scale": scale}
     found = model.refit().margins(variable, **options)
-    plain = sv.fit_glm(design, "y", [terms[0], "x1", "kind", "side"]).margins(variable, **options)
-    full = sv.fit_glm(design, "y", terms).margins(variable, confidence=1 - 0.05 / factor, **options)
+    plain = sv.fit_glm(design, "y", ["x0", "x1", "kind", "side"]).margins(variable, **options)
+    full = sv.fit_glm(design, "y", x).margins(variable, confidence=1 - 0.05 / factor, **options)
     assert_allclose(found["estimate", "se"], plain["estimate", "se"])
     assert_allclose(found[ENDS], full[ENDS], rtol=1e-5)
     if scale:
