@@ -155,3 +155,53 @@ impl Objective for Likelihood<'_> {
         self.model.data.family.is_quadratic()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Column;
+    use crate::matrix::Input;
+    use crate::objective::{Data, Distribution};
+
+    #[test]
+    fn the_score_and_the_hessian_are_the_derivatives_of_the_loss() {
+        let (job, rows) = (Job::default(), 0..700_u16);
+        let x: Vec<_> = rows.clone().map(|row| f64::from(row).sin()).collect();
+        let codes: Vec<_> = rows.clone().map(|row| row % 3).collect();
+        let y: Vec<_> = rows.map(|row| f64::from(row % 11 % 5)).collect();
+        let inputs = [Column::Numeric(&x), Column::Categorical { codes: &codes, levels: 3 }]
+            .map(|column| Input { column, indicated: false });
+        let families = [
+            Distribution::Multinomial { labels: 5 },
+            Distribution::Ordinal { labels: 5, thresholds: None },
+        ];
+        // The last of these is no label, so that all have weight.
+        for (family, absent) in families.into_iter().flat_map(|f| [0., 2., 4., 5.].map(|a| (f, a)))
+        {
+            let weights: Vec<_> = y.iter().map(|&y| f64::from(y != absent) * (1.0 + y)).collect();
+            let data = Data { inputs: &inputs, y: &y, offset: None, family };
+            let model = Model::new(data, &weights).unwrap();
+            let basis = model.basis(&job).unwrap();
+            let whole = Likelihood::new(&model, basis.span(&[0, 1, 2]));
+            let at = |coordinate: usize, step: f64| {
+                let mut theta: Vec<_> = (0..whole.size).map(|j| 0.1 * (j as f64).cos()).collect();
+                theta[coordinate] += step;
+                let mut found = Evaluation::default();
+                whole.evaluate(&theta, &mut found, &job).unwrap();
+                found
+            };
+            let here = at(0, 0.0);
+            let hessian = whole.hessian(&here, &job).unwrap();
+            for j in 0..whole.size {
+                let (below, above) = (at(j, -1e-5), at(j, 1e-5));
+                assert!(((below.loss - above.loss) / 2e-5 - here.score[j]).abs() < 1e-8);
+                for (i, (below, above)) in below.score.iter().zip(&above.score).enumerate() {
+                    assert!(((below - above) / 2e-5 - hessian[(i, j)]).abs() < 1e-8);
+                }
+            }
+            let joining = Likelihood::new(&model, basis.span(&[2]));
+            let rows = joining.cross(&whole, &here.curvature, &job).unwrap();
+            assert!((rows - hessian.get(whole.size - joining.size.., ..)).norm_max() < 1e-13);
+        }
+    }
+}
