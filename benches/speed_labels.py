@@ -63,8 +63,8 @@ def fit(family, inputs, frame):
     return Row(f"{family.capitalize()} GLM", inputs, peer, seconds, in_r["seconds"], 20, check)
 
 
-def path(height, width):
-    frame, options = generated("multinomial", height, width), {"family": "multinomial"}
+def path(height, width, tol):
+    frame, options = generated("multinomial", height, width), {"family": "multinomial", "tol": tol}
     seconds, model = timed(
         lambda: sv.fit_penalized(
             design(frame), "y", cs.starts_with("x"), penalty="lasso", **options
@@ -74,9 +74,15 @@ def path(height, width):
     lambdas = model.path["lambda"].to_numpy() * np.sqrt((LABELS - 1) / LABELS)
     in_r = with_r(frame, "glmnet", lambdas=lambdas)
     same = (model.path["size"] == pl.Series(in_r["estimate"])).sum()
-    check, inputs = f"the same number of variables at {same} of 100 λ", f"{height:,} x {width}"
+    check, inputs = f"the same number of variables at {same} of 100 λ", f"{height:,} x {width:,}"
     return Row(
-        "Multinomial lasso path", inputs, "glmnet, grouped", seconds, in_r["seconds"], 2, check
+        f"Multinomial lasso path, tol={tol:g}",
+        inputs,
+        "glmnet, grouped",
+        seconds,
+        in_r["seconds"],
+        2,
+        check,
     )
 
 
@@ -85,5 +91,5 @@ def rows(data):
         if (frame := survey(data, "nhanes_2009_2012")) is not None:
             yield fit(family, "NHANES", nhanes(frame, outcome))
         yield fit(family, "200,000 x 11", generated(family, 200_000, 10))
-    yield path(20_000, 50)
-    yield path(1_000, 1_000)
+    yield path(20_000, 50, 1e-5)
+    yield path(1_000, 1_000, 5e-4)

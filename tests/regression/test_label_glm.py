@@ -227,6 +227,8 @@ def test_separation_is_named():
         fit("multinomial", gap)
     with pytest.raises(sv.SurveyError, match="'y' is never 'good' where b=true"):
         fit("multinomial", gap, ["x0", (pl.col("kind") == "b").alias("b")])
+    with pytest.raises(sv.SurveyError, match=r"rows, through 'b \(good\)', so"):
+        fit("multinomial", gap, ["x0", (pl.col("kind") == "b").cast(int).alias("b")])
     # Proportional odds need no row in each cell.
     assert fit("ordinal", gap).n == gap.height
     top = frame.filter((pl.col("kind") != "b") | (pl.col("y") == "fine"))
@@ -279,6 +281,19 @@ def test_a_learner_fits_the_labels_together(learner):
     )
     with pytest.raises(sv.SurveyError, match="needs an order"):
         sv.cross_validate(frame.cast({"y": str}), "y", X, learner=learner(family="ordinal"))
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+@each_family
+def test_with_no_slopes_the_errors_are_those_of_the_shares(family, name):
+    design = DESIGNS[name].with_columns(y=pl.col("api00") % 3)
+    model = sv.fit_penalized(design, "y", "meals", family=family, lambdas=10, tune="bic").refit()
+    first, second, third = (sv.stats.mean(pl.col("y") == label) for label in range(3))
+    odds = second / first, third / first
+    if family == "ordinal":
+        odds = first / (1 - first), (1 - third) / third
+    expected = design.estimate(a=odds[0].log(), b=odds[1].log())
+    assert_allclose(model.coefficients["estimate", "se"], expected["estimate", "se"], rtol=1e-6)
 
 
 def in_clusters(frame, label, count):

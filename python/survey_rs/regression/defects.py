@@ -104,7 +104,8 @@ def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
 def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) -> str:
     """Names the levels in which the outcome never leaves a bound, or else the variables."""
     training, name = inputs.training, inputs.training.outcome.name
-    positions = layout.touched(involved(layout, direction, SEPARATED_SHARE))
+    diverging = involved(layout, direction, SEPARATED_SHARE) & (layout.owners >= 0)
+    positions = layout.touched(diverging)
     if inputs.family == "multinomial":
         if empty := [text for position in positions for text in _empty_cells(training, position)]:
             return f"Separation: {name!r} is never {shortened(empty, 5)}"
@@ -118,9 +119,12 @@ def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) ->
         if separated:
             positions = sorted(strongest[:count])
             break
+    # Among many equations, the variables alone would not show where to look.
+    is_local = inputs.family == "multinomial" and diverging.sum() <= MAX_CULPRITS
+    where = f", through {listing(layout.terms(diverging), MAX_CULPRITS)}" if is_local else ""
     return (
         f"Separation: {listing(layout.names(positions), MAX_CULPRITS)} can predict {name!r} "
-        "perfectly in some or all of the rows"
+        f"perfectly in some or all of the rows{where}"
     )
 
 
