@@ -73,8 +73,11 @@ def path(height, width, tol):
     # Ours is √(K − 1) times the root mean square over labels, and glmnet's the root sum of squares.
     lambdas = model.path["lambda"].to_numpy() * np.sqrt((LABELS - 1) / LABELS)
     in_r = with_r(frame, "glmnet", lambdas=lambdas)
-    same = (model.path["size"] == pl.Series(in_r["estimate"])).sum()
-    check, inputs = f"the same number of variables at {same} of 100 λ", f"{height:,} x {width:,}"
+    gap = (model.path["size"] - pl.Series(in_r["estimate"])).abs().max()
+    check, inputs = (
+        f"up to {model.path['size'].max()} variables, and within {gap:g} of its number at every λ",
+        f"{height:,} x {width:,}",
+    )
     return Row(
         f"Multinomial lasso path, tol={tol:g}",
         inputs,
