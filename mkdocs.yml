@@ -44,6 +44,7 @@ nav:
       - methods/tables.md
       - methods/trees.md
       - methods/regression.md
+      - methods/labels.md
       - methods/terms.md
       - methods/margins.md
       - methods/selection.md

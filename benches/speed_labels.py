@@ -74,19 +74,9 @@ def path(height, width, tol):
     lambdas = model.path["lambda"].to_numpy() * np.sqrt((LABELS - 1) / LABELS)
     in_r = with_r(frame, "glmnet", lambdas=lambdas)
     gap = (model.path["size"] - pl.Series(in_r["estimate"])).abs().max()
-    check, inputs = (
-        f"up to {model.path['size'].max()} variables, and within {gap:g} of its number at every λ",
-        f"{height:,} x {width:,}",
-    )
-    return Row(
-        f"Multinomial lasso path, tol={tol:g}",
-        inputs,
-        "glmnet, grouped",
-        seconds,
-        in_r["seconds"],
-        2,
-        check,
-    )
+    check = f"up to {model.path['size'].max()} variables; within {gap:g} of its number at every λ"
+    job, inputs = f"Multinomial lasso path, tol={tol:g}", f"{height:,} x {width:,}"
+    return Row(job, inputs, "glmnet, grouped", seconds, in_r["seconds"], 2, check)
 
 
 def rows(data):

@@ -19,6 +19,7 @@ AREAS = (
     "weights",
     "rates",
     "glm",
+    "labels",
     "tables",
     "learners",
     "trees",
