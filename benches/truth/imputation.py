@@ -40,11 +40,16 @@ class Respondents(People):
 
 CLUSTERS = Respondents()
 HOUSEHOLDS = Respondents(drawn=30, size=3)
+MANY_HOUSEHOLDS = Respondents(drawn=200, size=3, scale=50)
 X = ["x", "woman", "age"]
 
 
 def in_the_tails(frame):
     return 0.1 + 0.5 * expit(4 * (frame["x"].abs().to_numpy() - 1))
+
+
+def mostly_in_the_tails(frame):
+    return expit(2 * frame["x"].abs().to_numpy() - 3)
 
 
 def by_weight_too(frame):
@@ -139,5 +144,13 @@ STUDIES = [
         [mean("mean", "curved"), slope("slope on x", "curved", ["x", "woman"], "x")],
         population=HOUSEHOLDS,
         runs=600,
+    ),
+    study(
+        "10,000 people in households, of whom few in the far tails answer",
+        ["curved"],
+        [mean("mean", "curved"), slope("slope on x", "curved", ["x", "woman"], "x")],
+        chance=mostly_in_the_tails,
+        population=MANY_HOUSEHOLDS,
+        runs=300,
     ),
 ]

@@ -90,6 +90,16 @@ def test_values_are_real_donors_in_the_columns_own_type(column):
     plt.close(imputed.plot())
 
 
+def test_a_large_sample_follows_a_curve_into_tails_where_few_answer():
+    random = np.random.default_rng(4)
+    x = random.normal(size=30_000)
+    full = pl.DataFrame({"x": x, "y": x**2 + random.normal(size=len(x)), "z": x[::-1]})
+    gap = pl.Series(random.random(len(x)) < np.minimum(abs(x) / 3, 0.9))
+    frame = full.with_columns(pl.when(~gap).then("y"))
+    imputed = sv.impute(frame, "y", learner="glm", copies=3)
+    assert_recovers(imputed, lambda d: d.mean("y"), sv.Design(full))
+
+
 def test_columns_keep_their_relation_to_each_other():
     design = without("z", gap=SECOND_GAP, design=without("y"))
     imputed = sv.impute(design, ["y", "z"], "x", copies=4)

@@ -12,10 +12,12 @@ from survey_rs.regression import GlmOptions
 
 #: The linear step has at most one coefficient for this many donors, and this many in all.
 DONORS_PER_COEFFICIENT, MAX_COEFFICIENTS = 10, 200
-#: Each takes a column of memory. There are three to a number.
-MAX_BENDS = 30
+#: Each takes a column of memory. There are three to seven for a number.
+MAX_BENDS = 42
 #: The quantiles of the knots, and outside them those that a knot must not tie with.
 PLACES = np.array([0.1, 1 / 3, 2 / 3, 0.9])
+#: Further knots cut off these shares at each end, where that leaves so many donors beyond them.
+TAILS, DONORS_IN_A_TAIL = (0.05, 0.01), 50
 #: This many donors place the knots and rank the numbers well enough.
 SCREENED_DONORS = 2_000
 #: The predictor that every column has, named as no user's column is.
@@ -47,12 +49,14 @@ def recalibrated(rows: Training, learned: Floats) -> Floats:
 
 
 def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator[Floats]:
-    """Columns that let each number's slope change twice, and with the weight.
+    """Columns that let each number's slope change at a few knots, and with the weight.
 
     Trees are flat in a predictor's tails, where many recipients may be. The numbers that the
     learner follows most closely come first.
     """
     donors = np.flatnonzero(weights)
+    shares = [share for share in TAILS if share * len(donors) >= DONORS_IN_A_TAIL]
+    tails = [*shares, *(1 - share for share in shares)]
     donors = donors[:: len(donors) // SCREENED_DONORS + 1]
     centred, numbers = learned[donors] - learned[donors].mean(), []
     for variable, values in zip(predictors.variables, predictors.columns, strict=True):
@@ -65,7 +69,9 @@ def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator
         low, *knots, high = np.interp(PLACES * (len(known) - 1), np.arange(len(known)), known)
         if knots := sorted({knot for knot in knots if low < knot < high}):
             sums = np.bincount(np.searchsorted(knots, own, "right"), centred)
-            numbers.append((-sums @ sums, variable, values, knots))
+            outer = [known[int(place * len(known))] for place in tails]
+            outer = [knot for knot in outer if known[0] < knot < known[-1]]
+            numbers.append((-sums @ sums, variable, values, [*dict.fromkeys([*knots, *outer])]))
     log_weights = dict(zip(predictors.variables, predictors.columns, strict=True))[LOG_WEIGHT]
     are_unequal = np.ptp(log_weights) > 0
     for _, variable, values, knots in sorted(numbers, key=lambda number: number[0]):
