@@ -1,5 +1,6 @@
 """Means by group, quantiles, a GLM and raking, beside their peers. Each builds its own design."""
 
+import warnings
 from functools import partial
 from itertools import product
 
@@ -117,7 +118,10 @@ def leafblower_raking(frame, sets):
     margins = frame[list(MARGINS)]
     options = {"method": "raking", "max_weight": 1000, "attach_weights": False}
     starts = (frame[name].to_numpy() for name in ["w", *sets])
-    return [leafblower.harvest(margins, MARGINS, start_weights=w, **options) for w in starts][-1]
+    # It warns of a plateau even where it has met the margins.
+    with warnings.catch_warnings(action="ignore"):
+        found = [leafblower.harvest(margins, MARGINS, start_weights=w, **options) for w in starts]
+    return found[-1]["weights"]
 
 
 def r_raking(frame, sets):

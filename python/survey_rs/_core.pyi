@@ -85,6 +85,9 @@ class Information:
 def cell_sums(
     weights: Sequence[Floats], cells: Indices, count: int, threads: int
 ) -> list[Floats]: ...
+def rake(
+    margins: Sequence[tuple[Codes, Floats]], weights: Sequence[Floats], threads: int
+) -> list[Floats | None]: ...
 def scaled_by_cell(
     weights: Sequence[Floats], cells: Indices, factors: Sequence[Floats], threads: int
 ) -> list[Floats]: ...

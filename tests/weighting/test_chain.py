@@ -119,6 +119,18 @@ def test_a_replicate_is_adjusted_as_the_sample_that_it_draws():
         )
 
 
+@pytest.mark.parametrize("second", ["sex", "nearly_age"])
+def test_raked_replicates_are_those_of_each_set_alone(second):
+    # Margins that nearly coincide are too slow for sweeps, and go to Newton's method.
+    frame = FRAME.with_columns(nearly_age=(pl.col("age") == "old") ^ (pl.col("x") > 1.6))
+    margins = SHARES if second == "sex" else {"age": SHARES["age"], second: {True: 28, False: 72}}
+    replicated = clustered(frame).bootstrap(11)
+    raked = replicated.calibrate(margins).replicate_weights()
+    for drawn, found in zip(replicated.replicate_weights(), raked, strict=True):
+        alone = sv.Design(frame.with_columns(w=drawn), weights="w").calibrate(margins)
+        np.testing.assert_allclose(found, alone.weights, rtol=1e-9)
+
+
 def test_the_order_of_replication_and_steps_does_not_matter():
     design = clustered(FRAME.with_columns(towns=8), fpc="towns")
     for resample in (sv.Design.jackknife, lambda d: d.bootstrap(10)):

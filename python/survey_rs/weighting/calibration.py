@@ -1,6 +1,6 @@
 """Weights adjusted to meet known totals (Deville and Särndal 1992)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -108,16 +108,26 @@ class Calibration(Step):
     def repeat(self, batch: ReplicateBatch) -> ReplicateBatch:
         # Each replicate's sums make way for its factors, wave by wave.
         by_cell = self._by_cell(batch.weights)
-        for system, cells, place in self.waves:
-            sets = [sums[cells] for sums in by_cell]
-            whole = np.flatnonzero(~_lacks_a_level(system, sets)).tolist()
-            solutions = dict(zip(whole, system.solve([sets[at] for at in whole]), strict=True))
-            for at, number in enumerate(batch.numbers):
-                if at not in solutions or not solutions[at].converged:
-                    where = f"{place} in replicate {number + 1}"
-                    solutions[at] = fallbacks.in_replicate(system, sets[at], self.names, where)
-                by_cell[at][cells] = solutions[at].factors
+        for wave in self.waves:
+            sets = [sums[wave.cells] for sums in by_cell]
+            found = wave.system.sweep(sets)
+            left = [at for at, factors in enumerate(found) if factors is None]
+            solved = self._solved(
+                wave, [sets[at] for at in left], [batch.numbers[at] for at in left]
+            )
+            for sums, factors in zip(sets, found, strict=True):
+                sums[:] = next(solved) if factors is None else factors
         return replace(batch, weights=scaled_by_cell(batch.weights, self.cells, by_cell))
+
+    def _solved(self, wave: Wave, sets: list[Floats], numbers: list[int]) -> Iterator[Floats]:
+        """The factors of these replicates in turn, each as near to the totals as it can come."""
+        whole = np.flatnonzero(~_lacks_a_level(wave.system, sets)).tolist()
+        solutions = dict(zip(whole, wave.system.solve([sets[at] for at in whole]), strict=True))
+        for at, number in enumerate(numbers):
+            if at not in solutions or not solutions[at].converged:
+                where = f"{wave.place} in replicate {number + 1}"
+                solutions[at] = fallbacks.in_replicate(wave.system, sets[at], self.names, where)
+            yield solutions[at].factors
 
     def _linearize(self) -> Linearization:
         """Scores w·z become w·(z − x'B), where B regresses z on x under the weights before."""

@@ -107,6 +107,15 @@ class System:
         pairs = zip(scales, _core.calibrate(self, scaled, thread_count()), strict=True)
         return [Solution(scale * factors, gaps, met) for scale, (factors, gaps, met) in pairs]
 
+    def sweep(self, sets: Sequence[Floats]) -> list[Floats | None]:
+        """A quicker way to the factors of many sets, for plain raking. None leaves it to `solve`."""
+        plain = [
+            (b.values, self.totals[columns]) for b, columns in self.margins if b.shares is None
+        ]
+        if self.method != "raking" or self.bounds != UNBOUNDED or len(plain) < len(self.blocks):
+            return [None] * len(sets)
+        return _core.rake(plain, sets, thread_count())
+
     def scale(self, weights: Floats) -> float:
         """What brings these weights to the population, where that is known."""
         total = weights.sum()

@@ -13,7 +13,7 @@ use crate::matrix::Coordinates;
 use crate::{Job, Result};
 
 /// A calibrated total must show no variance, so each is met to this share of its own size.
-const TOLERANCE: f64 = 1e-12;
+pub(super) const TOLERANCE: f64 = 1e-12;
 /// Sums over millions of rows may round by more. Gaps this small will do once they stop shrinking.
 const ROUNDING: f64 = 1e-10;
 const MAX_STEPS: usize = 300;

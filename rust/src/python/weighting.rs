@@ -4,10 +4,10 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::arrays::{Aligned2, Floats, Indices, Matrix, dense, matrix, slices};
+use super::arrays::{Aligned1, Aligned2, Floats, Indices, Matrix, dense, matrix, slices};
 use super::matrix::MatrixArrays;
 use super::run::run;
-use crate::design::{self, Calibration, Distance, Regressors, by_size};
+use crate::design::{self, Calibration, Distance, Margin, RAKED_TOGETHER, Regressors, by_size};
 use crate::error::ensure;
 use crate::matrix::Coordinates;
 use crate::{Job, Result};
@@ -65,6 +65,29 @@ fn calibrate<'py>(
         (found.factors.into_pyarray(py), found.gaps.into_pyarray(py), found.converged)
     };
     Ok(found.into_iter().map(convert).collect())
+}
+
+/// For each set of weights, the raking factors if a few sweeps over the margins find them.
+#[pyfunction]
+fn rake<'py>(
+    py: Python<'py>,
+    margins: Vec<(Aligned1<u16>, Floats)>,
+    weights: Vec<Floats>,
+    threads: usize,
+) -> PyResult<Vec<Option<Vector<'py>>>> {
+    let sets = slices(&weights)?;
+    let mut borrowed: Vec<Margin> = Vec::new();
+    for (codes, totals) in &margins {
+        let (codes, totals) = (codes.as_slice()?, totals.as_slice()?);
+        let conforms = !totals.is_empty() && sets.iter().all(|set| set.len() == codes.len());
+        ensure(conforms, "the sizes do not conform")?;
+        borrowed.push((codes, totals));
+    }
+    ensure(!borrowed.is_empty(), "raking needs a margin")?;
+    let found: Vec<Vec<Option<Vec<f64>>>> = run(py, threads, None, |job| {
+        sets.par_chunks(RAKED_TOGETHER).map(|sets| design::rake(&borrowed, sets, job)).collect()
+    })?;
+    Ok(found.into_iter().flatten().map(|own| own.map(|values| values.into_pyarray(py))).collect())
 }
 
 /// X'·diag(w)·X, factored, and its number of columns.
@@ -158,6 +181,7 @@ fn trimmed<'py>(
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Information>()?;
     module.add_function(wrap_pyfunction!(calibrate, module)?)?;
+    module.add_function(wrap_pyfunction!(rake, module)?)?;
     module.add_function(wrap_pyfunction!(cell_sums, module)?)?;
     module.add_function(wrap_pyfunction!(scaled_by_cell, module)?)?;
     module.add_function(wrap_pyfunction!(trimmed, module)?)
