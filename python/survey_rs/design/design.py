@@ -287,8 +287,10 @@ class Design(Descriptive):
                 f"{count:,} replicates of {self._frame.height:,} rows pass the export limit of "
                 f"{MAX_EXPORTED_CELLS:,} weights. Export a subset at a time."
             )
-        columns = self._scheme.replicate_weights(range(count))
-        return pl.DataFrame({f"replicate_{r + 1}": w.copy() for r, w in enumerate(columns)})
+        # Nothing can change the adjusted weights that a design keeps, so they are shared.
+        sets = self._scheme.replicate_weights(range(count))
+        columns = (w.copy() if w.flags.writeable else w for w in sets)
+        return pl.DataFrame({f"replicate_{r + 1}": w for r, w in enumerate(columns)})
 
     def replicate_scales(self) -> list[float]:
         """The c_r in the variance Σ c_r (θ_r − θ)², to publish with `replicate_weights()`.

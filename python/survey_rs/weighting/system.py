@@ -108,7 +108,7 @@ class System:
         return [Solution(scale * factors, gaps, met) for scale, (factors, gaps, met) in pairs]
 
     def sweep(self, sets: Sequence[Floats]) -> list[Floats | None]:
-        """A quicker way to the factors of many sets, for plain raking. None leaves it to `solve`."""
+        """A quick way to the factors of many sets, for plain raking. None leaves it to `solve`."""
         plain = [
             (b.values, self.totals[columns]) for b, columns in self.margins if b.shares is None
         ]
