@@ -36,6 +36,8 @@ nav:
       - tutorials/matching.md
       - tutorials/assisted.md
       - tutorials/imputation.md
+      - tutorials/survival.md
+      - tutorials/effects.md
   - Methods:
       - methods/design.md
       - methods/weighting.md
@@ -51,6 +53,8 @@ nav:
       - methods/matching.md
       - methods/assisted.md
       - methods/imputation.md
+      - methods/survival.md
+      - methods/effects.md
       - truth.md
   - Reference:
       - inputs.md

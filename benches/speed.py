@@ -4,7 +4,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-AREAS = ("trees", "paths", "design", "labels", "matching", "imputation")
+AREAS = ("trees", "paths", "design", "labels", "matching", "imputation", "survival", "effects")
 
 
 def duration(seconds):

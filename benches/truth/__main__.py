@@ -18,6 +18,7 @@ AREAS = (
     "design",
     "weights",
     "rates",
+    "survival",
     "glm",
     "labels",
     "tables",
@@ -27,6 +28,7 @@ AREAS = (
     "selection",
     "volunteers",
     "imputation",
+    "effects",
 )
 
 

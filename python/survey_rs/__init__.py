@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from survey_rs._frames.formula import interaction, spline
     from survey_rs._load import load
     from survey_rs.design import Design, Replicates
+    from survey_rs.effects import Effect, effect
     from survey_rs.imputation import impute
     from survey_rs.learners import (
         ModelAssisted,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Design",
     "DoublyRobust",
+    "Effect",
     "Forest",
     "Glm",
     "Imputed",
@@ -55,6 +57,7 @@ __all__ = [
     "cross_validate",
     "datasets",
     "doubly_robust",
+    "effect",
     "fit_forest",
     "fit_glm",
     "fit_penalized",
@@ -85,6 +88,7 @@ _HOMES = {
     "design": ("Design", "Replicates"),
     "imputation": ("impute",),
     "pooling": ("Imputed",),
+    "effects": ("Effect", "effect"),
     "plots.estimates": ("plot",),
     "simulation": ("simulate",),
     "stats.table": ("Table",),

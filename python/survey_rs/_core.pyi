@@ -47,6 +47,14 @@ def linearized_variances(
 def linearized_covariance(
     scheme: Scheme, scores: Sequence[Floats], groups: Indices, count: int, threads: int
 ) -> Floats: ...
+def running_variances(
+    scheme: Scheme,
+    settled: Floats,
+    pending: Floats,
+    stops: Indices,
+    multipliers: Floats,
+    threads: int,
+) -> Floats: ...
 def stage_corrections(structure: _variance.Structure) -> list[tuple[Floats, float]]: ...
 def single_cluster_terms(
     scheme: Scheme, groups: Indices, count: int, threads: int

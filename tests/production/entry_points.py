@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import survey_rs as sv
+from survey_rs._frames import exact
 
 X = ["number", "count", "kind"]
 
@@ -90,6 +91,11 @@ def _impute(data, y, x, **options):
     return _numbers(sv.impute(design, y, x, copies=2, rounds=1, **options).mean(y))
 
 
+def _effect(data, y, x, **options):
+    treatment = pl.int_range(pl.len()) % 2 == 0
+    return _numbers(sv.effect(data, y, treatment, x, learner="glm", weights="w", **options).mean())
+
+
 def _dependence(data, y, x, **options):
     model = sv.fit_tree(data, y, x, weights="w", **options)
     return sv.partial_dependence(model, data, model.variables[0].name, weights="w")["estimate"]
@@ -123,8 +129,18 @@ WITH_PREDICTORS = {
     "adjust_nonresponse": _nonresponse,
     "importance": _importance,
     "impute": _impute,
+    "effect": _effect,
     "partial_dependence": _dependence,
 }
+
+
+def _survival(design, y):
+    """A few of the outcomes are negative, which a time cannot be."""
+    if isinstance(y, pl.Expr):
+        y = y.abs()
+    elif y in design.data.columns and design.data[y].dtype.is_float():
+        y = exact(y).abs().alias(y)
+    return design.survival(y, status=pl.lit(True), at=12)
 
 
 def _estimate(method):
@@ -137,5 +153,6 @@ ALL = WITH_PREDICTORS | {
     "table": _estimate(lambda design, y: design.table(y).frame),
     "ratio": _estimate(lambda design, y: design.ratio(y, over=pl.lit(2))),
     "quantile": _estimate(lambda design, y: design.quantile(y, 0.5)),
+    "survival": _estimate(_survival),
     "cdf": _estimate(lambda design, y: design.cdf(y, 12)),
 }

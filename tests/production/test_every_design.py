@@ -86,6 +86,7 @@ def test_descriptive_estimates(name, design):
         lambda d: d.quantile(Y, 0.5),
         lambda d: d.cdf(Y, 650),
         lambda d: d.estimate(gini=sv.stats.gini(Y), r=sv.stats.correlation(Y, "meals")),
+        lambda d: d.survival(Y, status=pl.col("meals") % 3 > 0, at=[600, 700]),
         lambda d: d.compare(Y, "stype", scale="ratio"),
         lambda d: d.table(Y, pl.col("api99") > 600).frame,
     ):
@@ -212,6 +213,19 @@ def test_imputation(design):
     assert table["missing_info"].item() > 0
     # Last year's score all but gives this year's.
     assert_allclose(table["estimate"], full["estimate"], rtol=0.02)
+
+
+def test_effect(name, design):
+    effect = sv.effect(design, Y, pl.col("api99") % 2 == 0, "meals", learner="glm")
+    table = effect.mean()
+    has_intervals(table)
+    has_intervals(effect.mean(scale="ratio"))
+    assert effect.tree(leaves=2).leaves["estimate"].is_finite().all()
+    means = design.with_columns(score=effect.scores["score"]).mean("score")
+    same(table, means, "estimate")
+    # An effect takes no finite population correction.
+    if not any(stage.fractions.any() for stage in design.scheme.structure.stages):
+        same(table, means, "se")
 
 
 def population_of(name):

@@ -97,6 +97,7 @@ SMALL_BOOSTING = sv.learners.XGBoost(max_depth=2, rounds=[3, 6], gamma=0, reg_la
 SCAD = cache(lambda: sv.fit_penalized(LARGE.bootstrap(4), "y", X))
 PAIR = {"sample": LARGE, "reference": OTHER, "x": X}
 REPLICATED = {"y": "y", "variance": "bootstrap", "replicates": 3, **PAIR}
+ODD = pl.col("count") % 2 == 1
 JOBS = {
     "fit_glm": lambda **on: sv.fit_glm(LARGE.bootstrap(4), "y", X, **on).coefficients,
     "fit_penalized": lambda **on: sv.fit_penalized(LARGE, "y", X, tune="cv", folds=3, **on).path,
@@ -116,6 +117,8 @@ JOBS = {
     "model_assisted": lambda **on: sv.model_assisted(
         LARGE, OTHER.data, "y", X, learner=sv.learners.Forest(trees=2), **on
     ).mean(),
+    "effect": lambda **on: sv.effect(LARGE, "y", ODD, X[0], learner=QUICK_BOOSTING, **on).mean(),
+    "Effect.tree": lambda **on: sv.effect(LARGE, "y", ODD, X[0], learner="glm").tree(**on).pruning,
     "mass_impute": lambda **on: sv.mass_impute(learner=SMALL_BOOSTING, **REPLICATED, **on).mean(),
     "doubly_robust": lambda **on: sv.doubly_robust(y="y", learner="glm", **PAIR, **on).mean(),
     "pseudo_weights": lambda **on: sv.pseudo_weights(learner=QUICK_BOOSTING, **PAIR, **on).mean(

@@ -126,7 +126,10 @@ class Estimate:
         if self.extrapolation is None:
             return self.bounds(self.values, *error)
         down, up = self.extrapolation
-        return self.bounds(self.values - down, *error)[0], self.bounds(self.values + up, *error)[1]
+        # A share of 0 or 1 reaches for unseen cases, which it would not once moved off that edge.
+        lower, upper = self.bounds(self.values, *error)
+        lower = np.minimum(lower, self.bounds(self.values - down, *error)[0])
+        return lower, np.maximum(upper, self.bounds(self.values + up, *error)[1])
 
     def nearest_to(self, null: float) -> Floats:
         """The values, moved as far towards `null` as their extrapolation could take them."""

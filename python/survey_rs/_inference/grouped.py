@@ -150,7 +150,7 @@ class GroupedRows:
         self,
         values: Floats,
         variances: Floats,
-        deviations: Deviations,
+        deviations: Deviations | None,
         adjustment: Adjustment | None = None,
     ) -> Part:
         """A group within a single cluster has no variance."""

@@ -48,11 +48,13 @@ def pool(copies: Sequence[Estimate], intervals: str) -> Estimate:
     within = _within_copies([copy.parts[name] for copy in copies], values - each)
     allowances = [copy.allowance for copy in copies if copy.allowance is not None]
     baselines = [copy.baseline for copy in copies if copy.baseline is not None]
+    reaches = [copy.extrapolation for copy in copies if copy.extrapolation is not None]
     between = imputation_part(between_copies(each), intervals)
     estimate = Estimate.of(values, {name: within, IMPUTATION: between})
     estimate = replace(
         estimate,
         allowance=np.sum(allowances, axis=0) / len(copies) if allowances else None,
+        extrapolation=np.sum(reaches, axis=0) / len(copies) if reaches else None,
         baseline=partial(_baseline, baselines) if len(baselines) == len(copies) else None,
         is_of_cases=all(copy.is_of_cases for copy in copies),
     )

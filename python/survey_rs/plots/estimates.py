@@ -23,6 +23,7 @@ from survey_rs.plots.canvas import (
     wrapped,
 )
 from survey_rs.plots.panels import Panel, Scale, TitledFrame, read_panels
+from survey_rs.plots.survival import is_survival, plot_survival
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +68,9 @@ def plot(
     if isinstance(estimates, TitledFrame):
         titles = {name: labels.get(title, title) for name, title in estimates.titles.items()}
         labels = {**titles, **labels}
-    panels, scale = read_panels(table := collect(estimates), labels, scale)
+    if is_survival(table := collect(estimates)):
+        return plot_survival(table, ax, labels)
+    panels, scale = read_panels(table, labels, scale)
     is_coefficient = scale == "difference" and "term" in table.columns
     measure = "Coefficient" if is_coefficient else (scale or "estimate").capitalize()
     if any(panel.table["lower"].count() for panel in panels):

@@ -8,6 +8,7 @@ Examples:
 """
 
 from survey_rs.stats.distribution import cdf, gini, lorenz, quantile
+from survey_rs.stats.kaplan_meier import survival
 from survey_rs.stats.moments import correlation, count, mean, total, variance
 from survey_rs.stats.statistic import Statistic, custom
 
@@ -21,6 +22,7 @@ __all__ = [
     "lorenz",
     "mean",
     "quantile",
+    "survival",
     "total",
     "variance",
 ]

@@ -7,13 +7,16 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError
-from survey_rs._frames import Columns, Points, read_points
+from survey_rs._frames import Columns, Outcome, Points, read_points
 from survey_rs._frames.columns import as_list
 from survey_rs._inference import Estimate, Labelled
+from survey_rs.plots.survival import SurvivalTable
 from survey_rs.stats.distribution import quantiles, shares_below
 from survey_rs.stats.estimator import Estimator, check_size, totals_of
 from survey_rs.stats.observed import Distributed
 from survey_rs.stats.standardize import Standard
+from survey_rs.stats.survival_table import tabulate_survival
+from survey_rs.terms.response import Event
 
 
 class Descriptive(Estimator):
@@ -146,6 +149,40 @@ class Descriptive(Estimator):
             return _at_points(observed, "at", shown, shares_below(observed, by_group))
 
         return self._tabulate(rows, outcomes, by, confidence, details=details)
+
+    def survival(
+        self,
+        time: Outcome,
+        *,
+        status: Outcome,
+        at: Points | None = None,
+        by: Columns | None = None,
+        event: Event = None,
+        confidence: float = 0.95,
+    ) -> SurvivalTable:
+        """Kaplan and Meier's weighted estimate of the share with no event by each time.
+
+        It assumes that those who were censored fare like those who were followed further.
+
+        Args:
+            time: The time to the event or to censoring: numbers, or a duration, which counts days.
+            status: Whether the event was seen: Boolean, 0/1, or two labels or codes.
+            at: A time, or a list of them. By default 0, every event time and the end of follow-up.
+            by: As in `mean`.
+            event: The label or code of the event, unless it is plain, as "yes" and "dead" are.
+            confidence: The level of the intervals.
+
+        Returns:
+            The table of `cdf`, with the rows `at_risk` and the `events` so far. It has a `plot`.
+
+        Examples:
+            >>> frame = pl.DataFrame({"years": [1, 2, 3, 4], "died": [1, 0, 1, 0]})
+            >>> sv.Design(frame).survival("years", status="died")["at", "estimate"].rows()
+            [(0.0, 1.0), (1.0, 0.75), (3.0, 0.375), (4.0, 0.375)]
+        """
+        table = SurvivalTable(tabulate_survival(self, time, status, event, at, by, confidence))
+        table.has_every_step = at is None
+        return table
 
 
 def _at_points(

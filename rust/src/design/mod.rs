@@ -10,6 +10,7 @@ mod linearization;
 mod raking;
 mod rank;
 mod reweighting;
+mod running;
 mod totals;
 
 pub use bootstrap::Bootstrap;
@@ -21,4 +22,5 @@ pub use linearization::{Linearization, Sample, SingleCluster, Stage};
 pub use raking::{Margin, RAKED_TOGETHER, rake};
 pub use rank::ranks;
 pub use reweighting::{cell_sums, scaled_by_cell, trimmed};
+pub use running::RunningScores;
 pub use totals::{SparseRows, grouped_totals, sparse_totals};

@@ -9,6 +9,7 @@ mod leverage;
 mod linalg;
 mod matrix;
 mod run;
+mod running;
 mod tree;
 mod weighting;
 
@@ -32,6 +33,8 @@ mod _core {
     use super::matrix::{
         matrix_gram, matrix_times, matrix_transposed, number_moments, solve_equations,
     };
+    #[pymodule_export]
+    use super::running::running_variances;
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
