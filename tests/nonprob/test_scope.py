@@ -72,3 +72,17 @@ def test_a_condition_that_would_keep_other_volunteers_is_refused(method):
     same = REFERENCE.with_columns(meals * 100).subset(meals >= 3000)
     result = method(VOLUNTEERS.with_columns(meals * 100), same, "api00", ["ell"])
     assert result.mean("api00")["n"][0] == VOLUNTEERS.filter(meals >= 30).height
+
+
+def test_a_flag_may_be_a_number_among_the_volunteers():
+    flag = (pl.col("meals") > 50).alias("poor")
+    volunteers, reference = (
+        VOLUNTEERS.with_columns(flag.cast(pl.Int8)),
+        REFERENCE.with_columns(flag),
+    )
+    whole, part = (
+        sv.mass_impute(volunteers, each, "api00", "ell", learner="glm")
+        for each in (reference, reference.subset("poor"))
+    )
+    tables = whole.estimate(poor=sv.stats.mean("api00", where="poor")), part.mean()
+    assert [table["n"][0] for table in tables] == [VOLUNTEERS.filter(flag).height] * 2

@@ -21,7 +21,7 @@ from survey_rs._inference import Domains
 from survey_rs._variance import Grouping
 from survey_rs.design import Design
 from survey_rs.nonprob.samples import Samples, Sources
-from survey_rs.nonprob.scope import can_read, typed_as
+from survey_rs.nonprob.scope import as_expression, can_read, typed_as
 from survey_rs.nonprob.splines import splines_of
 
 #: Some statistics take a pass over both samples for each group.
@@ -138,7 +138,7 @@ class GroupReader:
         )
 
     def _met(self, design: Design, where: Outcome) -> Bools:
-        return read_condition(self._frame(design, [where]), where, "where")
+        return read_condition(self._frame(design, [as_expression(where)]), where, "where")
 
     def _grouping(self, design: Design, domains: Domains, where: Outcome | None) -> Grouping:
         groups = domains.groups

@@ -19,6 +19,7 @@ from survey_rs._frames import (
     without_nan,
 )
 from survey_rs._frames.columns import check_row_by_row, label_of, read_condition
+from survey_rs._frames.tables import exact
 from survey_rs.design import Design
 
 #: A cut leaves the reference's rows ending right at it. The share of volunteers who meet the
@@ -33,7 +34,7 @@ def in_scope(volunteers: pl.DataFrame, reference: Design) -> Bools:
         if not can_read(volunteers, condition) or not can_read(reference.data, condition):
             continue
         check_row_by_row(reference.data, condition, "the reference's subset")
-        frame = typed_as(reference.data, volunteers, [condition])
+        frame = typed_as(reference.data, volunteers, [as_expression(condition)])
         inside &= read_condition(frame, condition, "subset")
         if _was_overwritten(condition, reference, frame.filter(pl.Series(inside))):
             raise SurveyError(
@@ -58,6 +59,10 @@ def can_read(frame: pl.DataFrame, item: Outcome) -> bool:
     return True
 
 
+def as_expression(condition: Outcome) -> pl.Expr:
+    return exact(condition) if isinstance(condition, str) else condition
+
+
 def typed_as(model: pl.DataFrame, frame: pl.DataFrame, items: Sequence[Outcome]) -> pl.DataFrame:
     """The frame, with the types that these expressions meet in `model`. Labels stay the same."""
     expressions = [item for item in items if isinstance(item, pl.Expr) and can_read(model, item)]
@@ -67,6 +72,8 @@ def typed_as(model: pl.DataFrame, frame: pl.DataFrame, items: Sequence[Outcome])
 
 
 def _recoded(series: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if dtype == pl.Boolean and series.dtype.is_numeric():
+        return without_nan(series).cast(pl.Boolean)
     is_of_labels = is_text(dtype) or (is_text(series.dtype) and dtype.is_numeric())
     if series.dtype == dtype or not is_of_labels:
         return series
