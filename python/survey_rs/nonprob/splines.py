@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from survey_rs._frames import Floats, Variable
 from survey_rs._jobs import check_cancelled
 from survey_rs.nonprob.logistic import SLIGHT_RIDGE, Logistic
-from survey_rs.nonprob.losses import STACKED, converged
+from survey_rs.nonprob.losses import PSEUDO_LIKELIHOOD, STACKED, converged
 from survey_rs.nonprob.samples import Samples
 from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
 
@@ -28,6 +28,9 @@ RIDGE = 0.5
 LEAST_SCORE, MAX_INTERACTIONS = 6.0, 30
 #: Interactions are products of two contrasts, out of the ones that vary most.
 MAX_CONTRASTS = 100
+#: Past this share of a census, the chance of volunteering is itself the logistic curve. Odds would
+#: not level off at a chance of 1, and so small an error would show it.
+LARGE_SOURCE_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +85,14 @@ def _fit(samples: Samples) -> Logistic:
         np.full(samples.height, sample_size / samples.weights.sum()),
         reference_size / samples.reference_weights.sum(),
     )
+    loss, population = STACKED, samples.population_size or np.inf
+    if samples.reference_is_census and samples.height > LARGE_SOURCE_SHARE * population:
+        loss, scales = PSEUDO_LIKELIHOOD, (np.ones(samples.height), 1.0)
 
     def solve(effects: list[Effect], guess: Floats | None = None) -> Logistic:
         matrix, penalty = assemble(effects, samples.patterns.predictors.height)
         guess = None if guess is None else np.pad(guess, (0, matrix.width - len(guess)))
-        fit = Logistic(samples, "splines", STACKED, scales, matrix, penalty, guess)
+        fit = Logistic(samples, "splines", loss, scales, matrix, penalty, guess)
         converged(fit.solution)
         return fit
 
