@@ -5,15 +5,15 @@ frame <- data.frame(event, w, stratum, cluster, x1, x2, level = factor(level))
 design <- function() svydesign(~cluster, strata = ~stratum, weights = ~w, nest = TRUE, data = frame)
 knots <- settings$knots
 ends <- c(1, length(knots))
+curve <- function(x) ns(x, knots = knots[-ends], Boundary.knots = knots[ends])
 
 jobs <- list(
-  terms = function() {
-    model <- event ~ ns(x1, knots = knots[-ends], Boundary.knots = knots[ends]) + x2 + level + x2:level
-    svyglm(model, design(), family = quasibinomial())
-  },
+  terms = function() svyglm(event ~ curve(x1) + x2 * level, design(), family = quasibinomial()),
   margins = function() svypredmeans(svyglm(event ~ x1 + x2, design(), family = quasibinomial()), ~level)
 )
 result <- lapply(jobs, function(job) {
   run <- timed(job)
-  list(seconds = run$seconds, estimate = unname(coef(run$value)), se = unname(SE(run$value)))
+  # svypredmeans lists the levels as they come in the data.
+  rows <- if (inherits(run$value, "svyglm")) TRUE else order(names(coef(run$value)))
+  list(seconds = run$seconds, estimate = unname(coef(run$value))[rows], se = unname(SE(run$value))[rows])
 })
