@@ -4,7 +4,17 @@ import argparse
 import importlib
 from pathlib import Path
 
-AREAS = ("trees", "paths", "design", "labels", "matching", "imputation", "survival", "effects")
+AREAS = (
+    "trees",
+    "paths",
+    "design",
+    "margins",
+    "labels",
+    "matching",
+    "imputation",
+    "survival",
+    "effects",
+)
 
 
 def duration(seconds):

@@ -20,6 +20,7 @@ AREAS = (
     "rates",
     "survival",
     "glm",
+    "margins",
     "labels",
     "tables",
     "learners",
