@@ -46,7 +46,6 @@ class RegressionOptions(ModelOptions):
 class GlmInputs:
     """A regression in arrays. The core reads `columns` to `family`, and two more, by name."""
 
-    #: A spline or an interaction may have several entries in these two.
     columns: list[CoreColumn]
     indicated: tuple[bool, ...]
     y: Floats
@@ -58,8 +57,6 @@ class GlmInputs:
     #: What was taken off the linear predictor: of a gaussian outcome, so that a large mean costs
     #: no precision; of a count, the logarithm of its `unit`.
     shift: float
-    #: Per variable, whether it has a column for its nulls.
-    marked: tuple[bool, ...]
     #: What a count was divided by, which divides its loss by as much.
     unit: float = 1.0
     #: For the core, those of an ordinal fit that the offset holds.
@@ -74,8 +71,8 @@ class GlmInputs:
             y, offset = y if offset is None else y - offset, None
             shift = float(y[training.weights.argmax()])
             y = y - shift
-        columns, flags = core_columns(predictors, indicated)
-        return cls(columns, flags, y, offset, training.weights, family, training, shift, indicated)
+        columns = core_columns(predictors, indicated)
+        return cls(columns, indicated, y, offset, training.weights, family, training, shift)
 
     @classmethod
     def read(
@@ -118,7 +115,7 @@ class GlmInputs:
     @property
     def counts(self) -> np.ndarray:
         """Each variable's number of coefficients."""
-        pairs = zip(self.training.predictors.variables, self.marked, strict=True)
+        pairs = zip(self.training.predictors.variables, self.indicated, strict=True)
         equations = self.label_count - 1 if self.family == "multinomial" else 1
         return equations * np.array([column_count(*pair) for pair in pairs], np.int64)
 
@@ -134,7 +131,7 @@ class GlmInputs:
         return self if unit == 1 else replace(self, y=self.y / unit, shift=np.log(unit), unit=unit)
 
     def layout(self, moments: list[tuple[float, float]]) -> Layout:
-        plain = Layout.of(self.training.predictors.variables, self.marked, moments)
+        plain = Layout.of(self.training.predictors.variables, self.indicated, moments)
         shares = self.label_totals(self.weights) / self.weights.sum() if self.label_count else None
         return laid_out(plain, self.family, self.training.outcome, shares)
 
@@ -154,10 +151,12 @@ class GlmInputs:
 
     def select(self, positions: Sequence[int]) -> Self:
         """These variables."""
-        training = replace(self.training, predictors=self.training.predictors.select(positions))
-        marked = tuple(self.marked[position] for position in positions)
-        columns, flags = core_columns(training.predictors, marked)
-        return replace(self, columns=columns, indicated=flags, training=training, marked=marked)
+        return replace(
+            self,
+            columns=[self.columns[position] for position in positions],
+            training=replace(self.training, predictors=self.training.predictors.select(positions)),
+            indicated=tuple(self.indicated[position] for position in positions),
+        )
 
     def at(self, layout: Layout, estimates: Floats) -> Self:
         """These inputs, with an offset that is the linear predictor of this fit."""

@@ -170,11 +170,6 @@ class PenalizedOptions(RegressionOptions):
         folds = check_count("folds", self.folds, 2, MAX_FOLDS)
         inputs = GlmInputs.read(training, self.family, missing, strict)
         options = self._path_options(inputs.training)
-        if len(inputs.columns) != len(inputs.marked):
-            raise SurveyError(
-                "fit_penalized cannot select a spline, or an interaction of a number that has "
-                "several columns. Leave it out, and add it to the selection in fit_glm."
-            )
         if strict and options.keep:
             # Nothing shrinks these, so they must be estimable on their own.
             solve_glm(inputs.select(options.keep).training, family=inputs.family, missing=missing)

@@ -11,12 +11,12 @@ from survey_rs import _core
 from survey_rs._frames import Codes, Floats, Predictors, Variable
 from survey_rs._frames.products import TermValues
 from survey_rs.terms import products
-from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers, Product, dense
+from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers, Product
 
 INTERCEPT = "(Intercept)"
 MISSING = "(missing)"
 
-CoreColumn: TypeAlias = Floats | tuple[Codes, int]
+CoreColumn: TypeAlias = Floats | tuple[Codes, int] | list[Block]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,25 +179,15 @@ def model_matrix(
     return ModelMatrix(blocks, predictors.height)
 
 
-def core_columns(
-    predictors: Predictors, indicated: Sequence[bool]
-) -> tuple[list[CoreColumn], tuple[bool, ...]]:
-    """The columns that the solvers read, and whether each is to get an indicator of nulls."""
-    if not predictors.has_terms:
-        return predictors.for_core(), tuple(indicated)
-    found: list[tuple[CoreColumn, bool]] = []
-    for variable, column, flag in zip(
-        predictors.variables, predictors.for_core(), indicated, strict=True
-    ):
-        if not isinstance(column, TermValues):
-            found.append((column, flag))
-            continue
-        for block in term_blocks(variable, column, flag):
-            if isinstance(block, Indicators):
-                found.append(((block.values, block.levels), False))
-            else:
-                found.append((dense([block], predictors.height)[:, 0], False))
-    return [column for column, _ in found], tuple(flag for _, flag in found)
+def core_columns(predictors: Predictors, indicated: Sequence[bool]) -> list[CoreColumn]:
+    """Each variable as the solvers read it. A term's products include any indicator of nulls."""
+    columns: list[CoreColumn] = [*predictors.for_core()]
+    for position, variable in enumerate(predictors.variables):
+        if variable.factors:
+            blocks = term_blocks(variable, predictors.columns[position], indicated[position])
+            is_category = blocks and isinstance(blocks[0], Indicators)
+            columns[position] = (blocks[0].values, blocks[0].width + 1) if is_category else blocks
+    return columns
 
 
 def column_names_of(terms: Sequence[Term]) -> list[str]:

@@ -70,6 +70,13 @@ impl Cholesky {
         Ok(columns)
     }
 
+    /// L⁻ᵀ, which is upper triangular, and makes the columns that were not skipped orthonormal.
+    pub fn inverse_root(&self) -> Mat<f64> {
+        let mut inverse = Mat::identity(self.lower.nrows(), self.lower.nrows());
+        solve_upper_triangular_in_place(self.lower.transpose(), inverse.as_mut(), Par::Seq);
+        inverse
+    }
+
     fn solve_in_place(&self, mut values: MatMut<f64>) {
         self.skipped.iter().for_each(|&j| values.as_mut().row_mut(j).fill(0.0));
         solve_lower_triangular_in_place(self.lower.as_ref(), values.as_mut(), Par::Seq);

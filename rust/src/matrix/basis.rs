@@ -9,7 +9,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::coordinates::Coordinates;
-use super::group::{Group, Input, position_of_largest};
+use super::group::{Group, position_of_largest};
+use super::input::Input;
 use super::slots::Matrix;
 use crate::{Job, Result, column};
 
@@ -26,7 +27,7 @@ impl<'a> Basis<'a> {
     /// `weights` are not negative, and sum to one.
     pub fn new(inputs: &[Input<'a>], weights: &[f64], job: &Job) -> Result<Self> {
         let heaviest = position_of_largest(weights);
-        let learn = |input| job.check().map(|()| Group::learn(input, weights, heaviest));
+        let learn = |input| Group::learn(input, weights, heaviest, job);
         let grain = (1 << 16) / weights.len().max(1) + 1;
         let learned = inputs.par_iter().with_min_len(grain).map(learn);
         let mut groups = vec![Group::intercept()];
@@ -98,6 +99,10 @@ impl Coordinates for Span<'_> {
         self.size
     }
 
+    fn is_slots(&self) -> bool {
+        self.groups.iter().all(|group| group.is_orthonormal())
+    }
+
     fn to_slots(&self, theta: &[f64]) -> Vec<f64> {
         let mut effects = vec![0.0; self.matrix.width];
         for (group, coordinates, slots) in self.layout() {
@@ -119,6 +124,7 @@ impl Coordinates for Span<'_> {
 mod tests {
     use super::*;
     use crate::Column;
+    use crate::matrix::Product;
     use faer::Mat;
 
     #[test]
@@ -127,9 +133,23 @@ mod tests {
         let levels = Column::Categorical { codes: &[1, 3, column::NULL, 1], levels: 5 };
         let gappy = Column::Numeric(&[1.0, f64::NAN, 5.0, 9.0]);
         for column in [levels, gappy] {
-            let basis = Basis::new(&[Input { column, indicated: true }], &weights, &job).unwrap();
+            let basis =
+                Basis::new(&[Input::Plain { column, indicated: true }], &weights, &job).unwrap();
             let gram = basis.span(&[0, 1]).gram(&weights, &job).unwrap();
             assert!((gram - Mat::<f64>::identity(3, 3)).norm_max() < 1e-14);
         }
+    }
+
+    #[test]
+    fn products_are_made_orthonormal_without_those_that_repeat() {
+        let (weights, job) = ([0.1, 0.2, 0.3, 0.15, 0.25], Job::default());
+        let (x, z) = (&[1.0, 2.0, 4.0, 7.0, 8.0][..], &[3.0, 1.0, 4.0, 1.0, 5.0][..]);
+        let plain = |numbers| Product { numbers, ..Product::default() };
+        let within = Product { numbers: [x, &[]], codes: &[0, 1, 1, 0, 1], table: &[0.0, 1.0] };
+        let input = Input::Products(vec![plain([x, &[]]), plain([x, &[]]), plain([x, z]), within]);
+        let basis = Basis::new(&[input], &weights, &job).unwrap();
+        let gram = basis.span(&[0, 1]).gram(&weights, &job).unwrap();
+        assert!((gram - Mat::<f64>::identity(4, 4)).norm_max() < 1e-13);
+        assert_eq!(basis.moments[2].1, 0.0);
     }
 }

@@ -5,13 +5,18 @@ use faer::Mat;
 use super::slots::Matrix;
 use crate::{Job, Result};
 
-/// The matrix X = S·C, where S holds the slots. If C is square, it is the identity.
+/// The matrix X = S·C, where S holds the slots.
 pub trait Coordinates: Sync {
     /// S.
     fn slots(&self) -> &Matrix<'_>;
 
     /// The number of columns of X.
     fn size(&self) -> usize;
+
+    /// Whether C is the identity.
+    fn is_slots(&self) -> bool {
+        self.slots().width == self.size()
+    }
 
     /// C·θ: each slot's effect.
     fn to_slots(&self, theta: &[f64]) -> Vec<f64>;
@@ -42,7 +47,7 @@ pub trait Coordinates: Sync {
 
 /// Cross-products by slot as cross-products by coordinate.
 fn reduce<C: Coordinates + ?Sized>(left: &C, right: &C, sums: Mat<f64>) -> Mat<f64> {
-    if sums.shape() == (left.size(), right.size()) {
+    if left.is_slots() && right.is_slots() {
         return sums;
     }
     let reduce_and_transpose = |side: &C, sums: Mat<f64>| {

@@ -2,21 +2,16 @@
 
 use std::ops::Range;
 
-use super::slots::{Scalar, Source, Term, add_by_level, add_looked_up};
+use faer::Mat;
+
+use super::input::Input;
+use super::slots::{Matrix, Scalar, Source, Term, add_by_level, add_looked_up};
 use crate::linalg::gram::{Buffer, blocks};
-use crate::linalg::kernels;
-use crate::{Column, column};
+use crate::linalg::{ALIASED, Cholesky, kernels};
+use crate::{Column, Job, Result, column};
 
 /// A standard deviation below this share of the mean is rounding error: some hundreds of ulps.
 const CONSTANT: f64 = 1e-13;
-
-/// A predictor. A category's nulls are its last level.
-#[derive(Debug, Clone, Copy)]
-pub struct Input<'a> {
-    pub column: Column<'a>,
-    /// Whether numbers have nulls, which then stand at the mean and have an indicator.
-    pub indicated: bool,
-}
 
 /// The intercept, or one variable. A constant one has no coordinates.
 #[derive(Debug, Clone)]
@@ -32,6 +27,8 @@ pub struct Group<'a> {
 enum Coding<'a> {
     /// A slot and a coordinate for each column that varies, with its coefficient's position.
     Scalars(Vec<(usize, Scalar<'a>)>),
+    /// The same for columns that are correlated. Each column of `roots` has a coordinate's effects.
+    Correlated { scalars: Vec<(usize, Scalar<'a>)>, roots: Mat<f64> },
     /// A Householder reflection that takes the `pivot` level's axis to the constant column leaves
     /// the `others` orthonormal. `roots` holds each level's √share.
     Levels { codes: &'a [u16], roots: Vec<f64>, pivot: usize, others: Vec<usize> },
@@ -41,6 +38,7 @@ enum Coding<'a> {
 pub enum Direction<'a> {
     Scalar(Scalar<'a>),
     Table(&'a [u16], Vec<f64>),
+    Sum(Vec<Scalar<'a>>),
 }
 
 impl Direction<'_> {
@@ -49,6 +47,7 @@ impl Direction<'_> {
         match self {
             Self::Scalar(Scalar { source, centre, scale }) => (source.at(row) - centre) * scale,
             Self::Table(codes, table) => table[usize::from(codes[row]).min(table.len() - 1)],
+            Self::Sum(scalars) => scalars.iter().map(|&scalar| Self::Scalar(scalar).at(row)).sum(),
         }
     }
 
@@ -60,6 +59,15 @@ impl Direction<'_> {
                 out.fill(0.0);
                 add_looked_up(table, &codes[rows], out);
                 out.iter_mut().zip(weights).for_each(|(out, weight)| *out *= weight);
+            }
+            Self::Sum(scalars) => {
+                let mut buffer = Buffer::default();
+                let part = &mut buffer.0[..rows.len()];
+                out.fill(0.0);
+                for scalar in scalars {
+                    scalar.fill(rows.clone(), Some(weights), part);
+                    kernels::add_scaled(part, 1.0, out);
+                }
             }
         }
     }
@@ -76,8 +84,18 @@ impl<'a> Group<'a> {
         input: &Input<'a>,
         weights: &[f64],
         heaviest: usize,
-    ) -> (Self, Vec<(f64, f64)>) {
-        let sources = match (input.column, input.indicated) {
+        job: &Job,
+    ) -> Result<(Self, Vec<(f64, f64)>)> {
+        job.check()?;
+        let plain = match *input {
+            Input::Plain { column, indicated } => (column, indicated),
+            Input::Products(ref products) => {
+                let sources = products.iter().copied().map(Source::Product).collect();
+                let (group, mut columns) = Self::of_scalars(sources, weights, heaviest);
+                return Ok((group.decorrelated(&mut columns, weights, job)?, columns));
+            }
+        };
+        let sources = match plain {
             (Column::Numeric(x), false) => vec![Source::Number(x)],
             (Column::Numeric(x), true) => {
                 // Filled with its mean, a column is orthogonal to its indicator.
@@ -86,9 +104,17 @@ impl<'a> Group<'a> {
             (Column::Categorical { levels: 0 | 1, .. }, _) => vec![],
             (Column::Categorical { codes, levels: 2 }, _) => vec![Source::Binary(codes)],
             (Column::Categorical { codes, levels }, _) => {
-                return Self::of_levels(codes, levels, weights);
+                return Ok(Self::of_levels(codes, levels, weights));
             }
         };
+        Ok(Self::of_scalars(sources, weights, heaviest))
+    }
+
+    fn of_scalars(
+        sources: Vec<Source<'a>>,
+        weights: &[f64],
+        heaviest: usize,
+    ) -> (Self, Vec<(f64, f64)>) {
         let (mut scalars, mut columns, mut largest_value) = (Vec::new(), Vec::new(), 0.0_f64);
         for (position, source) in sources.into_iter().enumerate() {
             let (centre, sd, range) = moments(source, weights, heaviest);
@@ -101,6 +127,29 @@ impl<'a> Group<'a> {
         }
         let (size, coding) = (scalars.len(), Coding::Scalars(scalars));
         (Self { size, coefficients: 0..0, largest_value, coding }, columns)
+    }
+
+    /// Makes standardized columns orthonormal. One that earlier ones determine counts as constant.
+    fn decorrelated(self, columns: &mut [(f64, f64)], weights: &[f64], job: &Job) -> Result<Self> {
+        let all = match &self.coding {
+            Coding::Scalars(scalars) if scalars.len() > 1 => scalars,
+            _ => return Ok(self),
+        };
+        let correlations = Matrix::new(weights.len(), self.terms()).gram(weights, job)?;
+        let factor = Cholesky::new(correlations, |_| ALIASED, job)?;
+        factor.skipped.iter().for_each(|&slot| columns[all[slot].0].1 = 0.0);
+        let kept: Vec<_> = (0..all.len()).filter(|slot| !factor.skipped.contains(slot)).collect();
+        let (size, inverse) = (kept.len(), factor.inverse_root());
+        let roots = Mat::from_fn(size, size, |i, j| inverse[(kept[i], kept[j])]);
+        let scalars = kept.iter().map(|&slot| all[slot]).collect();
+        // Unlike a number and its indicator, all these columns can be large in one row.
+        let largest_value = self.largest_value * size as f64;
+        Ok(Self { size, largest_value, coding: Coding::Correlated { scalars, roots }, ..self })
+    }
+
+    /// Whether its slots are its coordinates.
+    pub(super) fn is_orthonormal(&self) -> bool {
+        matches!(self.coding, Coding::Scalars(_))
     }
 
     fn of_levels(codes: &'a [u16], levels: usize, weights: &[f64]) -> (Self, Vec<(f64, f64)>) {
@@ -117,14 +166,14 @@ impl<'a> Group<'a> {
 
     pub(super) fn slots(&self) -> usize {
         match &self.coding {
-            Coding::Scalars(scalars) => scalars.len(),
+            Coding::Scalars(scalars) | Coding::Correlated { scalars, .. } => scalars.len(),
             Coding::Levels { roots, .. } => roots.len(),
         }
     }
 
     pub(super) fn terms(&self) -> impl Iterator<Item = Term<'a>> {
         let (scalars, factor) = match &self.coding {
-            Coding::Scalars(scalars) => (&scalars[..], None),
+            Coding::Scalars(scalars) | Coding::Correlated { scalars, .. } => (&scalars[..], None),
             Coding::Levels { codes, roots, .. } => {
                 (&[][..], Some(Term::Factor { codes, width: roots.len() }))
             }
@@ -143,6 +192,14 @@ impl<'a> Group<'a> {
     pub fn direction(&self, coordinate: usize) -> Direction<'a> {
         match &self.coding {
             Coding::Scalars(scalars) => Direction::Scalar(scalars[coordinate].1),
+            Coding::Correlated { scalars, roots } => {
+                let parts = scalars.iter().zip(&roots.col_as_slice(coordinate)[..=coordinate]);
+                let scaled = |(&(_, own), root): (&(usize, Scalar<'a>), &f64)| Scalar {
+                    scale: own.scale * root,
+                    ..own
+                };
+                Direction::Sum(parts.map(scaled).collect())
+            }
             Coding::Levels { codes, roots, .. } => {
                 let (mut unit, mut table) = (vec![0.0; self.size], vec![0.0; roots.len()]);
                 unit[coordinate] = 1.0;
@@ -152,12 +209,20 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// The most that Σ cᵢ·(x'u)² can be for a unit vector u, or for two columns, at either.
+    /// The most that Σ cᵢ·(x'u)² can be for a unit vector u, or among scalars, along any one.
     pub fn curvature(&self, curvature: &[f64]) -> f64 {
         match &self.coding {
             Coding::Scalars(scalars) => {
                 let sums = scalars.iter().map(|(_, scalar)| power_sums(scalar, curvature).1);
                 sums.fold(0.0, f64::max)
+            }
+            Coding::Correlated { .. } => {
+                let along = |direction: Direction| -> f64 {
+                    curvature.iter().enumerate().map(|(row, c)| c * direction.at(row).powi(2)).sum()
+                };
+                (0..self.size)
+                    .map(|coordinate| along(self.direction(coordinate)))
+                    .fold(0.0, f64::max)
             }
             Coding::Levels { codes, roots, .. } => {
                 let mut sums = vec![0.0; roots.len()];
@@ -172,7 +237,7 @@ impl<'a> Group<'a> {
     pub(super) fn add_coefficients(&self, effects: &[f64], beta: &mut [f64]) {
         let first = self.coefficients.start;
         match &self.coding {
-            Coding::Scalars(scalars) => {
+            Coding::Scalars(scalars) | Coding::Correlated { scalars, .. } => {
                 for ((position, scalar), effect) in scalars.iter().zip(effects) {
                     beta[first + position] += effect * scalar.scale;
                     beta[0] -= effect * scalar.scale * scalar.centre;
@@ -188,6 +253,12 @@ impl<'a> Group<'a> {
 
     /// A level with no rows keeps the effect 0, which is the average.
     pub(super) fn expand(&self, theta: &[f64], effects: &mut [f64]) {
+        if let Coding::Correlated { roots, .. } = &self.coding {
+            effects.fill(0.0);
+            let columns =
+                theta.iter().enumerate().map(|(j, &theta)| (roots.col_as_slice(j), theta));
+            return columns.for_each(|(column, theta)| kernels::add_scaled(column, theta, effects));
+        }
         let Coding::Levels { roots, pivot, others, .. } = &self.coding else {
             return effects.copy_from_slice(theta);
         };
@@ -199,6 +270,10 @@ impl<'a> Group<'a> {
     }
 
     pub(super) fn reduce(&self, sums: &[f64], reduced: &mut [f64]) {
+        if let Coding::Correlated { roots, .. } = &self.coding {
+            let along = |j| kernels::dot(roots.col_as_slice(j), sums);
+            return reduced.iter_mut().enumerate().for_each(|(j, reduced)| *reduced = along(j));
+        }
         let Coding::Levels { roots, pivot, others, .. } = &self.coding else {
             return reduced.copy_from_slice(sums);
         };

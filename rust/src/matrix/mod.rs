@@ -8,11 +8,13 @@ mod basis;
 mod coordinates;
 mod cross;
 mod group;
+mod input;
 mod model;
 pub mod slots;
 
 pub use basis::{Basis, Span};
 pub use coordinates::Coordinates;
-pub use group::{Direction, Input};
+pub use group::Direction;
+pub use input::{Input, with_rows};
 pub use model::{Block, ModelMatrix};
 pub use slots::{Matrix, Product, Scalar, Source, Term};

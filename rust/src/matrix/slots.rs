@@ -36,6 +36,10 @@ pub struct Product<'a> {
 }
 
 impl Product<'_> {
+    pub fn height(&self) -> usize {
+        self.numbers[0].len().max(self.codes.len())
+    }
+
     fn at(&self, row: usize) -> f64 {
         let mut value = [0.0];
         self.fill(row..row + 1, &mut value);

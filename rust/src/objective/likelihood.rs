@@ -170,7 +170,7 @@ mod tests {
         let codes: Vec<_> = rows.clone().map(|row| row % 3).collect();
         let y: Vec<_> = rows.map(|row| f64::from(row % 11 % 5)).collect();
         let inputs = [Column::Numeric(&x), Column::Categorical { codes: &codes, levels: 3 }]
-            .map(|column| Input { column, indicated: false });
+            .map(|column| Input::Plain { column, indicated: false });
         let families = [
             Distribution::Multinomial { labels: 5 },
             Distribution::Ordinal { labels: 5, thresholds: None },

@@ -76,9 +76,9 @@ pub struct Model<'a> {
 impl<'a> Model<'a> {
     pub fn new(data: Data<'a>, weights: &[f64]) -> Result<Self> {
         let offset = data.offset.map(|offset| offset.len() / data.family.counts().0);
-        let lengths = data.inputs.iter().map(|input| input.column.len());
-        let mut lengths = lengths.chain(offset).chain([data.y.len()]);
-        ensure(lengths.all(|length| length == weights.len()), "columns differ in length")?;
+        let fits = data.inputs.iter().all(|input| input.has_height(weights.len()));
+        let mut lengths = offset.into_iter().chain([data.y.len()]);
+        ensure(fits && lengths.all(|length| length == weights.len()), "columns differ in length")?;
         let total: f64 = weights.chunks(BLOCK_ROWS).map(|block| dot(block, &ONES.0)).sum();
         ensure(total > 0.0, "The weights of the rows used do not have a positive sum.")?;
         let scale = total.recip();

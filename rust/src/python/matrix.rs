@@ -2,8 +2,9 @@
 
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
-use super::arrays::{self, Aligned1, Aligned2, Floats, dense};
+use super::arrays::{self, Aligned1, Aligned2, ColumnArray, Floats, dense};
 use super::run::run;
 use crate::Column;
 use crate::error::ensure;
@@ -30,8 +31,9 @@ pub struct ProductArrays<'py>(
 );
 
 impl ProductArrays<'_> {
-    pub fn borrow(&self, height: usize) -> PyResult<Scalar<'_>> {
-        let Self(numbers, cells, centre, scale) = self;
+    /// The product before it is centred and scaled.
+    pub fn borrow(&self, height: usize) -> PyResult<Product<'_>> {
+        let Self(numbers, cells, ..) = self;
         let mut product = Product::default();
         ensure(numbers.len() <= 2 && (cells.is_some() || !numbers.is_empty()), "1 to 3 factors")?;
         for (factor, values) in product.numbers.iter_mut().zip(numbers) {
@@ -42,7 +44,44 @@ impl ProductArrays<'_> {
             (product.codes, product.table) = (codes.as_slice()?, table.as_slice()?);
             ensure(product.codes.len() == height, "columns differ in length")?;
         }
-        Ok(Scalar { source: Source::Product(product), centre: *centre, scale: *scale })
+        Ok(product)
+    }
+}
+
+/// One variable of a regression: a list of `Product`s, or else a plain column.
+pub enum InputArrays<'py> {
+    Plain(ColumnArray<'py>),
+    Products(Vec<ProductArrays<'py>>),
+}
+
+impl<'py> FromPyObject<'_, 'py> for InputArrays<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyList>() {
+            object.extract().map(Self::Products)
+        } else {
+            object.extract().map(Self::Plain)
+        }
+    }
+}
+
+impl InputArrays<'_> {
+    /// The nulls of an `indicated` category become its last level.
+    pub fn borrow(&self, indicated: bool, height: usize) -> PyResult<Input<'_>> {
+        match self {
+            Self::Products(products) => {
+                let products = products.iter().map(|product| product.borrow(height));
+                Ok(Input::Products(products.collect::<PyResult<_>>()?))
+            }
+            Self::Plain(array) => {
+                let mut column = arrays::columns(std::slice::from_ref(array), height)?[0];
+                if let Column::Categorical { levels, .. } = &mut column {
+                    *levels += usize::from(indicated);
+                }
+                Ok(Input::Plain { column, indicated })
+            }
+        }
     }
 }
 
@@ -72,8 +111,9 @@ impl MatrixArrays<'_> {
                     blocks.push(Block::Indicators { codes, levels, first, shares });
                     codes.len()
                 }
-                BlockArrays::Product(ref product) => {
-                    blocks.push(Block::Scalar(product.borrow(self.height)?));
+                BlockArrays::Product(ref product @ ProductArrays(_, _, centre, scale)) => {
+                    let source = Source::Product(product.borrow(self.height)?);
+                    blocks.push(Block::Scalar(Scalar { source, centre, scale }));
                     self.height
                 }
             };
@@ -125,7 +165,7 @@ pub fn matrix_gram<'py>(
 pub fn number_moments(py: Python, values: Floats, weights: Floats) -> PyResult<Vec<(f64, f64)>> {
     let (values, weights) = (values.as_slice()?, weights.as_slice()?);
     ensure(!values.is_empty() && values.len() == weights.len(), "one weight per row")?;
-    let input = Input { column: Column::Numeric(values), indicated: true };
+    let input = Input::Plain { column: Column::Numeric(values), indicated: true };
     run(py, 1, None, |job| Ok(Basis::new(&[input], weights, job)?.moments.split_off(1)))
 }
 

@@ -27,7 +27,7 @@ fn assert_close(found: &[f64], wanted: &[f64], tolerance: f64) {
 }
 
 fn numbers(columns: &[Vec<f64>]) -> Vec<Input<'_>> {
-    columns.iter().map(|x| Input { column: Column::Numeric(x), indicated: false }).collect()
+    columns.iter().map(|x| Input::Plain { column: Column::Numeric(x), indicated: false }).collect()
 }
 
 fn exponential(name: &str) -> Distribution<'static> {
@@ -100,7 +100,7 @@ impl Sample {
 #[test]
 fn a_factor_alone_gives_the_link_of_each_level_mean() {
     let column = Column::Categorical { codes: &[0, 0, 1, 1, 2, 2], levels: 3 };
-    let inputs = [Input { column, indicated: false }];
+    let inputs = [Input::Plain { column, indicated: false }];
     for name in FAMILIES {
         let model = model(name, &inputs, &[0., 1., 0., 1., 0., 1.], &[3., 1., 1., 1., 1., 9.]);
         let [a, b, c] = [0.25, 0.5, 0.9].map(|mean| family(name).unwrap().link(mean));
@@ -140,7 +140,7 @@ fn a_rare_level_without_variation_is_always_separated() {
         codes[row] = 3;
         let mut inputs = numbers(&sample.x);
         let column = Column::Categorical { codes: &codes, levels: 5 };
-        inputs.push(Input { column, indicated: false });
+        inputs.push(Input::Plain { column, indicated: false });
         let status = glm(&model("binomial", &inputs, &sample.y, &sample.weights), 0.0).status;
         assert!(matches!(status, Status::Separated(_)), "row {row}: {status:?}");
     }

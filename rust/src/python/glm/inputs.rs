@@ -2,16 +2,16 @@
 
 use pyo3::prelude::*;
 
-use crate::Column;
 use crate::error::ensure;
 use crate::matrix::Input;
 use crate::objective::{Data, Distribution, family};
-use crate::python::arrays::{ColumnArray, Floats, columns, optional};
+use crate::python::arrays::{Floats, optional};
+use crate::python::matrix::InputArrays;
 
 /// Reads the attributes of a Python `GlmInputs`.
 #[derive(FromPyObject)]
 pub struct GlmInputs<'py> {
-    columns: Vec<ColumnArray<'py>>,
+    columns: Vec<InputArrays<'py>>,
     indicated: Vec<bool>,
     y: Floats<'py>,
     offset: Option<Floats<'py>>,
@@ -22,16 +22,9 @@ pub struct GlmInputs<'py> {
 }
 
 impl GlmInputs<'_> {
-    /// The predictors, with the nulls of an indicated category as its last level.
     pub fn inputs(&self) -> PyResult<Vec<Input<'_>>> {
-        let columns = columns(&self.columns, self.y.as_slice()?.len())?.into_iter();
-        let input = |(mut column, &indicated)| {
-            if let Column::Categorical { levels, .. } = &mut column {
-                *levels += usize::from(indicated);
-            }
-            Input { column, indicated }
-        };
-        Ok(columns.zip(&self.indicated).map(input).collect())
+        let (height, pairs) = (self.y.as_slice()?.len(), self.columns.iter().zip(&self.indicated));
+        pairs.map(|(arrays, &indicated)| arrays.borrow(indicated, height)).collect()
     }
 
     /// The data, and its weights.

@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::matrix::{Basis, Block, ModelMatrix, Source};
 use crate::objective::{Data, Evaluation, Model};
 use crate::solve::newton::fit_glm;
-use crate::{Column, Job, Result};
+use crate::{Job, Result};
 
 /// Scores this close, as a share of their range, are tied. SCAD gives one model at many λ, and the
 /// solver's last digits must not choose among them.
@@ -214,22 +214,9 @@ fn deviances(model: &Model, fitted: &Path, job: &Job) -> Result<Vec<f64>> {
 fn coefficient_matrix<'a>(data: Data<'a>, moments: &[(f64, f64)]) -> ModelMatrix<'a> {
     let (mut blocks, mut column) = (vec![Block::plain(Source::One)], 1);
     for input in data.inputs {
-        match input.column {
-            Column::Categorical { codes, levels } => {
-                blocks.push(Block::Indicators { codes, levels, first: 1, shares: None });
-                column += levels.saturating_sub(1);
-            }
-            Column::Numeric(x) if input.indicated => {
-                blocks.extend(
-                    [Source::Filled(x, moments[column].0), Source::Missing(x)].map(Block::plain),
-                );
-                column += 2;
-            }
-            Column::Numeric(x) => {
-                blocks.push(Block::plain(Source::Number(x)));
-                column += 1;
-            }
-        }
+        let (own, width) = input.blocks(|| moments[column].0);
+        blocks.extend(own);
+        column += width;
     }
     ModelMatrix::new(data.y.len(), blocks)
 }
