@@ -109,5 +109,6 @@ def _overlap(axes: Any, rows: Chances, treatment: str, arms: tuple[Any, ...]) ->
 def _arms_balance(axes: Any, balance: pl.DataFrame) -> Any:
     rows = _balance(axes, balance)
     axes.set_xlabel("treated minus control, in standard deviations")
+    axes.locator_params(axis="x", nbins=5)
     axes.legend(axes.get_legend_handles_labels()[0], ["before", "after"])
     return rows
