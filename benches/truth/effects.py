@@ -155,10 +155,12 @@ STUDIES = [
         "Poor overlap: chances run from 0.5% to 99.5%",
         by_person(chance(2 * x + 0.5 * (1.5 * z).sin())),
         [difference(band=AT_LEAST)],
+        runs=52,
     ),
     study(
         "No overlap: nobody with x above 1.3, a tenth of all, is treated",
         by_person(chance(LOG_ODDS) * (x < 1.3)),
         [difference(band=AT_LEAST), ratio(AT_LEAST)],
+        runs=104,
     ),
 ]
