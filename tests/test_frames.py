@@ -179,3 +179,17 @@ def test_other_types_are_refused(values):
     for categorical in ((), ["v"]):
         with pytest.raises(sv.SurveyError, match=r"Column 'v'.*type"):
             learn(values, categorical=categorical)
+
+
+def test_a_literal_series_gives_each_row_its_own_value():
+    design, mask = (
+        sv.Design(pl.DataFrame({"y": [1.0, 2, 4, 8, 16]})),
+        [True, False, True, True, False],
+    )
+    held = pl.lit(pl.Series(mask))
+    assert design.subset(held).total("y")["estimate"].item() == 13
+    assert design.mean(held)["estimate"].item() == 0.6
+    assert design.total("y", by=held.alias("held"))["estimate"].to_list() == [18, 13]
+    assert design.estimate(y=sv.stats.total("y", where=held))["estimate"].item() == 13
+    with pytest.raises(sv.SurveyError, match="one value per row"):
+        design.subset(pl.lit(pl.Series(mask[:3])))

@@ -30,7 +30,7 @@ def evaluate(frame: pl.DataFrame, y: Outcome, role: str = "y") -> pl.Series:
         result = source.select(guarded).collect(engine="in-memory")
     except pl.exceptions.PolarsError as error:
         raise SurveyError(f"Cannot compute {y}: {error}") from error
-    if result.width == 1 and y.meta.is_literal(allow_aliasing=True):
+    if result.shape == (1, 1) and y.meta.is_literal(allow_aliasing=True):
         return result.to_series().new_from_index(0, frame.height)
     if result.shape != (frame.height, 1):
         raise SurveyError(f"{y} must give one value per row; it gives shape {result.shape}.")
