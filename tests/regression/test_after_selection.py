@@ -1,5 +1,7 @@
 """Intervals and tests that allow for the selection."""
 
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -191,3 +193,75 @@ def test_several_labels_have_a_row_for_each_coefficient(family):
     assert_allclose(model.inference()["estimate", "se"], full["estimate", "se"], rtol=1e-5)
     kept = [table.filter(variable="side")[ENDS] for table in (model.refit().coefficients, full)]
     assert_allclose(*kept, rtol=1e-5)
+
+
+def crossed(seed):
+    random = np.random.default_rng(seed)
+    z, error, noise = random.normal(size=(3, 1000))
+    return pl.DataFrame({"z": z, "male": random.random(1000) < 0.5, "u": error, "noise": noise})
+
+
+Z, MALE, EXPOSURE = pl.col("z"), pl.col("male"), pl.col("exposure")
+
+
+@pytest.mark.parametrize("product", [sv.interaction("male", "z"), (MALE * Z).alias("male:z")])
+def test_an_interaction_that_is_picked_alone_is_adjusted_for_its_sides(product):
+    frame = crossed(0).with_columns(y=0.05 * Z + 0.8 * MALE * Z + pl.col("noise"))
+    x = ["z", "male", product]
+    model = sv.fit_penalized(frame, "y", x)
+    assert model.selected == ["male:z"]
+    expected, refit = sv.fit_glm(frame, "y", x).coefficients["estimate"], model.refit()
+    assert_allclose(model.inference()["estimate"], expected[1:])
+    assert_allclose(refit.coefficients["estimate"], expected)
+    assert "Added as sides of an interaction: z, male." in str(refit)
+
+
+def test_a_kept_exposure_is_adjusted_for_the_square_of_a_selected_variable():
+    frame = crossed(1).with_columns(exposure=0.6 * Z**2 + 0.45 * pl.col("u"))
+    frame = frame.with_columns(y=0.2 * EXPOSURE + Z + 0.05 * Z**2 + pl.col("noise"))
+    x = ["exposure", "z", (Z**2).alias("square")]
+    model = sv.fit_penalized(frame, "y", [*x, sv.interaction("exposure", "male")], keep="exposure")
+    assert model.selected == ["exposure", "z"]
+    figures = ["estimate", "se", *ENDS]
+    expected = sv.fit_glm(frame, "y", x).coefficients[figures]
+    assert_allclose(model.refit().coefficients[figures][1], expected[1])
+    curved = sv.fit_penalized(frame, "y", ["exposure", "z", sv.spline("z")], keep="exposure")
+    assert "being collinear or separating the outcome: spline(z)." in str(curved.refit())
+
+
+def test_a_refits_margin_and_its_interval_are_of_the_same_rows():
+    frame = crossed(2).with_columns(
+        a=pl.when(~MALE).then("u"), b=pl.when(~MALE).then(Z.reverse()), z=Z + 3 * MALE
+    )
+    frame = frame.with_columns(y=pl.col("a").fill_null(0) + Z + pl.col("noise"))
+    model = sv.fit_penalized(frame, "y", ["a", "b", "z"], missing="indicator")
+    assert model.selected == ["a", "z"]
+    refit, known = model.refit(), frame.drop_nulls()
+    found = refit.margins("a", at=1).row(0, named=True)
+    assert found["n"] == known.height
+    assert found["estimate"] == pytest.approx(refit.predict(known.with_columns(a=1.0)).mean())
+    assert found["upper"] - found["lower"] < 5 * found["se"]
+
+
+@pytest.mark.parametrize("name", ["z", "growth"])
+def test_selected_fits_an_expression_again_whatever_column_has_its_name(name):
+    frame = crossed(5).with_columns(y=Z.exp() + pl.col("noise"))
+    growth = Z.exp().alias(name)
+    selected = sv.fit_penalized(frame, "y", [growth, "u"]).selected
+    assert selected == [name]
+    expected = sv.fit_glm(frame, "y", growth).coefficients
+    for data, x in [(frame, selected), (frame.lazy(), pickle.loads(pickle.dumps(selected)))]:
+        assert sv.fit_glm(data, "y", x).coefficients.equals(expected)
+    curves = [sv.fit_glm(frame, "y", sv.spline(item)) for item in (selected[0], growth)]
+    assert_allclose(curves[0].predict(frame), curves[1].predict(frame))
+
+
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Duration("ms"), pl.Decimal(10, 1), pl.Int64])
+def test_margins_of_a_column_that_is_named_like_a_pattern(dtype):
+    frame = crossed(4).with_columns(a=(Z > 0).cast(pl.Int64).cast(dtype), y=Z + pl.col("noise"))
+    found = []
+    for name in ("a", "^a$"):
+        refit = sv.fit_penalized(frame.rename({"a": name}), "y", [name, "u"], keep="u").refit()
+        tables = refit.margins(name, scale="difference"), refit.margins("u", at=0, by=name)
+        found.append([table.rows() for table in tables])
+    assert found[0] == found[1]

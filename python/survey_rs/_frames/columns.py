@@ -9,7 +9,7 @@ import polars as pl
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames.arrays import Bools
 from survey_rs._frames.expressions import evaluate, reads_one_row
-from survey_rs._frames.formula import TermName
+from survey_rs._frames.formula import ExpressionName, TermName
 from survey_rs._frames.tables import Columns, Outcome, column_names, inputs_of
 from survey_rs._frames.wording import label_of as label_of
 
@@ -34,6 +34,8 @@ def expand(
 ) -> list[Outcome]:
     """A name or an expression for each column meant. A selector passes over `skip`."""
     items = as_list(columns)
+    if role == "x":
+        items = [item.expression if isinstance(item, ExpressionName) else item for item in items]
 
     def is_made(item: Outcome) -> bool:
         return is_computed(item) or (role == "x" and isinstance(item, TermName))

@@ -47,6 +47,20 @@ class TermName(str):
         return type(self), (self.factors,)
 
 
+class ExpressionName(str):
+    """A computed predictor's name, which `x` takes for its expression and not for a column."""
+
+    expression: pl.Expr
+
+    def __new__(cls, expression: pl.Expr) -> Self:
+        name = super().__new__(cls, label_of(expression))
+        name.expression = expression
+        return name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.expression,)
+
+
 def spline(name: Outcome, df: int = 4, knots: Iterable[Knot] | None = None) -> TermName:
     """A natural cubic spline, for `x`: cubic between its knots, and straight beyond them.
 
@@ -114,6 +128,8 @@ def interaction(a: Outcome, b: Outcome) -> TermName:
 
 
 def _factor(item: Outcome, role: str) -> Factor:
+    if isinstance(item, ExpressionName):
+        item = item.expression
     if isinstance(item, pl.Expr) and item.meta.is_column():
         item = item.meta.output_name()
     is_selector = isinstance(item, pl.Expr) and item.meta.is_column_selection()

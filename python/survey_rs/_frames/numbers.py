@@ -94,6 +94,8 @@ def _as_floats(series: pl.Series) -> pl.Series:
     dtype = series.dtype
     if isinstance(dtype, pl.Float64):
         return series
+    # Polars would take a name such as "^a$" for a pattern.
+    name, series = series.name, series.alias("")
     if dtype.is_decimal():
         # By way of text: the direct cast may round twice, and then miss a tie.
         return series.cast(pl.String).cast(pl.Float64)
@@ -101,7 +103,7 @@ def _as_floats(series: pl.Series) -> pl.Series:
         return series.cast(pl.Float64)
     if isinstance(dtype, pl.Datetime | pl.Duration) and dtype.time_unit == "ns":
         # A float cannot hold the nanoseconds, and an instant must read alike in every unit.
-        nanos = series.to_physical().alias("")
+        nanos = series.to_physical()
         micros = (nanos // 1000).to_numpy() + (nanos % 1000).to_numpy() / 1000
         return pl.Series(micros / _TICKS_PER_DAY["us"])
     if dtype.is_temporal():
@@ -113,11 +115,11 @@ def _as_floats(series: pl.Series) -> pl.Series:
         return pl.Series(np.full(len(series), np.nan))
     if isinstance(dtype, pl.String) and (strays := stray_values(series)):
         raise SurveyError(
-            f"Column {series.name!r} must hold numbers, but it is text, with {listing(strays)}. "
+            f"Column {name!r} must hold numbers, but it is text, with {listing(strays)}. "
             "Read the file with null_values= or decimal_comma=, or clean and cast the column."
         )
     raise SurveyError(
-        f"Column {series.name!r} must hold numbers, but its type is {dtype.base_type()}. "
+        f"Column {name!r} must hold numbers, but its type is {dtype.base_type()}. "
         "Cast it, or leave it out."
     )
 

@@ -11,7 +11,7 @@ import polars as pl
 from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames.arrays import Codes, Floats
-from survey_rs._frames.formula import Factor, TermName
+from survey_rs._frames.formula import ExpressionName, Factor, TermName
 from survey_rs._frames.levels import check_exact_codes, factorize, label_strings
 from survey_rs._frames.text import check_categories, check_new_labels
 
@@ -94,6 +94,13 @@ class Variable:
     def item(self) -> str | pl.Expr:
         """How `x` gives it."""
         return self.name if self.expression is None else self.expression
+
+    @property
+    def defining_name(self) -> str:
+        """Its name, in a form that `x` reads as this same variable."""
+        if self.expression is None:
+            return self.name
+        return ExpressionName(self.expression.alias(self.name))
 
     @property
     def is_interaction(self) -> bool:

@@ -11,7 +11,7 @@ from survey_rs._errors import check_number, listing, warn
 from survey_rs._frames import Bools, raw_columns
 from survey_rs._models import Training
 from survey_rs._models.learner import RunOptions
-from survey_rs.regression.controls import Candidates
+from survey_rs.regression.controls import Candidates, sides_among
 from survey_rs.regression.defects import SEPARATED_SHARE, involved
 from survey_rs.regression.glm import Glm, solve_glm
 from survey_rs.regression.path_model import PathModel
@@ -39,7 +39,7 @@ class AfterSelection:
         core, (wider, positions) = self._core, self._first_fit
         own = self._solve(core, strict=True)._with_inference(run.progress, run.executor)
         wider = own if len(positions) == len(core) else _inferred(wider, len(core), run)
-        omitted = set(self._adjusters(core, core)) - set(positions)
+        omitted = {*self._controls, *self._adjusters(core, core)} - set(positions)
         selection = Selection(
             picked=tuple(at for at, position in enumerate(core) if position in self._picked),
             controls=tuple(at for at, position in enumerate(core) if position not in self._used),
@@ -54,7 +54,9 @@ class AfterSelection:
         layout, (first, positions) = self.chosen.layout, self._first_fit
         count = len(positions) if self._fits_all else len(self._core)
         rest = sorted(set(range(len(layout.variables))) - set(positions[:count]))
-        batches = list(self._candidates.batches(rest, BATCH_LOAD)) if rest else []
+        unrelated = [at for at in rest if self._unrelated[at]]
+        batches = list(self._candidates.batches(unrelated, BATCH_LOAD))
+        batches += [[at] for at in rest if not self._unrelated[at]]
         found = for_picked(
             _inferred(first, count, run),
             self._multiplicity,
@@ -86,7 +88,8 @@ class AfterSelection:
     def _estimate(self, batch: list[int]) -> list[pl.DataFrame]:
         """The coefficients of those of these candidates that have any."""
         core = self._core
-        model, positions = self._fit([*core, *batch, *self._adjusters(batch, [*core, *batch])])
+        needed = self._with_sides([*core, *batch])
+        model, positions = self._fit([*needed, *self._adjusters(batch, needed)])
         names = self.chosen.layout.names(fitted := [at for at in batch if at in positions])
         table = _inferred(model, len(core) + len(fitted), RunOptions(progress=False)).coefficients
         tables = [table.filter(pl.col("variable").is_in(names))]
@@ -123,24 +126,49 @@ class AfterSelection:
         return self._candidates.load(range(len(self.chosen.variables))) <= 1
 
     @cached_property
-    def _unrelated(self) -> Bools:
-        """The candidates that vary, and read no column that a selected variable does.
-
-        Beside its own square or interaction, a variable's coefficient would mean something else.
-        """
+    def _varies(self) -> Bools:
         layout = self.chosen.layout
-        taken = set(raw_columns(layout.variables[at] for at in self._used))
-        unrelated = np.array([taken.isdisjoint(raw_columns([v])) for v in layout.variables])
-        return unrelated & np.isin(np.arange(len(unrelated)), layout.touched(layout.sds > 0))
+        return np.isin(np.arange(len(layout.variables)), layout.touched(layout.sds > 0))
+
+    @cached_property
+    def _reads(self) -> list[set[str]]:
+        return [set(raw_columns([variable])) for variable in self.chosen.variables]
+
+    def _apart_from(self, positions: list[int]) -> Bools:
+        """The candidates that vary, and read no column that these variables do."""
+        taken = {name for at in positions for name in self._reads[at]}
+        return self._varies & np.array([taken.isdisjoint(read) for read in self._reads])
+
+    @cached_property
+    def _unrelated(self) -> Bools:
+        """Beside its own square or interaction, a coefficient would mean something else."""
+        return self._apart_from(self._core)
+
+    def _with_sides(self, positions: list[int]) -> list[int]:
+        """These variables, then the other candidates that are sides of an interaction among them.
+
+        The widest come first, so that a spline is not left out for the sake of its own line.
+        """
+        sides = [
+            at
+            for at in sides_among(self._reads, positions)
+            if self._varies[at] and at not in positions
+        ]
+        return [*positions, *sorted(sides, key=lambda at: -self.chosen.layout.counts[at])]
+
+    @cached_property
+    def _controls(self) -> list[int]:
+        """The candidates that predict a kept variable."""
+        keep, model = list(self.chosen.options.keep), self._with_sides(self._used)
+        return self._candidates.predictors_of(keep, model, self._apart_from(keep))
 
     @cached_property
     def _core(self) -> list[int]:
-        """The selected variables, and the controls that predict a kept one."""
+        """The selected variables, the controls, and the sides of any interaction among them."""
         # What is wrong with the selected variables themselves is the user's to mend.
         self._solve(self._used, strict=True)
-        keep = list(self.chosen.options.keep)
-        controls = self._candidates.predictors_of(keep, self._used, self._unrelated)
-        return sorted(self._fit([*self._used, *controls], len(self._used)).positions)
+        wanted = self._with_sides([*self._with_sides(self._used), *self._controls])
+        return sorted(self._fit(wanted, len(self._used)).positions)
 
     @cached_property
     def _first_fit(self) -> WiderFit:

@@ -136,6 +136,15 @@ class Candidates:
         return strengths
 
 
+def sides_among(reads: Sequence[set[str]], positions: Sequence[int]) -> list[int]:
+    """The variables that read some, but not all, of the columns of one at these `positions`.
+
+    An interaction stands in for any side that it is not adjusted for.
+    """
+    products = [reads[at] for at in positions if len(reads[at]) > 1]
+    return [at for at, read in enumerate(reads) if any(read < whole for whole in products)]
+
+
 def _between_shares(columns: Floats, shares: Floats, clusters: np.ndarray) -> Floats:
     order = np.argsort(clusters, kind="stable")
     starts = np.unique(clusters[order], return_index=True)[1]

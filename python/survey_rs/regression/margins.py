@@ -78,8 +78,12 @@ def adjusted_means(
     by: Columns | None,
     scale: Scale,
     run: RunOptions,
+    wider: FittedGlm | None = None,
 ) -> Margins:
-    """`Glm.margins` before it is a table. Models of the same rows give the same entries."""
+    """`Glm.margins` before it is a table. Models of the same rows give the same entries.
+
+    With a `wider` model, whose variables start with these, it averages over the rows that one does.
+    """
     if scale is not None:
         check_choice("scale", scale, ("difference", "ratio"))
     training = model._rows("margins")
@@ -92,7 +96,8 @@ def adjusted_means(
         raise SurveyError(
             f"These are {count:,} margins; the limit is {MAX_MARGINS:,}. Use fewer groups."
         )
-    rows = GroupedRows.of(training.scheme, domains.groups.where(_settable(model, scenarios)))
+    settable = _settable(wider or model, scenarios)
+    rows = GroupedRows.of(training.scheme, domains.groups.where(settable))
     fitted = model._glm_inputs("margins").at(model.layout, model.estimates)
     estimate = _Averages(model, fitted, scenarios, rows, scale).estimate(run)
     group, point, level = np.unravel_index(np.arange(count), shape)
@@ -134,11 +139,16 @@ def pooled_means(
 def _keys(
     domains: Domains, group: np.ndarray, values: pl.Series, point: np.ndarray, scale: Scale
 ) -> pl.DataFrame:
-    own = [values.gather(point + bool(scale)).alias(free_name(values.name, ["against"], []))]
+    # Polars would take a name such as "^a$" for a pattern, so values are gathered without one.
+    unnamed = values.alias("")
+    own = [unnamed.gather(point + bool(scale)).alias(free_name(values.name, ["against"], []))]
     if scale:
-        own.append(values.new_from_index(0, len(point)).alias("against"))
+        own.append(unnamed.new_from_index(0, len(point)).alias("against"))
     names, groups = [key.name for key in own], domains.keys
-    by = [key.gather(group).alias(free_name(key.name, names, groups.columns)) for key in groups]
+    by = [
+        key.alias("").gather(group).alias(free_name(key.name, names, groups.columns))
+        for key in groups
+    ]
     return frame_of(by + own)
 
 

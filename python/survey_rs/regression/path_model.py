@@ -65,7 +65,7 @@ class PathModel(Regression):
     @property
     def selected(self) -> list[str]:
         """The variables in the model, those of `keep` included, in the order of `x`."""
-        return self.layout.names(self._used)
+        return [self.variables[position].defining_name for position in self._used]
 
     @property
     def coefficients(self) -> pl.DataFrame:

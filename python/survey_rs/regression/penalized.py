@@ -90,9 +90,10 @@ class Penalized(PathModel):
     ) -> Glm:
         """The unpenalized fit of the selected variables, on the same rows.
 
-        With `keep`, it also has the candidates that predict a kept variable, as controls. Its
-        intervals, p-values, tests and margins allow for the selection: they are those of
-        `inference`, stretched to hold its own estimates. `fit_glm` on `selected` is the plain fit.
+        It also has the candidates that are sides of its interactions and, with `keep`, those that
+        predict a kept variable, as controls. Its intervals, p-values, tests and margins allow for
+        the selection: they are those of `inference`, stretched to hold its own estimates.
+        `fit_glm` on `selected` is the plain fit.
 
         Args:
             confidence: The level of the intervals.

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 import polars as pl
 
 from survey_rs._errors import check_number, counted
-from survey_rs._frames import Columns, Floats, Outcome
+from survey_rs._frames import Columns, Floats, Outcome, raw_columns
 from survey_rs._models import Summary
 from survey_rs._models.learner import RunOptions
 from survey_rs._storage import Record
+from survey_rs.regression.controls import sides_among
 from survey_rs.regression.glm import Glm
 from survey_rs.regression.inference import Inference
 from survey_rs.regression.linear import paragraph, shortened
@@ -21,7 +22,7 @@ from survey_rs.regression.margins import Scale, adjusted_means
 class Selection:
     """How a refit's variables came to be in it."""
 
-    #: The positions of those that looked strong, and of those that predict a kept one.
+    #: The positions of those that looked strong, and of those that were added to them.
     picked: tuple[int, ...]
     controls: tuple[int, ...]
     #: What the error rate of a picked variable is divided by.
@@ -93,7 +94,7 @@ class Refit(Glm):
         run: RunOptions,
         confidence: float,
     ) -> pl.DataFrame:
-        own = adjusted_means(self, variable, at, by, scale, run)
+        own = adjusted_means(self, variable, at, by, scale, run, self.wider)
         # Both have their rows, or neither has.
         assert self.wider is not None
         wider = adjusted_means(self.wider, variable, own.values, by, scale, run)
@@ -147,9 +148,13 @@ class Refit(Glm):
         source = "Intervals and p-values allow for the selection"
         if selection.adjusters:
             source += f", and adjust for {counted(selection.adjusters, 'more candidate')}"
+        sides = sides_among([set(raw_columns([v])) for v in self.variables], self._used)
         lists = {
             "Added as controls, since they predict a kept variable": self.layout.names(
-                selection.controls
+                [at for at in selection.controls if at not in sides]
+            ),
+            "Added as sides of an interaction": self.layout.names(
+                [at for at in selection.controls if at in sides]
             ),
             "Not adjusted for, being collinear or separating the outcome": list(selection.omitted),
         }

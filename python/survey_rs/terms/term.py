@@ -185,8 +185,10 @@ def core_columns(predictors: Predictors, indicated: Sequence[bool]) -> list[Core
     for position, variable in enumerate(predictors.variables):
         if variable.factors:
             blocks = term_blocks(variable, predictors.columns[position], indicated[position])
-            is_category = blocks and isinstance(blocks[0], Indicators)
-            columns[position] = (blocks[0].values, blocks[0].width + 1) if is_category else blocks
+            if blocks and isinstance(cells := blocks[0], Indicators):
+                columns[position] = (cells.values, cells.width + 1)
+            else:
+                columns[position] = blocks
     return columns
 
 

@@ -85,6 +85,7 @@ class Tree(Partition, TreeModel):
         so `corrected` takes out its estimated effect, and the 95% interval allows for it.
         With three or more labels, a leaf has a row for each `level`, whose share is the estimate.
         Under `intervals="nchs"`, shares have a `reliability`, which takes the leaves as given.
+        An honest tree has none, since its intervals are always adjusted.
         """
         return naming_event(leaf_table(self._nodes, self._errors), self.outcome)
 
