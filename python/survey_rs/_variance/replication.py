@@ -178,7 +178,7 @@ class Published(Replication):
     scales: Floats
     center: Literal["estimate", "mean"] = "estimate"
     df: float | None = None
-    #: Filled on first use, and shared by all the domains of the sample.
+    #: Shared by all the domains of the sample. Threads may fill it at once, so it is set whole.
     _whole_rank: list[float] = field(default_factory=list, init=False)
 
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:

@@ -35,8 +35,6 @@ def fit_pooled(
     if any(isinstance(item, TermName) for item in x):
         # Coefficients can be averaged only if every copy has the same knots.
         x = [variable.item for variable in _fit_copy((fit, imputed, x), 0).variables]
-    # Published replicates keep their rank, which the copies' threads must not race to work out.
-    _ = imputed.designs[0].degrees_of_freedom
     where: dict[str, Any] = {"progress": progress, "executor": executor}
     fits = repeat(
         _fit_copy, (fit, imputed, x), range(len(imputed.designs)), label="Copies", **where
