@@ -10,6 +10,7 @@ from survey_rs._frames import Floats
 from survey_rs._inference.joint import pooled_df
 from survey_rs._jobs import thread_count
 from survey_rs._variance import Scheme
+from survey_rs._variance.leverage import Adjustment
 from survey_rs.regression.covariance import Sandwich
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.inputs import GlmInputs
@@ -63,13 +64,13 @@ def _at_pilot(path: FittedPath, point: int) -> tuple[Floats, Floats]:
     """Per variable: its design effect, and the misfit that each of its coefficients saves."""
     inputs, rows = path.inputs, path.inputs.training.height
     used, layout, estimates = path.model_at(point)
-    scheme = _process_scheme(inputs.training.scheme)
+    scheme = inputs.training.scheme.superpopulation()
     fitted = inputs.select(used).at(layout, estimates)
     parts = Sandwich.of(fitted, scheme)
     dispersion = 1.0 if inputs.is_bernoulli or not parts.pearson > 0 else parts.pearson
     df = scheme.degrees_of_freedom
     residual_df = df - _cluster_leverage(fitted, scheme, sum(parts.sizes))
-    inflation = df / max(residual_df, df / MAX_EFFECT_INFLATION)
+    inflation = df / max(residual_df, df / MAX_EFFECT_INFLATION) * _step_inflation(scheme)
     by_weights, by_design, squares = _compare_covariances(fitted, parts, layout, estimates)
     # No coefficient of the process behind the population is known better than from these rows,
     # were they independent. For an oversampled group that is better than from a simple sample.
@@ -157,12 +158,6 @@ def _kish_sizes(totals: Floats, squares: Floats) -> Floats:
     return np.divide(totals**2, squares, out=np.zeros(len(totals)), where=squares > 0)
 
 
-def _process_scheme(scheme: Scheme) -> Scheme:
-    """The design without f_h. Calibration barely moves a slope, and is kept only in replicates."""
-    scheme = scheme.superpopulation()
-    return scheme if scheme.replication else replace(scheme, steps=())
-
-
 def _cluster_leverage(fitted: GlmInputs, scheme: Scheme, width: int) -> float:
     """The degrees of freedom that the pilot takes from the clusters' residuals.
 
@@ -174,8 +169,24 @@ def _cluster_leverage(fitted: GlmInputs, scheme: Scheme, width: int) -> float:
         return 0.0
     shares = np.bincount(scheme.clusters, fitted.weights / fitted.weights.sum())
     roots: Floats = np.power(shares.take(scheme.clusters), -0.5)
-    parts = Sandwich.of(replace(fitted, family="gaussian", y=roots, offset=None), scheme)
+    # These scores stand for the clusters' means, and no weight step acts on them.
+    means = replace(fitted, family="gaussian", y=roots, offset=None)
+    parts = Sandwich.of(means, replace(scheme, steps=()))
     return float(np.vdot(parts.bread, parts.meat))
+
+
+def _step_inflation(scheme: Scheme) -> float:
+    """What makes up for the residuals that a calibration fits. Replicates show that themselves."""
+    if scheme.replication or not scheme.steps:
+        return 1.0
+    steps = Adjustment.of_steps(scheme, of_ratios=True)
+    if steps.factors_before_steps is None:
+        return 1.0
+    factors = steps.factors_before_steps.take(scheme.row_numbers)
+    if steps.factors is not None:
+        factors *= steps.factors
+    squares = np.square(scheme.weights / scheme.weights.max())
+    return max(float(np.average(np.square(factors), weights=squares)), 1.0)
 
 
 def _thresholds(inputs: GlmInputs) -> Floats:
@@ -186,8 +197,11 @@ def _thresholds(inputs: GlmInputs) -> Floats:
     """
     from scipy.special import chdtrc, fdtri
 
-    counts, scheme = inputs.counts, _process_scheme(inputs.training.scheme)
-    df = min(scheme.degrees_of_freedom, rarer_class_size(inputs))
+    counts, scheme = inputs.counts, inputs.training.scheme.superpopulation()
+    df = scheme.degrees_of_freedom
+    if scheme.steps and not scheme.replication:
+        (df,) = Adjustment.of_steps(scheme, of_ratios=True).reduced(np.array([df]))
+    df = min(df, rarer_class_size(inputs))
     margin = BINARY_MARGIN if inputs.is_bernoulli else MARGIN
     bar = max(np.log(inputs.training.height), 2 * np.log(max((counts > 0).sum(), 1)) + margin)
     distinct, places = np.unique(np.maximum(counts, 1), return_inverse=True)
