@@ -319,6 +319,9 @@ class Scheme:
     def _adjusted_replicates(self, chosen: Sequence[int]) -> list[Floats]:
         source, base = self.replicates, self.base_weights
         drawn = source.weights(chosen, base, None)
+        if self.is_published and not base.all():
+            # No step adjusts a row without a main weight, so it would keep the old scale.
+            drawn = [weights * (base > 0) for weights in drawn]
         shares = source.response_shares(chosen, self._unseen)
         batch = ReplicateBatch(chosen, drawn, drawn, base, shares, seed=())
         for position, step in enumerate(self.steps):

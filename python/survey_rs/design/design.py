@@ -302,7 +302,7 @@ class Design(Descriptive):
         """
         if self._scheme.replication is None:
             raise SurveyError("This design has no replicates. Call bootstrap() or jackknife().")
-        return self._scheme.replication.scales.tolist()
+        return self._scheme.replicates.scales.tolist()
 
     def calibrate(
         self,

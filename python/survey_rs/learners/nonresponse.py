@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, check_choice, check_count, counted, listing
+from survey_rs._errors import SurveyError, check_choice, check_count, counted, listing, warn
 from survey_rs._frames import Bools, Columns, Floats, Indices, Outcome, column, cross, without_nan
 from survey_rs._frames.columns import inputs_of_all, label_of, read_column
 from survey_rs._jobs import using_threads
@@ -22,6 +22,8 @@ from survey_rs.weighting.targets import describe, levels_of
 PRUNING_FOLDS = 10
 #: There is a class of propensities for about this many rows, within these limits.
 CLASS_ROWS, FEWEST_CLASSES, MOST_CLASSES = 200, 5, 20
+#: From this many rows, cells that hold every nonrespondent are no accident.
+SEPARATED_ROWS = 50
 #: Response follows x loosely, so that a real split may remove well under 1% of a node's squares.
 DEFAULT_TREE = TreeOptions(min_gain=0, fallback="stop")
 
@@ -99,6 +101,7 @@ def adjust_nonresponse(
             cells = _leaves(chosen, training, run)
         else:
             cells = _classes(chosen, training, run)
+    _warn_if_separated(cells, has_answered.take(positions))
     step = Nonresponse.of(
         scheme.sample_weights,
         (rows, cells.codes, has_answered.take(positions)),
@@ -160,6 +163,19 @@ def _check_known_for_all(
                 f"{name!r} is null for every nonrespondent. x must be known for the whole sample, "
                 "as from its frame. Leave it out, and calibrate to it if its totals are known."
             )
+
+
+def _warn_if_separated(cells: Cells, has_answered: Bools) -> None:
+    """As by an answer that has a code, such as -9, for the nonrespondents."""
+    is_mixed = np.bincount(cells.codes, ~has_answered) > 0
+    beside = has_answered[is_mixed.take(cells.codes)]
+    if len(beside) >= SEPARATED_ROWS and beside.mean() < 0.1 and not is_mixed.all():
+        rules = listing(rule for rule, mixed in zip(cells.rules, is_mixed, strict=True) if mixed)
+        warn(
+            f"Every nonrespondent, and hardly any respondent, is in the cells {rules}, so the "
+            "adjustment removes no bias. If x holds an answer to the survey, or its status, leave "
+            "that out: x must be known for the whole sample."
+        )
 
 
 def _items(training: Training) -> list[Outcome]:

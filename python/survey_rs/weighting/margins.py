@@ -16,6 +16,7 @@ from survey_rs._variance.steps import cell_sums
 from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
 from survey_rs.weighting.calibration import Calibration, check_size
 from survey_rs.weighting.population import AGREEMENT, Margin, Reconciled, reconcile
+from survey_rs.weighting.slips import check_not_a_mean, check_not_conditional
 from survey_rs.weighting.system import UNBOUNDED, Bounds, Method
 from survey_rs.weighting.targets import Level, Target, Totals, describe, levels_of, read_targets
 
@@ -46,6 +47,9 @@ def read_margins(
     sample = _Sample(frame, None if used.all() else used, tuple(within))
     counted_targets = [target for target in targets if target.variable is None]
     crossings = [sample.crossing(target) for target in counted_targets]
+    by_target = [sample.by_wave(target) for target in counted_targets]
+    for counts in zip(*by_target, strict=True):
+        check_not_conditional([crossing.columns for crossing in crossings], counts, within)
     is_numeric = len(counted_targets) < len(targets)
     cells = _Cells.of([sample.waves, *crossings], as_rows=is_numeric)
     # Rows outside the domain, or of zero weight, fall in one more cell, which is left alone.
@@ -63,9 +67,16 @@ def read_margins(
         reconcile([margin.by_wave[wave] for margin in matched], place)
         for wave, place in enumerate(sample.places)
     ]
+    scaled = None
+    if is_numeric and (matched or len(targets) == 1):
+        scaled = own[used]
+        if matched:
+            populations = np.array([each[0].counts.sum() for each in by_wave])
+            waves_of_rows = sample.waves.codes
+            scaled = scaled * (populations / np.bincount(waves_of_rows, scaled)).take(waves_of_rows)
     margins = iter(m.columns([each[at] for each in by_wave]) for at, m in enumerate(matched))
     parts = [
-        next(margins) if target.variable is None else _numbers(sample, target, cells)
+        next(margins) if target.variable is None else _numbers(sample, target, cells, scaled)
         for target in targets
     ]
     names = tuple(name for part in parts for name in part.names)
@@ -263,7 +274,6 @@ class _Matched:
         """`cells` has each cell's wave, its code in the `crossing`, and its weight."""
         waves, codes, weights = cells
         given = sample.by_wave(target)
-        _check_not_conditional(target, crossing)
         listed = dict.fromkeys(level for counts in given for level in counts)
         levels = [level for level in crossing.levels if level in listed]
         check_size(count := len(levels))
@@ -334,21 +344,6 @@ def _check_levels(
     )
 
 
-def _check_not_conditional(target: Target, crossing: _Crossing) -> None:
-    """Shares within groups, as `mean(by=)` gives them, would make every group the same size."""
-    if len(crossing.columns) < 2:
-        return
-    sums: dict[Level, float] = {}
-    for level, value in target.values.items():
-        sums[level[:-1]] = sums.get(level[:-1], 0) + value
-    values = np.array([*target.values.values()])
-    if len(sums) > 1 and np.allclose([*sums.values()], 1, atol=0.01) and (values % 1).any():
-        raise SurveyError(
-            f"The shares of {target.name!r} sum to 1 within each group. Give shares of the whole "
-            f"population, or pass within={list(target.columns[:-1])!r} to rake each group alone."
-        )
-
-
 def _nulls(crossing: _Crossing, is_null: Bools) -> SurveyError:
     level = crossing.levels[int(is_null.argmax())]
     rows = counted(int(is_null.take(crossing.codes).sum()), "row")
@@ -359,8 +354,11 @@ def _nulls(crossing: _Crossing, is_null: Bools) -> SurveyError:
     )
 
 
-def _numbers(sample: _Sample, target: Target, cells: _Cells) -> _Columns:
-    """A column for the variable in each of the target's groups."""
+def _numbers(sample: _Sample, target: Target, cells: _Cells, scaled: Floats | None) -> _Columns:
+    """A column for the variable in each of the target's groups.
+
+    `scaled` has the weights at the population's size, unless other numbers may set that size.
+    """
     assert target.variable is not None
     (values,), (has_nulls,) = read_numbers([sample.series(target.variable)])
     if has_nulls:
@@ -382,7 +380,12 @@ def _numbers(sample: _Sample, target: Target, cells: _Cells) -> _Columns:
         names.append(f"{target.variable} in {group}" if group else target.variable)
         if level not in groups.levels or any(level not in totals for totals in given):
             raise SurveyError(f"The sample or some wave has nothing for the total of {names[-1]}.")
-        own = values * (groups.codes == groups.levels.index(level)) if group else values
+        inside = groups.codes == groups.levels.index(level)
+        own = values * inside if group else values
+        if scaled is not None and values.min() >= 0 and values.min() < values.max():
+            sums, sizes = (np.bincount(sample.waves.codes, scaled * v) for v in (own, inside))
+            for totals, total, size in zip(given, sums, sizes, strict=True):
+                check_not_a_mean(names[-1], totals[level], total, size, values.max() == 1)
         columns.append(own if cells.order is None else own.take(cells.order))
     units = np.array([np.abs(own).max() or 1 for own in columns])
     totals = np.array([[each[level] for level in levels] for each in given]) / units

@@ -17,6 +17,8 @@ LEAST_COUNT = 200
 #: What a margin leaves for the other rows, or has for its own, is a mistake if their share of the
 #: sample is more than this many times theirs of the population.
 IMPLAUSIBLE = 5
+#: Likewise for levels that are listed with large counts.
+OVERSAMPLED = 200
 
 
 class Margin(NamedTuple):
@@ -101,12 +103,28 @@ def _remainder(margin: Margin, population: float, share: float, place: str) -> f
             f"leaves little for the {share:.1%} of the sample that lacks it. Give its shares, to "
             "rake it among the rows that have it; or give the level None a count."
         )
-    if given <= 100 and given * IMPLAUSIBLE < (1 - share - margin.null_share) * population:
+    if _is_in_other_units(margin, population):
+        part = "lists some of its levels" if margin.unlisted else "leaves out the rows that lack it"
         raise SurveyError(
-            f"Margin {margin.name!r}{place} lists some of its levels, with {given:,.10g} of "
-            f"{population:,.10g}. Give it in the same units as the other margins, or list them all."
+            f"Margin {margin.name!r}{place} {part}, with {given:,.10g} of {population:,.10g}. Give "
+            "it in the same units as the other margins, or list all its levels. Shares of all "
+            "levels must sum to within 1% of 1 or of 100."
         )
     return population - given
+
+
+def _is_in_other_units(margin: Margin, population: float) -> bool:
+    """Whether a margin that falls short of the population is likelier in shares, or thousands."""
+    given, sampled = margin.counts.sum(), 1 - margin.unlisted_share - margin.null_share
+    if not (given > 0 and sampled > 0):
+        return False
+    # The size of the population that it implies. Large counts may be of an oversampled group.
+    implied = given / sampled
+    if implied * (OVERSAMPLED if margin.unlisted and given > 100 else IMPLAUSIBLE) < population:
+        return True
+    most = 1 if margin.unlisted else 1.1
+    others = [w for w in (1, 100) if given < most * w and not 0.8 < population / w < 1.25]
+    return any(abs(np.log(implied / w)) < abs(np.log(implied / population)) for w in others)
 
 
 def _rounding(margins: Sequence[Margin]) -> float:

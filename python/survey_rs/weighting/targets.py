@@ -118,6 +118,8 @@ def _of_table(table: object, known: Sequence[str]) -> Iterator[Target]:
     if table.is_empty():
         raise SurveyError("A table of totals has no rows.")
     keys = table.columns[: table.get_column_index("variable")]
+    if {"q", "at"} & {*table.columns[len(keys) :]}:
+        raise SurveyError("A table from quantile or cdf holds no totals. Pass one from total.")
     # A result renames a column of `by` that has the name of one of its own.
     by = tuple(name if name in known else name.removeprefix("by_") for name in keys)
     for (variable,), rows in table.group_by("variable", maintain_order=True):

@@ -22,6 +22,9 @@ from survey_rs._variance.steps import (
     cell_sums,
 )
 
+#: Nobody trims at so many times the mean weight, unless some weights are larger still.
+LARGE_MULTIPLE = 25
+
 
 @dataclass(frozen=True, eq=False)
 class Trimming(Step):
@@ -67,7 +70,22 @@ class Trimming(Step):
             count = keys.height
         waves = np.full(len(weights), count, np.uint32)
         waves[rows[used]] = codes
-        return cls(weights, waves, count, least, most)
+        step = cls(weights, waves, count, least, most)
+        step._check_upper_is_a_multiple()
+        return step
+
+    def _check_upper_is_a_multiple(self) -> None:
+        """A percentile such as 99, or a cap in the weights' own units, would cut nothing."""
+        if not LARGE_MULTIPLE <= self.upper < np.inf:
+            return
+        relative = self.start * self._sum(self.rows) / self._sum(self.start)
+        own, largest = self.start[self.rows], relative[self.rows].max()
+        if largest < self.upper and (90 <= self.upper < 100 or own.mean() < self.upper < own.max()):
+            raise SurveyError(
+                f"upper is a multiple of the mean weight, not a percentile or a weight, so "
+                f"{self.upper:g} would cut nothing: the largest is {largest:.3g} times the mean. "
+                "Divide the cap that you want by design.weights.mean()."
+            )
 
     @cached_property
     def rows(self) -> Bools:
