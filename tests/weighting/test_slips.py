@@ -36,6 +36,7 @@ def published(design, **columns):
         ({("sex", "age"): BY_SEX}, r"sum to 100 within each group.*within=\['sex'\]"),
         ({("sex", "age"): BY_AGE}, r"sum to 1 within each group.*within=\['age'\]"),
         (sexes(257.3) | {"age": {"old": 25}}, "same units"),
+        (sexes(257.3) | {"age": {"old": 50}}, "same units"),
         (sexes(500) | {"age": {"old": 25}}, "same units"),
         (sexes(52.4) | {"age": {"old": 28}}, "same units"),
         (sexes(5e7) | {"age": {"old": 12_500}}, "same units"),
@@ -59,9 +60,9 @@ def test_their_right_forms_are_met():
     for design in (by_group, counted):
         old = design.total(pl.col("age") == "old", by="sex")
         assert old["estimate"].to_list() == pytest.approx([25, 20])
-    raked = DESIGN.calibrate(sexes(257.3) | {"age": {"old": 64.3}, "owns": 77})
-    totals = raked.total([pl.col("age") == "old", "owns"])
-    assert totals["estimate"].to_list() == pytest.approx([64.3, 77])
+    raked = DESIGN.calibrate(sexes(257.3) | {"age": {"middle": 115.8}, "owns": 77})
+    totals = raked.total([pl.col("age") == "middle", "owns"])
+    assert totals["estimate"].to_list() == pytest.approx([115.8, 77])
 
 
 @pytest.mark.parametrize("upper", [95, 99.5, 60])

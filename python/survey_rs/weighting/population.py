@@ -114,7 +114,7 @@ def _remainder(margin: Margin, population: float, share: float, place: str) -> f
 
 
 def _is_in_other_units(margin: Margin, population: float) -> bool:
-    """Whether a margin that falls short of the population is likelier in shares, or thousands."""
+    """Whether a margin that falls short of the population may well be in shares, or thousands."""
     given, sampled = margin.counts.sum(), 1 - margin.unlisted_share - margin.null_share
     if not (given > 0 and sampled > 0):
         return False
@@ -124,7 +124,9 @@ def _is_in_other_units(margin: Margin, population: float) -> bool:
         return True
     most = 1 if margin.unlisted else 1.1
     others = [w for w in (1, 100) if given < most * w and not 0.8 < population / w < 1.25]
-    return any(abs(np.log(implied / w)) < abs(np.log(implied / population)) for w in others)
+    # Shares that fit within a factor of two are in doubt, however well the counts fit.
+    misfit = max(abs(np.log(implied / population)), np.log(2))
+    return any(abs(np.log(implied / whole)) < misfit for whole in others)
 
 
 def _rounding(margins: Sequence[Margin]) -> float:
