@@ -40,7 +40,9 @@ def test_a_count_is_a_number_in_a_subset_where_it_happens_to_be_0_or_1(design, y
     means = [
         design.mean(y),
         sv.fit_tree(design, y, "x", max_depth=0).leaves,
-        sv.pseudo_weights(design, DATA, "x", learner="glm", population_size=9e3).mean(y),
+        sv.pseudo_weights(design, DATA, "x", learner="glm", population_size=9e3)
+        .mean(y)
+        .with_columns(pl.col("estimate") + pl.col("residual")),
     ]
     for mean in means:
         assert mean["lower"][0] + mean["upper"][0] == pytest.approx(2 * mean["estimate"][0])

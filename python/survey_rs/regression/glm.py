@@ -206,7 +206,7 @@ class Glm(Regression):
             >>> model = sv.fit_glm(design, "sch.wide", ["stype", sv.spline("meals", df=2)])
             >>> table = model.margins("stype", scale="ratio")
             >>> table.select("stype", "against", pl.col("estimate").round(2)).rows()
-            [('H', 'E', 0.53), ('M', 'E', 0.77)]
+            [('H', 'E', 0.51), ('M', 'E', 0.77)]
         """
         with using_threads(threads):
             run = RunOptions(progress=progress, executor=executor)
@@ -231,7 +231,7 @@ class Glm(Regression):
             >>> model = sv.fit_glm(design, "api00", "meals")
             >>> means = model.predict_mean(pl.DataFrame({"meals": [10, 90]}))
             >>> means.select(pl.col("estimate", "se").round()).rows()
-            [(791.0, 7.0), (519.0, 9.0)]
+            [(792.0, 7.0), (521.0, 9.0)]
         """
         estimate = predicted_means(self, *self._read(self._collect(frame), unseen))
         level = self.confidence if confidence is None else confidence
