@@ -130,6 +130,8 @@ def _read_responses(design: Design, responded: Outcome) -> pl.Series:
         without_nan(read_column(design.data, responded, "responded").alias("")),
         label_of(responded),
     )
+    if answers.is_null().all():
+        raise SurveyError(f"{name!r} is null in every row, so nobody is eligible.")
     if answers.dtype.is_numeric() and answers.drop_nulls().cast(pl.Float64).is_in([0.0, 1.0]).all():
         answers = answers == 1
     if answers.dtype != pl.Boolean:
