@@ -13,6 +13,7 @@ AREAS = (
     "matching",
     "imputation",
     "survival",
+    "cox",
     "effects",
 )
 

@@ -22,6 +22,7 @@ AREAS = (
     "glm",
     "margins",
     "labels",
+    "cox",
     "tables",
     "learners",
     "trees",

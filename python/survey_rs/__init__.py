@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     )
     from survey_rs.plots.estimates import plot
     from survey_rs.pooling import Imputed
-    from survey_rs.regression import Glm, Penalized, Stability, fit_glm, fit_penalized
+    from survey_rs.regression import Glm, Penalized, Stability, fit_cox, fit_glm, fit_penalized
     from survey_rs.simulation import simulate
     from survey_rs.stats.table import Table
     from survey_rs.trees import Forest, Tree, fit_forest, fit_tree
@@ -58,6 +58,7 @@ __all__ = [
     "datasets",
     "doubly_robust",
     "effect",
+    "fit_cox",
     "fit_forest",
     "fit_glm",
     "fit_penalized",
@@ -93,7 +94,7 @@ _HOMES = {
     "simulation": ("simulate",),
     "stats.table": ("Table",),
     "trees": ("Forest", "Tree", "fit_forest", "fit_tree"),
-    "regression": ("Glm", "Penalized", "Stability", "fit_glm", "fit_penalized"),
+    "regression": ("Glm", "Penalized", "Stability", "fit_cox", "fit_glm", "fit_penalized"),
     "learners": (
         "ModelAssisted",
         "adjust_nonresponse",

@@ -96,6 +96,15 @@ def _effect(data, y, x, **options):
     return _numbers(sv.effect(data, y, treatment, x, learner="glm", weights="w", **options).mean())
 
 
+def _cox(data, y, x, **options):
+    # A few of the outcomes are negative, which a time cannot be.
+    time = y.abs() if isinstance(y, pl.Expr) else y
+    frame = data.collect() if isinstance(data, pl.LazyFrame) else data
+    if isinstance(y, str) and isinstance(frame, pl.DataFrame) and y in frame.columns:
+        time = exact(y).abs().alias(y) if frame[y].dtype.is_float() else y
+    return _model(sv.fit_cox, status=pl.lit(True))(data, time, x, **options)
+
+
 def _dependence(data, y, x, **options):
     model = sv.fit_tree(data, y, x, weights="w", **options)
     return sv.partial_dependence(model, data, model.variables[0].name, weights="w")["estimate"]
@@ -130,6 +139,7 @@ WITH_PREDICTORS = {
     "importance": _importance,
     "impute": _impute,
     "effect": _effect,
+    "fit_cox": _cox,
     "partial_dependence": _dependence,
 }
 

@@ -130,6 +130,13 @@ def test_terms_and_margins(name):
         agrees_with_weights_alone(name, lambda d, call=call: call(sv.fit_glm(d, Y, x)))
 
 
+def test_cox(name):
+    def fit(design):
+        return sv.fit_cox(design, pl.col(Y) // 20, X, status=pl.col("api99") % 3 > 0)
+
+    agrees_with_weights_alone(name, lambda d: fit(d).coefficients)
+
+
 def leaves_follow(tree, design):
     means = design.with_columns(leaf=tree.apply(design)).mean(Y, by="leaf")
     assert means.height > 1

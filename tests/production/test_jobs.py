@@ -100,6 +100,9 @@ REPLICATED = {"y": "y", "variance": "bootstrap", "replicates": 3, **PAIR}
 ODD = pl.col("count") % 2 == 1
 JOBS = {
     "fit_glm": lambda **on: sv.fit_glm(LARGE.bootstrap(4), "y", X, **on).coefficients,
+    "fit_cox": lambda **on: (
+        sv.fit_cox(LARGE.bootstrap(4), "w", X, status=ODD | (pl.col("y") > 12), **on).coefficients
+    ),
     "fit_penalized": lambda **on: sv.fit_penalized(LARGE, "y", X, tune="cv", folds=3, **on).path,
     "Glm.margins": lambda **on: sv.fit_glm(LARGE.bootstrap(4), "y", X).margins("kind", **on),
     "Penalized.inference": lambda **on: SCAD().inference(**on),

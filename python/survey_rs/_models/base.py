@@ -49,7 +49,7 @@ class FittedModel(Summarized):
         """The prediction for each row, on the scale of the outcome.
 
         Of two labels, it is the event's share. Of more, it is the likeliest label, as text; a tie
-        goes to the earlier one.
+        goes to the earlier one. Of a Cox model, it is the hazard ratio against the average row.
 
         Args:
             frame: The rows to predict, with the model's predictors. A `Design` gives its own.

@@ -23,6 +23,7 @@ def model_record(
         "is_binary": training.is_binary,
         "columns": training.predictors.plain().columns,
         "offset": training.offset,
+        "events": training.events,
         "design": design_record(training.scheme),
     }
     return {
@@ -33,7 +34,7 @@ def model_record(
 
 
 def read_model(
-    record: Record, offset_name: str | None = None
+    record: Record, offset_name: str | None = None, status: str | None = None
 ) -> tuple[Variable, tuple[Variable, ...], Training | None]:
     outcome = Variable(**record["outcome"])
     variables = tuple(map(_read_variable, record["variables"]))
@@ -46,7 +47,9 @@ def read_model(
         return outcome, variables, None
     y, columns, offset = microdata["y"], microdata["columns"], microdata["offset"]
     scheme = read_design(microdata["design"])
-    arrays = (scheme.weights, *columns, y if offset is None else offset)
+    events = microdata["events"]
+    arrays = (scheme.weights, *columns, *(each for each in (offset, events) if each is not None))
+    require((events is None) == (status is None), "the events do not match the model")
     require({len(array) for array in arrays} == {len(y)}, "the columns differ in length")
     require(np.isfinite(y).all() and scheme.weights.min() > 0, "a row has no outcome or no weight")
     plain = plain_variables(variables)
@@ -56,7 +59,8 @@ def read_model(
     if labels:
         require(np.isin(y, range(len(labels))).all(), "a row's label is out of range")
         response = Response(outcome, "labels")
-    return outcome, variables, Training(response, y, predictors, scheme, offset_name, offset)
+    training = Training(response, y, predictors, scheme, offset_name, offset, None, status, events)
+    return outcome, variables, training
 
 
 def _variable_record(variable: Variable) -> Record:

@@ -34,6 +34,7 @@ from survey_rs._frames.wording import outcome_label
 from survey_rs._models.source import Source
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
+from survey_rs.terms.follow_up import FollowUp
 from survey_rs.terms.products import with_terms
 from survey_rs.terms.response import Event, Response, Several, several_labels
 
@@ -53,6 +54,9 @@ class Training:
     offset_name: str | None = None
     offset: Floats | None = None
     source: Source | None = None
+    #: If `y` is a time: what its event is, such as "vital = dead", and the rows that had it.
+    status: str | None = None
+    events: Bools | None = None
 
     @property
     def height(self) -> int:
@@ -96,6 +100,7 @@ class Training:
             predictors=self.predictors.take(rows),
             scheme=self.scheme.take(rows),
             offset=None if self.offset is None else self.offset.take(rows),
+            events=None if self.events is None else self.events.take(rows),
         )
 
     def where(self, kept: Bools) -> Self:
@@ -142,8 +147,12 @@ def prepare(
     offset: str | None = None,
     event: Event = None,
     several: Several = False,
+    status: Outcome | None = None,
 ) -> Training:
-    """Applies the input rules once. `several` admits an outcome of three or more labels."""
+    """Applies the input rules once. `several` admits an outcome of three or more labels.
+
+    With a `status`, the outcome is a time, and `event` is a label of the status.
+    """
     if offset is not None and not isinstance(offset, str):
         raise SurveyError(
             f"offset must name a column; got {type(offset).__name__}. "
@@ -151,9 +160,12 @@ def prepare(
         )
     source = data.data if isinstance(data, Design) else as_frame(data)
     roles = [name for name in (weights, offset) if isinstance(name, str)]
-    inputs = inputs_of(y, source)
+    by_outcome = [inputs_of(y, source)]
+    if status is not None:
+        by_outcome.append(inputs_of(status, source, "status"))
+    inputs = [name for names in by_outcome for name in names]
     reserved = {*inputs, *roles, *(data.design_columns if isinstance(data, Design) else ())}
-    items = predictors_of(source, x, [inputs], reserved)
+    items = predictors_of(source, x, by_outcome, reserved)
     declared = names_among(source, items, categorical, "categorical")
     needed = [*inputs, *inputs_of_all(items, source), *([] if offset is None else [offset])]
     design = as_design(data if isinstance(data, Design) else source, weights, needed)
@@ -161,23 +173,38 @@ def prepare(
     frame, scheme = design.data, design.scheme
     series = evaluate(frame, y)
     known = without_nan(series.alias("")).is_not_null()
+    statuses = [] if status is None else [evaluate(frame, status, "status")]
+    for each in statuses:
+        known &= without_nan(each.alias("")).is_not_null()
     if not known.all() or scheme.weights.min() == 0:
         used = known & pl.Series(scheme.weights > 0)
         if not used.any():
-            raise SurveyError(f"No row has both a positive weight and a known {series.name!r}.")
+            names = " and ".join(repr(each.name) for each in (series, *statuses))
+            raise SurveyError(f"No row has both a positive weight and a known {names}.")
         kept = [column(frame, name) for name in dict.fromkeys(needed)]
         frame, series = frame_of(kept).filter(used), series.filter(used)
+        statuses = [each.filter(used) for each in statuses]
         scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
 
-    whole = partial(design._in_whole_sample, y)
-    response, values = Response.read(
-        series, scheme.weights, whole, series.name in declared, event, several
-    )
+    whole = partial(design._in_whole_sample, y if status is None else status)
+    status_name, events = None, None
+    if status is None:
+        response, values = Response.read(
+            series, scheme.weights, whole, series.name in declared, event, several
+        )
+    else:
+        follow_up = FollowUp.read(series, statuses[0], event, whole)
+        response = Response(Variable(series.name, "number"), "number")
+        values, events = follow_up.times, follow_up.events
+        status_name = outcome_label(status, statuses[0].name)
+        status_name += "" if follow_up.label is None else f" = {follow_up.label}"
     named = replace(response.variable, name=outcome_label(y, series.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
     predictors = Predictors.learn(frame, items, declared)
     response, given = replace(response, variable=named), Source(design.data, design.scheme.rows)
-    return Training(response, values, predictors, scheme, offset, offsets, given)
+    return Training(
+        response, values, predictors, scheme, offset, offsets, given, status_name, events
+    )
 
 
 def predictors_of(

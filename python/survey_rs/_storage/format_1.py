@@ -36,7 +36,7 @@ def _microdata(old: Record | None) -> Record | None:
     columns = old["predictors"]["columns"]
     # That release judged the outcome by the model's own rows.
     rows = {"columns": columns, "is_binary": all(y in (0, 1) for y in old["y"]["data"])}
-    return _take(old, "y", "offset") | rows | {"design": _design(old["scheme"])}
+    return _take(old, "y", "offset") | rows | {"events": None, "design": _design(old["scheme"])}
 
 
 def _design(old: Record) -> Record:
@@ -134,6 +134,8 @@ def _regression(old: Record) -> Record:
         "is_binary": len(old["outcome"]["levels"]) == 2 or old["outcome"]["kind"] == "boolean",
         "isolating": None,
         "label_shares": None,
+        "status": None,
+        "event_count": 0,
     }
 
 

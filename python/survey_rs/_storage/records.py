@@ -125,6 +125,8 @@ MICRODATA = {
     "is_binary": bool,
     "columns": [Array(("float64", "uint16"))],
     "offset": Nullable(FLOATS),
+    # If `y` is a time, whether the event ended it.
+    "events": Nullable(BOOLS),
     "design": DESIGN,
 }
 MODEL = {
@@ -210,8 +212,11 @@ REGRESSION = MODEL | {
     "indicated": [bool],
     "means": FLOATS,
     "standard_deviations": FLOATS,
-    "family": {"gaussian", "binomial", "poisson", "multinomial", "ordinal"},
-    # For those last two, each label's share of the weight.
+    "family": {"gaussian", "binomial", "poisson", "multinomial", "ordinal", "cox"},
+    # Of a Cox model: what its event is, and how many rows had it.
+    "status": Nullable(str),
+    "event_count": int,
+    # Of three or more labels, each one's share of the weight.
     "label_shares": Nullable(FLOATS),
     "missing": {"drop", "indicator"},
     "offset": Nullable(str),

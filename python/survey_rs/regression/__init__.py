@@ -1,5 +1,6 @@
 """Survey-weighted regression: plain, and with variable selection."""
 
+from survey_rs.regression.cox import fit_cox
 from survey_rs.regression.glm import Glm, GlmOptions, fit_glm
 from survey_rs.regression.penalized import Penalized
 from survey_rs.regression.selection import PenalizedOptions, fit_penalized
@@ -11,6 +12,7 @@ __all__ = [
     "Penalized",
     "PenalizedOptions",
     "Stability",
+    "fit_cox",
     "fit_glm",
     "fit_penalized",
 ]

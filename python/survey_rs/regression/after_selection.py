@@ -63,7 +63,7 @@ class AfterSelection:
             pl.col("variable").is_in(layout.names(self._picked)),
         ).filter(pl.col("variable").is_in(layout.names(positions[:count])))
         others = run.repeat(AfterSelection._estimate, self, batches, "candidates")
-        labels = self.chosen.coefficients.drop("estimate").filter(layout.owners >= 0)
+        labels = self.chosen.coefficients.drop("estimate").filter(layout.owners[layout.shown] >= 0)
         table = labels.join(
             pl.concat([found, *(table for tables in others for table in tables)]),
             labels.columns,

@@ -17,7 +17,7 @@ from survey_rs._variance import Scheme
 from survey_rs._variance.expansion import Columns
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
 from survey_rs.regression.inputs import GlmInputs
-from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms
+from survey_rs.regression.single_cluster import SingleClusterTerms, is_one_unit
 from survey_rs.terms.labels import LabelLayout, MultinomialLayout
 from survey_rs.terms.layout import Layout
 
@@ -144,14 +144,14 @@ def design_covariance(
 def single_cluster_coefficients(
     layout: Layout, inputs: GlmInputs, units: np.ndarray
 ) -> SingleClusterTerms:
-    """Those whose column rests on one of the `units`, or whose own label of the outcome does."""
+    """Those whose column rests on one of the `units`, or whose own label or events do."""
     found = SingleClusterTerms.find(layout.plain, inputs.training.predictors, units)
     single = found.in_one_cluster[layout.columns]
     if isinstance(layout, MultinomialLayout):
         by_label = (units[inputs.y == label] for label in range(inputs.label_count))
-        single |= layout.needing(
-            np.array([len(own) > 0 and own.min() == own.max() != CERTAIN for own in by_label])
-        )
+        single |= layout.needing(np.array(list(map(is_one_unit, by_label))))
+    if inputs.training.events is not None:
+        single |= is_one_unit(units[inputs.training.events])
     return SingleClusterTerms(single, found.reference_in_one_cluster[layout.columns])
 
 
@@ -175,6 +175,9 @@ def _refit(
     for replicate, own, change, solution in zip(
         replicates, weights, changes, solutions, strict=True
     ):
+        if fitted.family == "cox" and own.min() < 0:
+            change[:] = aliasing.resolve(_linear_change(fitted, own))
+            continue
         if solution is None:
             continue
         estimates, aliased, status, separated = solution
@@ -190,6 +193,13 @@ def _refit(
             floor = share * sizes_along(layout, direction)[layout.owners >= 0].max(initial=0)
             change[sizes_along(layout, aliasing.resolve(direction)) > floor] = np.nan
     return changes, unconverged
+
+
+def _linear_change(fitted: GlmInputs, weights: Floats) -> Floats:
+    """One Newton step, for negative weights. A risk set's sum can then be 0, which has no log."""
+    bread, _, to_coefficients, *_ = _core.glm_sandwich(fitted, None, thread_count())
+    (score,) = _core.glm_score_totals(fitted, [weights], thread_count())
+    return to_coefficients @ (bread @ np.array(score))
 
 
 def _report_failures(layout: Layout, changes: Floats) -> None:

@@ -9,7 +9,7 @@ from survey_rs.regression.inputs import GlmInputs
 
 #: A binary outcome supports a coefficient for this many rows of its rarer class. With fewer,
 #: the outcome is nearly separated, and the deviance falls by chance. Of several labels, all but the
-#: commonest count.
+#: commonest count; of a Cox model, the events.
 EVENTS_PER_COEFFICIENT = 5
 
 
@@ -48,5 +48,7 @@ def _size_cap(inputs: GlmInputs) -> int:
     cap = width if 2 * width <= effective else effective / max(np.log(effective), 1)
     if inputs.is_bernoulli:
         events = len(shares) - inputs.label_totals().max()
+        if inputs.family == "cox":
+            events = inputs.label_totals()[1]
         cap = min(cap, events / EVENTS_PER_COEFFICIENT)
     return max(int(cap), 1)

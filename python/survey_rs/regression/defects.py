@@ -22,6 +22,8 @@ from survey_rs.terms.term import MISSING
 ALIASED_SHARE = 1e-4
 SEPARATED_SHARE = 1e-2
 MAX_CULPRITS = 6
+#: Only in a Cox model can a column vary, and yet be aliased on its own.
+_IDLE = "is constant among the rows at risk of any event"
 
 
 def sizes_along(layout: Layout, direction: Floats) -> Floats:
@@ -92,7 +94,8 @@ def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
             others = involved(layout, direction, ALIASED_SHARE) & (layout.owners >= 0)
             others[column] = False
             term, terms = layout.labels["term"][column], layout.labels["term"].filter(others)
-            relations.append(f"{term!r} is determined by {listing(terms.to_list())}")
+            relation = f"is determined by {listing(terms.to_list())}"
+            relations.append(f"{term!r} {relation if len(terms) else _IDLE}")
     if relations:
         more = f" (and {len(relations) - 3:,} more)" if len(relations) > 3 else ""
         raise SurveyError(
@@ -106,7 +109,10 @@ def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) ->
     training, name = inputs.training, inputs.training.outcome.name
     diverging = involved(layout, direction, SEPARATED_SHARE) & (layout.owners >= 0)
     positions = layout.touched(diverging)
-    if inputs.family == "multinomial":
+    if training.events is not None:
+        if spared := [text for position in positions for text in _no_events(training, position)]:
+            return f"Monotone likelihood: there are no events where {shortened(spared, 5)}"
+    elif inputs.family == "multinomial":
         if empty := [text for position in positions for text in _empty_cells(training, position)]:
             return f"Separation: {name!r} is never {shortened(empty, 5)}"
     elif pure := [text for position in positions for text in _pure_levels(training, position)]:
@@ -119,6 +125,11 @@ def describe_separation(inputs: GlmInputs, layout: Layout, direction: Floats) ->
         if separated:
             positions = sorted(strongest[:count])
             break
+    if inputs.family == "cox":
+        return (
+            f"Monotone likelihood: {listing(layout.names(positions), MAX_CULPRITS)} can predict "
+            "the order of the events perfectly in some or all of the rows"
+        )
     # Among many equations, the variables alone would not show where to look.
     is_local = inputs.family == "multinomial" and diverging.sum() <= MAX_CULPRITS
     where = f", through {listing(layout.terms(diverging), MAX_CULPRITS)}" if is_local else ""
@@ -152,6 +163,12 @@ def _pure_levels(training: Training, position: int) -> list[str]:
     highest = len(training.labels) - 1 if training.labels else 1 if training.is_binary else np.inf
     above_lowest, below_highest = np.bincount(codes, y > 0), np.bincount(codes, y < highest)
     return [text for code, text in levels if not (above_lowest[code] and below_highest[code])]
+
+
+def _no_events(training: Training, position: int) -> list[str]:
+    codes, levels = _levels(training, position)
+    events = np.bincount(codes, training.events)
+    return [text for code, text in levels if not events[code]]
 
 
 def _empty_cells(training: Training, position: int) -> list[str]:

@@ -142,11 +142,14 @@ def rarer_class_size(inputs: GlmInputs) -> float:
     """The lesser of the two classes' Kish sizes; infinite unless the outcome is binary or labels.
 
     A score's variance comes mostly from the rarer class, so it is known no better than that. Labels
-    in order take their most even split. Others pool the sizes of all but the commonest.
+    in order take their most even split. Others pool the sizes of all but the commonest. A Cox
+    model counts its events.
     """
     if not inputs.is_bernoulli:
         return np.inf
     sums = np.array([inputs.label_totals(inputs.weights), inputs.label_totals(inputs.weights**2)])
+    if inputs.family == "cox":
+        return float(_kish_sizes(*sums)[1])
     if inputs.family == "ordinal":
         below, above = sums.cumsum(1)[:, :-1], sums[:, ::-1].cumsum(1)[:, -2::-1]
         return float(np.minimum(_kish_sizes(*below), _kish_sizes(*above)).max())

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from survey_rs._errors import SurveyError, counted
 from survey_rs._frames import Floats, Variable
 from survey_rs.terms.labels import LabelLayout, MultinomialLayout, OrdinalLayout
-from survey_rs.terms.layout import Layout
+from survey_rs.terms.layout import CentredLayout, Layout
 from survey_rs.terms.response import Several
 
-FamilyName: TypeAlias = Literal["gaussian", "binomial", "poisson", "multinomial", "ordinal"]
+FamilyName: TypeAlias = Literal["gaussian", "binomial", "poisson", "multinomial", "ordinal", "cox"]
 
 #: The exponential of anything larger overflows.
 _LARGEST_LOG = 709
@@ -21,7 +22,7 @@ _LARGEST_LOG = 709
 
 @dataclass(frozen=True)
 class Family:
-    """An exponential family with its canonical link, or a model of three or more labels."""
+    """An exponential family with its canonical link, a model of three or more labels, or Cox's."""
 
     #: As in "logistic regression".
     title: str
@@ -46,10 +47,10 @@ def _probability(eta: Floats) -> Floats:
     return 1 / (1 + np.exp(np.minimum(-eta, _LARGEST_LOG)))
 
 
-def _count(eta: Floats) -> Floats:
+def _exponential(what: str, eta: Floats) -> Floats:
     if (huge := np.flatnonzero(eta > _LARGEST_LOG)).size:
         raise SurveyError(
-            f"The predicted count overflows in {counted(len(huge), 'row')} (the first is row "
+            f"The predicted {what} overflows in {counted(len(huge), 'row')} (the first is row "
             f"{huge[0]}). Check those rows for missing-value codes, or an offset not logged."
         )
     return np.exp(eta)
@@ -85,7 +86,7 @@ def _ordinal_slopes(shares: Floats, label: int) -> Floats:
 FAMILIES: dict[FamilyName, Family] = {
     "gaussian": Family("linear", np.asarray, np.ones_like, is_linear=True),
     "binomial": Family("logistic", _probability, _share_variance, 0, 1),
-    "poisson": Family("Poisson", _count, np.asarray, 0, is_count=True),
+    "poisson": Family("Poisson", partial(_exponential, "count"), np.asarray, 0, is_count=True),
     "multinomial": Family(
         "multinomial logistic",
         _multinomial_shares,
@@ -100,6 +101,7 @@ FAMILIES: dict[FamilyName, Family] = {
         layout=OrdinalLayout,
         share_slopes=_ordinal_slopes,
     ),
+    "cox": Family("Cox", partial(_exponential, "hazard ratio"), np.asarray, 0),
 }
 
 
@@ -112,6 +114,8 @@ def labels_taken(family: FamilyName | None) -> Several:
 
 def laid_out(plain: Layout, family: FamilyName, outcome: Variable, shares: Floats | None) -> Layout:
     """The coefficients of a family, over these columns. `shares` are those of several labels."""
+    if family == "cox":
+        return CentredLayout(plain.variables, plain.indicated, plain.means, plain.sds)
     kind = FAMILIES[family].layout
     if kind is None or shares is None:
         return plain

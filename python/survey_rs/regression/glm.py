@@ -57,7 +57,7 @@ MAX_LOG_RATIO = 708
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Glm(Regression):
-    """A fitted generalized linear model with design-based inference. See `fit_glm`."""
+    """A fitted generalized linear model, or Cox model. See `fit_glm` and `fit_cox`."""
 
     kind: ClassVar[str] = "glm"
     estimates: Floats
@@ -89,6 +89,7 @@ class Glm(Regression):
         Intervals and p-values use Student's t on `df`, by the design's rule for `intervals`. They
         are null, with `se`, for a term that rests on one cluster. A multinomial model has every
         term once for each `event`, and an ordinal one has thresholds in place of the intercept.
+        A Cox model has none.
         """
         known = self._inference
         part = known.part(self._estimable & ~known.single_cluster.columns)
@@ -96,7 +97,7 @@ class Glm(Regression):
         columns = inferences(estimate, self.confidence)
         columns |= {"p_value": estimate.p_values(), "df": estimate.df} | missing_info(estimate)
         table = self.layout.labels.hstack([to_series(*column) for column in columns.items()])
-        return naming_event(table, self.outcome)
+        return naming_event(table.filter(self.layout.shown), self.outcome)
 
     @property
     def covariance(self) -> Floats:
@@ -107,7 +108,8 @@ class Glm(Regression):
         if np.isnan(self._inference.covariance).any():
             raise SurveyError("The rows used lie in one cluster, so there is no covariance.")
         single = self._inference.single_cluster.columns & self._estimable
-        return np.where(single | single[:, None], np.nan, self._inference.covariance)
+        covariance = np.where(single | single[:, None], np.nan, self._inference.covariance)
+        return covariance[np.ix_(self.layout.shown, self.layout.shown)]
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -116,7 +118,7 @@ class Glm(Regression):
         return int(df) if df.is_integer() else df
 
     def ratios(self) -> pl.DataFrame:
-        """Odds ratios, or a Poisson model's rate ratios, as `ratio`, with their intervals.
+        """Odds ratios, rate ratios or hazard ratios, as `ratio`, with their intervals.
 
         Those of a Poisson fit to a binary outcome, with no offset, are risk ratios.
 
@@ -130,7 +132,7 @@ class Glm(Regression):
             raise SurveyError("A gaussian model has differences, not ratios. See coefficients.")
         figures = pl.col("ratio", "lower", "upper")
         logs = (
-            self.coefficients.filter(self.layout.owners >= 0)
+            self.coefficients.filter(self.layout.owners[self.layout.shown] >= 0)
             .drop("se")
             .rename({"estimate": "ratio"})
         )
@@ -208,6 +210,11 @@ class Glm(Regression):
             >>> table.select("stype", "against", pl.col("estimate").round(2)).rows()
             [('H', 'E', 0.51), ('M', 'E', 0.77)]
         """
+        if self.family == "cox":
+            raise SurveyError(
+                "A Cox model has no margins, since it leaves the baseline hazard unknown. See "
+                "ratios(), predict_mean() for hazard ratios at chosen values, or Design.survival."
+            )
         with using_threads(threads):
             run = RunOptions(progress=progress, executor=executor)
             level = self.confidence if confidence is None else confidence
@@ -219,7 +226,8 @@ class Glm(Regression):
         """Each row's mean: `estimate`, `se`, `lower`, `upper` and `df`.
 
         The interval is for the mean of all units like the row, and not for one outcome. With three
-        or more labels, there is a line for each `row` and `level`.
+        or more labels, there is a line for each `row` and `level`. A Cox model gives the hazard
+        ratio against a fixed row, which stands at the weighted mean of every column.
 
         Args:
             frame: The rows to predict, with the model's predictors. A `Design` gives its own.

@@ -24,6 +24,8 @@ Missing: TypeAlias = Literal["drop", "indicator"]
 TOLERATED_LOSS = 0.1
 #: No logarithm of a real exposure, and no real log odds, spans more than this.
 MAX_OFFSET_RANGE = 50
+#: Times within this share of each other are tied, since a subtraction can leave equal ones apart.
+TIED_TIMES = 1e-10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,6 +50,7 @@ class GlmInputs:
 
     columns: list[CoreColumn]
     indicated: tuple[bool, ...]
+    #: For a Cox model, what `_risk_cells` gives.
     y: Floats
     #: A column for each equation, end to end.
     offset: Floats | None
@@ -71,6 +74,8 @@ class GlmInputs:
             y, offset = y if offset is None else y - offset, None
             shift = float(y[training.weights.argmax()])
             y = y - shift
+        if training.events is not None:
+            y = _risk_cells(y, training.events)
         columns = core_columns(predictors, indicated)
         return cls(columns, indicated, y, offset, training.weights, family, training, shift)
 
@@ -82,10 +87,12 @@ class GlmInputs:
         if family is None:
             family = "binomial" if training.is_binary else "gaussian"
             family = "multinomial" if training.labels else family
+            family = family if training.events is None else "cox"
         check_choice("family", family, FAMILIES)
         rows = _complete_rows(training, missing, strict).with_terms()
         if strict:
             check_terms(rows.predictors)
+        _check_status(rows, family, strict)
         _check_family(rows, family, strict)
         if FAMILIES[family].layout:
             rows, family = _of_labels(rows, family, strict)
@@ -101,7 +108,9 @@ class GlmInputs:
     @property
     def is_bernoulli(self) -> bool:
         """Whether the mean fixes the variance, as it does not for a proportion."""
-        return self.label_count > 0 or (self.family == "binomial" and self.training.is_binary)
+        if self.family == "binomial":
+            return self.training.is_binary
+        return self.label_count > 0 or self.family == "cox"
 
     @property
     def label_count(self) -> int:
@@ -109,8 +118,9 @@ class GlmInputs:
         return len(self.training.labels)
 
     def label_totals(self, values: Floats | None = None) -> np.ndarray:
-        """Per class of a binary or label outcome, the sum of `values` or the number of rows."""
-        return np.bincount(self.y.astype(np.intp), values, max(self.label_count, 2))
+        """Per class of a binary or label outcome, or of a status: its rows or their `values`."""
+        classes = self.y if self.training.events is None else self.training.events
+        return np.bincount(classes.astype(np.intp), values, max(self.label_count, 2))
 
     @property
     def counts(self) -> np.ndarray:
@@ -143,6 +153,8 @@ class GlmInputs:
             "family": self.family,
             "missing": missing,
             "offset": rows.offset_name,
+            "status": rows.status,
+            "event_count": 0 if rows.events is None else int(rows.events.sum()),
             "is_binary": rows.is_binary,
             "n": rows.height,
             "dropped": given.height - rows.height,
@@ -184,6 +196,29 @@ def _of_labels(rows: Training, family: FamilyName, strict: bool) -> tuple[Traini
             "multinomial model takes none. Put it in x."
         )
     return rows, family if rows.labels else "binomial"
+
+
+def _risk_cells(times: Floats, events: Bools) -> Floats:
+    """Twice the number of distinct event times up to each row's own, plus one for an event."""
+    ordered = np.sort(times[events])
+    earliest = ordered * (1 - TIED_TIMES)
+    is_new = earliest > np.append(-1, ordered[:-1])
+    return 2.0 * earliest[is_new].searchsorted(times, "right") + events
+
+
+def _check_status(training: Training, family: FamilyName, strict: bool) -> None:
+    if training.events is None and family == "cox":
+        raise SurveyError(
+            "A Cox model needs status=, which says whether each time ended in the event. Pass it "
+            "to fit_cox or fit_penalized."
+        )
+    if training.events is not None and family != "cox":
+        raise SurveyError(f'status= is for family="cox", and not {family!r}. Leave one out.')
+    if strict and training.events is not None and not training.events.any():
+        raise SurveyError(
+            f"Status {training.status!r} has no events in the complete rows. Leave out the "
+            'predictors that are null in the others, or pass missing="indicator".'
+        )
 
 
 def _check_family(training: Training, family_name: FamilyName, strict: bool) -> None:

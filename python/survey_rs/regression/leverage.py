@@ -66,6 +66,10 @@ class CoefficientAdjustments:
             joint_df[factor.columns] = pooled_df(effective[rows], parts)
         if isinstance(layout, MultinomialLayout):
             own_df = np.fmin(own_df, _df_of_equations(fitted)[layout.equations])
+        if (events := fitted.training.events) is not None:
+            # The score is a sum over the events, which may lie in fewer clusters than expected.
+            of_events = _df_of_classes(fitted, events, 2)[1]
+            own_df, joint_df = np.fmin(own_df, of_events), np.fmin(joint_df, of_events)
 
         if scheme.replication:
             raised = raised_replicate_variances(variances, plain[:width], adjusted[:width])
@@ -131,12 +135,17 @@ def _df_of_equations(fitted: GlmInputs) -> Floats:
 
     The working model spreads a label over every cluster, but a rare one has its rows in a few.
     """
-    scheme = fitted.training.scheme
-    labels = Grouping(fitted.y.astype(np.uint32), fitted.label_count)
+    df = _df_of_classes(fitted, fitted.y, fitted.label_count)
+    return np.fmin(df[1:], df[0])
+
+
+def _df_of_classes(fitted: GlmInputs, classes: np.ndarray, count: int) -> Floats:
+    """Those of a mean in each class of the outcome."""
+    scheme, labels = fitted.training.scheme, Grouping(classes.astype(np.uint32), count)
     df = Adjustment.of_domains(scheme, labels, np.ones(len(fitted.y))).df
     if scheme.hides_clusters:
         df = np.fmin(df, scheme.sizes(labels)[2])
-    return np.fmin(df[1:], df[0]).clip(1)
+    return df.clip(1)
 
 
 def _df_of_levels(fitted: GlmInputs, layout: Layout, df: float) -> Floats:

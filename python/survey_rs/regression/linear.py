@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import counted, listing
+from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import (
     Floats,
     Predictors,
@@ -34,7 +34,17 @@ from survey_rs.terms.layout import MAX_COEFFICIENTS, Layout
 from survey_rs.terms.response import several_labels
 
 #: The fields that have the same names in the saved record.
-_RECORDED = ("family", "missing", "offset", "n", "dropped", "is_binary", "isolating")
+_RECORDED = (
+    "family",
+    "missing",
+    "offset",
+    "n",
+    "dropped",
+    "is_binary",
+    "isolating",
+    "status",
+    "event_count",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +64,9 @@ class Regression(FittedModel):
     #: The variables of a contrast that rests on one or two respondents. They are looked for when
     #: the rows are dropped; None if that is yet to be, or could not be, done.
     isolating: tuple[str, ...] | None = field(default=None, kw_only=True)
+    #: Of a Cox model: what its event is, and how many rows had it.
+    status: str | None = field(default=None, kw_only=True)
+    event_count: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         rows = self.training
@@ -61,6 +74,8 @@ class Regression(FittedModel):
             raise ValueError("the counts of rows do not agree")
         if (np.abs(self.layout.means) > 2 * MAX_MAGNITUDE).any():
             raise ValueError("a column's mean is out of range")
+        if (self.family == "cox") == (self.status is None):
+            raise ValueError("the status does not match the family")
         has_labels = bool(several_labels(self.outcome))
         if {isinstance(self.layout, LabelLayout), bool(self._family.layout)} != {has_labels}:
             raise ValueError("the outcome's labels do not match the model")
@@ -81,7 +96,7 @@ class Regression(FittedModel):
 
     @staticmethod
     def _shared_fields(record: Record) -> dict[str, Any]:
-        outcome, variables, training = read_model(record, record["offset"])
+        outcome, variables, training = read_model(record, record["offset"], record["status"])
         moments = record["means"], record["standard_deviations"]
         plain = Layout(variables, record["indicated"], *moments)
         layout = laid_out(plain, record["family"], outcome, record["label_shares"])
@@ -93,6 +108,8 @@ class Regression(FittedModel):
         positions, rows = sorted(positions), self._rows("save")
         if rows.labels and np.unique(rows.y, return_counts=True)[1].min() < MIN_ANONYMOUS_ROWS:
             return (self.outcome.name,)
+        if self.status is not None and self.event_count < MIN_ANONYMOUS_ROWS:
+            return (self.status,)
         return isolating(self.layout.plain.select(positions), rows.predictors.select(positions))
 
     @property
@@ -132,6 +149,11 @@ class Regression(FittedModel):
         offset = [] if self.offset is None else [self.offset]
         return list(dict.fromkeys(raw_columns(self._reduced[0].variables) + offset))
 
+    def _share_labels(self) -> tuple[str, ...]:
+        if self.family == "cox":
+            raise SurveyError("A Cox model predicts hazard ratios, and no shares. Use predict.")
+        return super()._share_labels()
+
     def _predict(self, predictors: Predictors) -> Floats:
         return self._respond(predictors.select(self._used), 0.0)
 
@@ -166,6 +188,8 @@ class Regression(FittedModel):
         """What a coefficient shows, once it is exponentiated unless the model is linear."""
         if self._family.is_linear:
             return "Coefficient"
+        if self.family == "cox":
+            return "Hazard ratio"
         if self.family != "poisson":
             return "Odds ratio for a later label" if self.family == "ordinal" else "Odds ratio"
         return "Risk ratio" if self.is_binary and self.offset is None else "Rate ratio"
@@ -176,6 +200,8 @@ class Regression(FittedModel):
         if self.family == "multinomial":
             event = f", against {self.outcome.levels[0]}"
         shown = (labels or {}).get
+        if self.status is not None:
+            event = f" until {shown(self.status, self.status)}"
         offset = "" if self.offset is None else f", offset by {shown(self.offset, self.offset)}"
         name = shown(self.outcome.name, self.outcome.name)
         return f"{self._family.title} regression of {name}{event}{offset}"
@@ -192,7 +218,8 @@ class Regression(FittedModel):
 
     def _row_counts(self) -> str:
         dropped = f" ({counted(self.dropped, 'incomplete row')} left out)" if self.dropped else ""
-        return f"{counted(self.n, 'row')}{dropped}"
+        events = f", {counted(self.event_count, 'event')}" if self.status else ""
+        return f"{counted(self.n, 'row')}{dropped}{events}"
 
     def _coding_notes(self) -> list[str]:
         """What the coefficients of the variables in use are measured from."""
@@ -217,7 +244,8 @@ class Regression(FittedModel):
             "Knots": knots,
             "Nulls stand at the mean": fills,
         }
-        return [f"{label}: {shortened(items)}." for label, items in notes.items() if items]
+        scale = ["Estimates are log hazard ratios."] if self.family == "cox" else []
+        return scale + [f"{label}: {shortened(items)}." for label, items in notes.items() if items]
 
 
 def shortened(items: list[str], most: int = 12) -> str:

@@ -71,7 +71,7 @@ class PathModel(Regression):
     def coefficients(self) -> pl.DataFrame:
         """`term`, `variable`, `level` and `estimate`, which is 0 for a variable left out."""
         table = self.layout.labels.with_columns(estimate=pl.Series(self._estimates.copy()))
-        return naming_event(table, self.outcome)
+        return naming_event(table.filter(self.layout.shown), self.outcome)
 
     @property
     def path(self) -> pl.DataFrame:

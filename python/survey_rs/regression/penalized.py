@@ -273,7 +273,7 @@ class Penalized(PathModel):
         ]
         if tuning.method == "design_bic" and tuning.design_effects is not None:
             facts[1] += f" (mean design effect {tuning.design_effects.mean():.3g})"
-        table = self.coefficients.filter(pl.Series(self.layout.columns_of(self._used)))
+        table = self.coefficients.filter(self.layout.columns_of(self._used)[self.layout.shown])
         others = [v.name for position, v in enumerate(self.variables) if position not in chosen]
         lists = {"Always kept": self.layout.names(self.options.keep), "Not selected": others}
         notes = [f"{label}: {shortened(names)}." for label, names in lists.items() if names]

@@ -75,7 +75,7 @@ class Refit(Glm):
         slopes = for_picked(self._adjusted, multiplicity, is_picked)
         # An intercept has another meaning among other variables, so it keeps its own error.
         own = for_picked(self._plain, multiplicity, pl.lit(bool(self.selection.picked)))
-        is_intercept = pl.Series(self.layout.owners < 0)
+        is_intercept = pl.Series(self.layout.owners[self.layout.shown] < 0)
         other = pl.DataFrame(
             [own[name].zip_with(is_intercept, slopes[name]) for name in own.columns]
         )

@@ -113,7 +113,8 @@ def _few_degrees_of_freedom(model: PathModel, inputs: GlmInputs) -> str | None:
     if df <= FEWEST_DF or (barred and df < FEW_DF):
         cause = f"The design has {counted(int(df), 'degree')} of freedom in the rows used"
     elif barred and (size := rarer_class_size(inputs)) < FEW_DF:
-        cause = f"The outcome's rarer class has an effective size of {size:.1f}"
+        rarer = "The events have" if inputs.family == "cox" else "The outcome's rarer class has"
+        cause = f"{rarer} an effective size of {size:.1f}"
     else:
         return None
     return (
@@ -130,7 +131,9 @@ def _grid_too_short(model: PathModel, inputs: GlmInputs, fitted_path: FittedPath
     has_all = len(used) == len(layout.variables)
     if has_all or fitted_path.widths[model.chosen] < fitted_path.widths[-1]:
         return None
-    positions = sorted({*used, *_most_promising(model, inputs)})
+    positions = list(range(len(layout.variables)))
+    if inputs.family != "cox":
+        positions = sorted({*used, *_most_promising(model, inputs)})
     rest = inputs.select(positions)
     if inputs.is_linear:
         # Next to the dominant variable's sum of squares, the others' would be lost to rounding.
@@ -193,6 +196,9 @@ def diverging(model: PathModel, inputs: GlmInputs) -> str | None:
         return None
     fitted = inputs.select(used).at(*model._reduced).select([used.index(at) for at in free])
     (solution,) = _core.refit_glm(fitted, [fitted.weights], thread_count())
+    if solution is not None and solution[1] and solution[3] is None:
+        # Far along a separation no curvature is left, which from there looks like an alias.
+        solution, _ = _core.fit_glm(inputs.select(free), thread_count())
     if solution is None or solution[3] is None:
         return None
     cause = describe_separation(inputs.select(free), layout.select(free), np.array(solution[3]))

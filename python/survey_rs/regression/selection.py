@@ -43,6 +43,7 @@ def fit_penalized(
     event: Event = None,
     threads: int | None = None,
     family: FamilyName | None = None,
+    status: Outcome | None = None,
     penalty: Penalty = "scad",
     a: float | None = None,
     power: float | None = None,
@@ -77,7 +78,8 @@ def fit_penalized(
         categorical: Coded columns to treat as categories.
         event: Which of two labels or codes is modelled; by default "yes", else the last.
         threads: By default, every core. The result is the same at any count.
-        family: As in `fit_glm`.
+        family: As in `fit_glm`, or `"cox"`, the default where there is a `status`.
+        status: As in `fit_cox`. Then `y` is a time, and `event` a label of the status.
         penalty: `"scad"`, `"lasso"`, `"mcp"` or `"bridge"`.
         a: Where SCAD (3.7) or MCP (3) levels off, in multiples of λ.
         power: The bridge's exponent, in (0, 2]; 0.5 by default. Above 1 it selects nothing, and
@@ -123,6 +125,7 @@ def fit_penalized(
             event=event,
             offset=offset,
             several=labels_taken(family),
+            status=status,
         )
         return options._solve(training, missing, RunOptions(seed, progress, executor), strict=True)
 

@@ -66,7 +66,7 @@ class SingleClusterTerms:
             if layout.indicated[position]:
                 known, unknown = rows.cells_in_one(nulls[start + 1].view(np.uint8), 2)
                 # With two values, each in one cluster, the line passes through both.
-                known |= usual is not None and _is_one(units[values == usual])
+                known |= usual is not None and is_one_unit(units[values == usual])
                 single[start + 1] |= unknown
                 single[[0, start, start + 1]] |= known
         # Two indicators that differ in one cluster alone are told apart by that cluster.
@@ -181,19 +181,19 @@ class _Rows:
             usual = [v for v in seen[[0, (units != units[0]).argmax()]] if _alike(units[seen != v])]
             if not usual:
                 return None
-        found = [v for v in usual if _is_one(units[seen != v])] if len(seen) else []
+        found = [v for v in usual if is_one_unit(units[seen != v])] if len(seen) else []
         return float(max(found, key=abs)) if found else None
 
     def differ_in_one(self, first: Bools, second: Bools) -> bool:
         screened = self._screened
         if not _alike(self.units[screened][first[screened] != second[screened]]):
             return False
-        return _is_one(self.units[first != second])
+        return is_one_unit(self.units[first != second])
 
 
 def _alike(units: np.ndarray) -> bool:
     return bool((units == units[:1]).all())
 
 
-def _is_one(units: np.ndarray) -> bool:
+def is_one_unit(units: np.ndarray) -> bool:
     return len(units) > 0 and units[0] != CERTAIN and _alike(units)

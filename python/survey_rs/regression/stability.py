@@ -117,7 +117,9 @@ def assess(model: PathModel, replicates: int, confidence: float, run: RunOptions
     figures[:, columns] = stretch * values.std(0, ddof=1), *ends
     table = pl.DataFrame({"variable": [v.name for v in layout.variables], "rate": rates})
     coefficients = model.coefficients
-    errors = pl.DataFrame(figures.T, ["se", "lower", "upper"], orient="row", nan_to_null=True)
+    errors = pl.DataFrame(
+        figures.T[layout.shown], ["se", "lower", "upper"], orient="row", nan_to_null=True
+    )
     return Stability(
         float(rates.sum()),
         len(fits),

@@ -99,6 +99,11 @@ class Layout:
         """Each coefficient's equation."""
         return np.zeros(self.width, int)
 
+    @cached_property
+    def shown(self) -> Bools:
+        """The coefficients that users see."""
+        return np.ones(self.width, bool)
+
     def split(self, beta: Floats) -> tuple[Floats, Floats | None]:
         """The coefficients as a row per equation, and any thresholds that are taken from it."""
         return beta[None], None
@@ -140,7 +145,7 @@ class Layout:
         return terms
 
     def terms(self, columns: Bools) -> list[str]:
-        return self.labels["term"].filter(pl.Series(columns)).to_list()
+        return self.labels["term"].filter(pl.Series(columns & self.shown)).to_list()
 
     def touched(self, columns: Bools) -> list[int]:
         """The variables that own any of these columns."""
@@ -196,6 +201,14 @@ class Layout:
             self.means[columns],
             self.sds[columns],
         )
+
+
+class CentredLayout(Layout):
+    """Its intercept is no estimate, and only makes the linear predictor's mean zero."""
+
+    @cached_property
+    def shown(self) -> Bools:
+        return self.owners >= 0
 
 
 def column_count(variable: Variable, indicated: bool) -> int:

@@ -8,7 +8,7 @@ use super::loss::{Evaluation, Objective};
 use super::model::Model;
 use super::pass::Equations;
 use crate::linalg::Shape;
-use crate::matrix::{Coordinates, Span};
+use crate::matrix::{Coordinates, Direction, Span};
 use crate::{Job, Result};
 
 /// Each column of the span has a coordinate for every predictor that it enters. Only with the
@@ -79,7 +79,22 @@ impl<'a> Likelihood<'a> {
     /// The Hessian's rows for these coordinates and its columns for those of `right`, which may be
     /// `self`, from an evaluation's `curvature`.
     pub fn cross(&self, right: &Self, curvature: &[f64], job: &Job) -> Result<Mat<f64>> {
-        self.products(right, |pair| self.model.curvature(curvature, pair), job)
+        let by_rows = self.products(right, |pair| self.model.curvature(curvature, pair), job)?;
+        let Some(risk_sets) = self.model.loss.risk_sets(curvature) else { return Ok(by_rows) };
+        let others = (!std::ptr::eq(self, right)).then(|| right.directions());
+        let mut hessian =
+            by_rows - risk_sets.products(&self.directions(), others.as_deref(), job)?;
+        if self.intercept.size > 0 && right.intercept.size > 0 {
+            // The intercept has no score and no curvature. This holds it still, and gives the scale.
+            hessian[(0, 0)] = risk_sets.events();
+        }
+        Ok(hessian)
+    }
+
+    /// The span's columns.
+    pub(super) fn directions(&self) -> Vec<Direction<'a>> {
+        let groups = self.span.groups.iter();
+        groups.flat_map(|group| (0..group.size).map(|column| group.direction(column))).collect()
     }
 
     /// The same from any `weights` by row for each pair of predictors.
@@ -174,6 +189,7 @@ mod tests {
         let families = [
             Distribution::Multinomial { labels: 5 },
             Distribution::Ordinal { labels: 5, thresholds: None },
+            Distribution::Cox,
         ];
         // The last of these is no label, so that all have weight.
         for (family, absent) in families.into_iter().flat_map(|f| [0., 2., 4., 5.].map(|a| (f, a)))
@@ -196,7 +212,8 @@ mod tests {
                 let (below, above) = (at(j, -1e-5), at(j, 1e-5));
                 assert!(((below.loss - above.loss) / 2e-5 - here.score[j]).abs() < 1e-8);
                 for (i, (below, above)) in below.score.iter().zip(&above.score).enumerate() {
-                    assert!(((below - above) / 2e-5 - hessian[(i, j)]).abs() < 1e-8);
+                    let is_held = matches!(family, Distribution::Cox) && i + j == 0;
+                    assert!(is_held || ((below - above) / 2e-5 - hessian[(i, j)]).abs() < 1e-8);
                 }
             }
             let joining = Likelihood::new(&model, basis.span(&[2]));

@@ -1,5 +1,6 @@
 //! Convex losses and their derivatives, which are all that a solver sees of a model.
 
+mod cox;
 mod family;
 mod glm;
 mod likelihood;
@@ -9,6 +10,7 @@ mod multinomial;
 mod ordinal;
 mod pass;
 mod predictors;
+mod risk_sets;
 mod sandwich;
 mod totals;
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::cox::Cox;
 use super::family::Family;
 use super::glm::Glm;
 use super::loss::Evaluation;
@@ -32,6 +33,8 @@ pub enum Distribution<'a> {
         labels: usize,
         thresholds: Option<&'a [f64]>,
     },
+    /// The outcome is twice the number of event times up to the row's own, plus one for an event.
+    Cox,
 }
 
 impl Distribution<'_> {
@@ -48,7 +51,7 @@ impl Distribution<'_> {
     /// The numbers of equations and of thresholds.
     fn counts(self) -> (usize, usize) {
         match self {
-            Self::Exponential(_) => (1, 0),
+            Self::Exponential(_) | Self::Cox => (1, 0),
             Self::Multinomial { labels } => (labels - 1, 0),
             Self::Ordinal { labels, .. } => (1, labels - 1),
         }
@@ -97,6 +100,7 @@ impl<'a> Model<'a> {
                 let centre = data.offset.map_or(0.0, |offset| dot(offset, &weights));
                 Box::new(Ordinal::new(&shares(labels), thresholds, centre))
             }
+            Distribution::Cox => Box::new(Cox::new(data.y, &weights)),
         };
         Self { data, weights, loss }
     }
@@ -112,13 +116,21 @@ impl<'a> Model<'a> {
     /// The first coordinate of the model with no predictors; with an offset, a guess at it.
     pub fn null_intercept(&self) -> f64 {
         let Data { y, offset, family: Distribution::Exponential(family), .. } = self.data else {
-            // The labels' shares are the loss's origin.
+            // The labels' shares are the loss's origin, and a Cox model has no intercept to fit.
             return 0.0;
         };
         let mean = dot(y, &self.weights);
         let best = offset.map_or(family.link(mean), |o| family.intercept(mean, o, &self.weights));
         // An outcome that never leaves a bound has no finite best, and this is as good.
         if best.is_finite() { best } else { AT_BOUND.copysign(mean - 0.5) }
+    }
+
+    /// The root mean square of what the residuals are taken from.
+    pub fn outcome_size(&self) -> f64 {
+        if matches!(self.data.family, Distribution::Cox) {
+            return 1.0;
+        }
+        self.data.y.iter().zip(&self.weights).map(|(y, w)| w * y * y).sum::<f64>().sqrt()
     }
 
     /// The least possible loss. Twice a loss's excess over it is the deviance per unit of weight.

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::loss::Evaluation;
 use super::pass::{Equations, Pass};
+use super::risk_sets::RiskSets;
 use crate::Result;
 use crate::linalg::Shape;
 use crate::linalg::gram::BLOCK_ROWS;
@@ -40,6 +41,11 @@ pub trait Loss: Send + Sync {
         pair: (usize, usize),
         rows: Range<usize>,
     ) -> Cow<'a, [f64]>;
+
+    /// Where the rows' losses are not apart, what takes from that curvature.
+    fn risk_sets<'a>(&'a self, _kept: &'a [f64]) -> Option<RiskSets<'a>> {
+        None
+    }
 
     /// What a step's changes in the thresholds add to its movement.
     fn threshold_movement(&self, _changes: &[f64]) -> f64 {

@@ -8,11 +8,12 @@ use rayon::prelude::*;
 use super::likelihood::Likelihood;
 use super::loss::{Evaluation, Objective};
 use super::model::Distribution;
+use super::risk_sets::{Centring, RiskSets};
 use crate::design::{Leverage, Linearization, Regression, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
 use crate::linalg::gram::{BLOCK_ROWS, blocks, congruence};
-use crate::linalg::kernels::dot;
+use crate::linalg::kernels::{add_scaled, dot};
 use crate::linalg::{Cholesky, VANISHED};
 use crate::matrix::Direction;
 use crate::{Job, Result};
@@ -30,6 +31,8 @@ pub struct Sandwich<'a> {
     /// Each coordinate's column, and the predictor that it enters.
     coordinates: Vec<(Direction<'a>, usize)>,
     at: Evaluation,
+    /// One for each coordinate of a Cox model; else none.
+    centrings: Vec<Centring>,
 }
 
 impl<'a> Sandwich<'a> {
@@ -43,7 +46,23 @@ impl<'a> Sandwich<'a> {
                 coordinates.extend((0..predictors).map(|at| (group.direction(column), at)));
             }
         }
-        Ok(Self { likelihood, coordinates, at })
+        let mut centrings = Vec::new();
+        if let Some(risk_sets) = model.loss.risk_sets(&at.curvature) {
+            let centre = |(column, _): &(_, _)| job.check().map(|()| risk_sets.centring(column));
+            centrings = coordinates.par_iter().map(centre).collect::<Result<_>>()?;
+        }
+        Ok(Self { likelihood, coordinates, at, centrings })
+    }
+
+    fn risk_sets(&self) -> Option<RiskSets<'_>> {
+        self.likelihood.model.loss.risk_sets(&self.at.curvature)
+    }
+
+    /// What the risk sets take off a coordinate's score in a row, if the model has any.
+    fn taken_off(&self, coordinate: usize) -> Option<impl Fn(usize) -> f64> {
+        let (centring, risk_sets) = (self.centrings.get(coordinate)?, self.risk_sets()?);
+        let weights = &self.likelihood.model.weights;
+        Some(move |row| risk_sets.taken_off(centring, row, weights[row]))
     }
 
     fn size(&self) -> usize {
@@ -62,7 +81,19 @@ impl<'a> Sandwich<'a> {
 
     fn fill_score(&self, coordinate: usize, rows: Range<usize>, out: &mut [f64]) {
         let (column, residual) = self.factors_of_score(coordinate);
-        column.fill(rows.clone(), &residual[rows], out);
+        column.fill(rows.clone(), &residual[rows.clone()], out);
+        if let Some(taken_off) = self.taken_off(coordinate) {
+            out.iter_mut().zip(rows).for_each(|(out, row)| *out -= taken_off(row));
+        }
+    }
+
+    fn score(&self, coordinate: usize, job: &Job) -> Result<Vec<f64>> {
+        job.check()?;
+        let mut scores = vec![0.0; self.height()];
+        for (rows, out) in blocks(0..scores.len()).zip(scores.chunks_mut(BLOCK_ROWS)) {
+            self.fill_score(coordinate, rows, out);
+        }
+        Ok(scores)
     }
 
     /// A⁻¹, which is zero for aliased coordinates.
@@ -71,15 +102,16 @@ impl<'a> Sandwich<'a> {
     }
 
     fn factor(&self, job: &Job) -> Result<Cholesky> {
-        let information = self.likelihood.hessian(&self.at, job)?;
-        let floor = VANISHED * information[(0, 0)];
-        Cholesky::new(information, |_| floor, job)
+        factored(self.likelihood.hessian(&self.at, job)?, job)
     }
 
     /// Per column of `contrasts`: its variance by the first stage of `sample`, the same once it is
     /// adjusted for leverage, and its effective degrees of freedom. Where no cluster matters
     /// enough to change an interval, the variances are NaN, and it is known as well as the total of
     /// the scores is. Also gives the working model's A⁻¹BA⁻¹.
+    ///
+    /// A Cox model's clusters have the leverage that they would in a Poisson model of the events,
+    /// with the baseline hazard known but for a factor.
     pub fn adjustments(
         &self,
         leverage: &Leverage,
@@ -92,7 +124,14 @@ impl<'a> Sandwich<'a> {
         let information = |pair| model.curvature(&self.at.curvature, pair);
         let variance = |pair| information(pair).iter().zip(weights).map(|(a, w)| a * w).collect();
         let bread = factor.solve_all(Mat::identity(self.size(), self.size()), job)?;
-        let working = congruence(&bread, &likelihood.products(likelihood, variance, job)?, job)?;
+        let (mut independent, mut poisson) =
+            (likelihood.products(likelihood, variance, job)?, None);
+        if let Some(risk_sets) = self.risk_sets() {
+            independent -= risk_sets.weighted_products(&likelihood.directions(), weights, job)?;
+            poisson = Some(factored(likelihood.products(likelihood, information, job)?, job)?);
+        }
+        let working = congruence(&bread, &independent, job)?;
+        let factor = poisson.as_ref().unwrap_or(factor);
 
         let heaviest = |predictor| {
             let totals = leverage.totals(information((predictor, predictor)).iter().copied());
@@ -110,7 +149,14 @@ impl<'a> Sandwich<'a> {
         let swayed = Mat::from_fn(self.size(), chosen.len(), |i, j| contrasts[(i, chosen[j])]);
         let information = &|pair, rows| model.curvature_in(&self.at.curvature, pair, rows);
         let regression = Regression { leverage, x, shape, information, weights, factor };
-        let found = regression.variances(&swayed, &self.at.residual, job)?;
+        let mut found = regression.variances(&swayed, &self.at.residual, job)?;
+        if poisson.is_some() && !found.is_empty() {
+            let variances = self.variances_along(leverage, &(&bread * &swayed), job)?;
+            for ([plain, adjusted, _], own) in found.iter_mut().zip(variances) {
+                (*plain, *adjusted) =
+                    (own, if *plain > 0.0 { own * *adjusted / *plain } else { own });
+            }
+        }
         let mut all = vec![[f64::NAN; 3]; contrasts.ncols()];
         if chosen.len() < all.len() {
             let df = leverage.df_of_total(&leverage.totals(variance((0, 0)).iter().copied()));
@@ -118,6 +164,28 @@ impl<'a> Sandwich<'a> {
         }
         chosen.into_iter().zip(found).for_each(|(j, figures)| all[j] = figures);
         Ok((all, working))
+    }
+
+    /// The first stage's variance of the score along each column of `steps`.
+    fn variances_along(
+        &self,
+        leverage: &Leverage,
+        steps: &Mat<f64>,
+        job: &Job,
+    ) -> Result<Vec<f64>> {
+        let by_cluster = |coordinate| Ok(leverage.totals(self.score(coordinate, job)?.into_iter()));
+        let totals: Vec<_> =
+            (0..self.size()).into_par_iter().map(by_cluster).collect::<Result<_>>()?;
+        let variance = |j| {
+            job.check()?;
+            let mut along = vec![0.0; leverage.count()];
+            totals
+                .iter()
+                .zip(steps.col_as_slice(j))
+                .for_each(|(x, &by)| add_scaled(x, by, &mut along));
+            Ok(leverage.variance(&along))
+        };
+        (0..steps.ncols()).into_par_iter().map(variance).collect()
     }
 
     /// V by linearization, for the domain made of the sample's `rows`.
@@ -141,8 +209,13 @@ impl<'a> Sandwich<'a> {
         let totals = |coordinate: usize, range: Range<usize>, out: &mut [f64]| {
             let (column, residual) = self.factors_of_score(coordinate);
             let score = |&row: &u32| column.at(row as usize) * residual[row as usize];
+            let taken_off = self.taken_off(coordinate);
             for (out, &cluster) in out.iter_mut().zip(&clusters[range]) {
-                *out = members.members(cluster as usize).iter().map(score).sum();
+                let rows = members.members(cluster as usize);
+                *out = rows.iter().map(score).sum();
+                if let Some(taken_off) = &taken_off {
+                    *out -= rows.iter().map(|&row| taken_off(row as usize)).sum::<f64>();
+                }
             }
         };
         Linearization::new(sample, &clusters)?.covariance(self.size(), totals, job)
@@ -150,19 +223,15 @@ impl<'a> Sandwich<'a> {
 
     /// Each coordinate's score in each row, for a design that must transform them.
     pub fn scores(&self, job: &Job) -> Result<Vec<Vec<f64>>> {
-        let column = |coordinate: usize| {
-            job.check()?;
-            let mut scores = vec![0.0; self.height()];
-            for (rows, out) in blocks(0..scores.len()).zip(scores.chunks_mut(BLOCK_ROWS)) {
-                self.fill_score(coordinate, rows, out);
-            }
-            Ok(scores)
-        };
-        (0..self.size()).into_par_iter().map(column).collect()
+        (0..self.size()).into_par_iter().map(|coordinate| self.score(coordinate, job)).collect()
     }
 
     /// The total score when each row's weight is multiplied by `replicate / base`.
     pub fn score_under(&self, replicate: &[f64], base: &[f64], job: &Job) -> Result<Vec<f64>> {
+        if self.risk_sets().is_some() {
+            let factors: Vec<_> = replicate.iter().zip(base).map(|(new, old)| new / old).collect();
+            return (0..self.size()).map(|j| Ok(dot(&self.score(j, job)?, &factors))).collect();
+        }
         let mut scaled = Vec::with_capacity(self.at.residual.len());
         for residual in self.at.residual.chunks(self.height()) {
             let rows = residual.iter().zip(replicate).zip(base);
@@ -171,7 +240,7 @@ impl<'a> Sandwich<'a> {
         self.likelihood.transposed(&scaled, job)
     }
 
-    /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ). Labels have no
+    /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ). Labels and events have no
     /// dispersion to estimate, and give 1.
     pub fn pearson(&self) -> f64 {
         if !matches!(self.likelihood.model.data.family, Distribution::Exponential(_)) {
@@ -180,4 +249,9 @@ impl<'a> Sandwich<'a> {
         let rows = self.at.residual.iter().zip(&self.at.curvature);
         rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
     }
+}
+
+fn factored(information: Mat<f64>, job: &Job) -> Result<Cholesky> {
+    let floor = VANISHED * information[(0, 0)];
+    Cholesky::new(information, |_| floor, job)
 }

@@ -39,6 +39,13 @@ impl GlmInputs<'_> {
         let distribution = match self.family.as_str() {
             "multinomial" => Distribution::Multinomial { labels },
             "ordinal" => Distribution::Ordinal { labels, thresholds },
+            "cox" => {
+                let y = self.y.as_slice()?;
+                let are_cells =
+                    y.iter().all(|cell| (0.0..2.0 * (y.len() + 1) as f64).contains(cell));
+                ensure(are_cells, "a row's event time is out of range")?;
+                return Ok(Distribution::Cox);
+            }
             name => return Ok(Distribution::Exponential(family(name)?)),
         };
         let are_labels = self.y.as_slice()?.iter().all(|y| (0.0..labels as f64).contains(y));

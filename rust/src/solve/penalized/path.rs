@@ -115,16 +115,15 @@ pub fn path(model: &Model, settings: &Settings, job: &Job) -> Result<Path> {
 /// Sets the solver's tolerance from the gradients at the empty model, and gives λ_max.
 fn set_tolerance(solver: &mut Solver, tolerance: f64) -> Result<f64> {
     solver.update_screen(0.0)?;
-    let (penalty, Model { data, weights, .. }) = (solver.quadratic.penalty, solver.model);
+    let penalty = solver.quadratic.penalty;
     let (mut steepest, mut lambda_max) = (0.0_f64, 0.0_f64);
     for candidate in &solver.screen.candidates {
         let h = if penalty.jumps() { solver.curvature_of(candidate.group) } else { 1.0 };
         steepest = steepest.max(candidate.gradient_norm() / candidate.weight);
         lambda_max = lambda_max.max(penalty.entry(candidate.gradient_norm(), h) / candidate.weight);
     }
-    let size = data.y.iter().zip(weights).map(|(y, w)| w * y * y).sum::<f64>().sqrt();
     // No gradient can be asked to fall below what the unpenalized fit left of its own.
-    let noise = (NOISE * size).max(10.0 * norm(&solver.state.score));
+    let noise = (NOISE * solver.model.outcome_size()).max(10.0 * norm(&solver.state.score));
     // The bridge's λ is not in the gradient's units, and can be far from it.
     solver.tolerance = (tolerance * lambda_max.clamp(1e-3 * steepest, steepest)).max(noise);
     Ok(if steepest > noise { lambda_max } else { 0.0 })

@@ -8,7 +8,7 @@ use super::solver::Ending;
 use super::subset::{gather, on_weighted_rows};
 use crate::error::ensure;
 use crate::matrix::{Basis, Block, ModelMatrix, Source};
-use crate::objective::{Data, Evaluation, Model};
+use crate::objective::{Data, Distribution, Evaluation, Model};
 use crate::solve::newton::fit_glm;
 use crate::{Job, Result};
 
@@ -190,7 +190,14 @@ pub fn cross_validate(
             continue;
         }
         let fitted = path(&Model::new(model.data, &others)?, &settings, job)?;
-        let found = on_weighted_rows(model.data, &held, |held, _| deviances(held, &fitted, job))?;
+        let found = if matches!(model.data.family, Distribution::Cox) {
+            // Risk sets within a fold would not compare its clusters with the others. So it is
+            // scored by what it adds to their deviance (Verweij and van Houwelingen).
+            let whole = deviances(model, &fitted, job)?.into_iter().zip(&fitted.points);
+            whole.map(|(whole, point)| (whole - (1.0 - share) * point.deviance) / share).collect()
+        } else {
+            on_weighted_rows(model.data, &held, |held, _| deviances(held, &fitted, job))?
+        };
         for (point, total) in totals.iter_mut().enumerate() {
             *total += share * found.get(point).filter(|d| d.is_finite()).unwrap_or(&f64::NAN);
         }
