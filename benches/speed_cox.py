@@ -43,20 +43,21 @@ def fit(height, tied):
     return Row("Cox model", inputs, "R svycoxph", seconds, in_r["seconds"], 10, check)
 
 
-def path(height, width, tol):
-    frame, options = followed(height, width, True), {"penalty": "lasso", "tol": tol}
+def path(height, width, tied):
+    frame, options = followed(height, width, tied), {"penalty": "lasso"}
     seconds, model = timed(
         lambda: sv.fit_penalized(design(frame), "time", X, status="died", **options)
     )
     in_r = with_r(frame, "glmnet", lambdas=model.path["lambda"].to_numpy())
     gap = (model.path["size"] - pl.Series(in_r["estimate"])).abs().max()
     check = f"up to {model.path['size'].max()} variables; within {gap:g} of its number at every λ"
-    job, inputs = f"Cox lasso path, tol={tol:g}", f"{height:,} x {width:,}"
-    return Row(job, inputs, "glmnet", seconds, in_r["seconds"], 2, check)
+    inputs = f"{height:,} x {width:,}, {'tied' if tied else 'no ties'}"
+    return Row("Cox lasso path", inputs, "glmnet", seconds, in_r["seconds"], 2, check)
 
 
 def rows(_data):
     yield fit(20_000, tied=True)
     yield fit(20_000, tied=False)
-    yield path(20_000, 50, 1e-5)
-    yield path(2_000, 300, 1e-5)
+    for height, width in ((20_000, 50), (2_000, 300)):
+        yield path(height, width, tied=True)
+        yield path(height, width, tied=False)

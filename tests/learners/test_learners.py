@@ -143,7 +143,7 @@ def test_options_reach_the_packages_own_models():
     ],
 )
 def test_a_learner_has_the_options_and_defaults_of_its_function(learner, function):
-    callers = {"weights", "categorical", "event", "offset", "confidence", "missing"}
+    callers = {"weights", "categorical", "event", "status", "offset", "confidence", "missing"}
     callers |= {"seed", "threads", "progress", "executor"}
     expected = {k: v for k, v in function.__kwdefaults__.items() if k not in callers}
     options = {k: v for k, v in asdict(learner()).items() if k not in ("missing", "leaves")}

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import survey_rs as sv
-from survey_rs._frames import exact
+from survey_rs._frames import as_frame, exact
 
 X = ["number", "count", "kind"]
 
@@ -97,11 +97,7 @@ def _effect(data, y, x, **options):
 
 
 def _cox(data, y, x, **options):
-    # A few of the outcomes are negative, which a time cannot be.
-    time = y.abs() if isinstance(y, pl.Expr) else y
-    frame = data.collect() if isinstance(data, pl.LazyFrame) else data
-    if isinstance(y, str) and isinstance(frame, pl.DataFrame) and y in frame.columns:
-        time = exact(y).abs().alias(y) if frame[y].dtype.is_float() else y
+    time = _as_time(as_frame(data).collect_schema(), y)
     return _model(sv.fit_cox, status=pl.lit(True))(data, time, x, **options)
 
 
@@ -144,13 +140,15 @@ WITH_PREDICTORS = {
 }
 
 
-def _survival(design, y):
+def _as_time(schema, y):
     """A few of the outcomes are negative, which a time cannot be."""
     if isinstance(y, pl.Expr):
-        y = y.abs()
-    elif y in design.data.columns and design.data[y].dtype.is_float():
-        y = exact(y).abs().alias(y)
-    return design.survival(y, status=pl.lit(True), at=12)
+        return y.abs()
+    return exact(y).abs().alias(y) if y in schema and schema[y].is_float() else y
+
+
+def _survival(design, y):
+    return design.survival(_as_time(design.data.schema, y), status=pl.lit(True), at=12)
 
 
 def _estimate(method):

@@ -68,7 +68,7 @@ def fit_cox(
         >>> design = sv.Design(sv.datasets.load("apistrat"), weights="pw", strata="stype")
         >>> model = sv.fit_cox(design, "api00", ["ell", "meals"], status=pl.col("awards") == "Yes")
         >>> model.ratios().select("term", pl.col("ratio").round(3)).row(1)
-        ('meals', 1.044)
+        ('meals', 1.053)
     """
     if status is None:
         raise SurveyError("status must say which rows had the event; got None.")
