@@ -141,9 +141,11 @@ WITH_PREDICTORS = {
 
 
 def _as_time(schema, y):
-    """A few of the outcomes are negative, which a time cannot be."""
+    """A few of the outcomes are negative or Boolean, which a time cannot be."""
     if isinstance(y, pl.Expr):
         return y.abs()
+    if schema.get(y) == pl.Boolean:
+        return exact(y).cast(pl.Int8).alias(y)
     return exact(y).abs().alias(y) if y in schema and schema[y].is_float() else y
 
 
