@@ -8,6 +8,7 @@ import pytest
 import survey_rs as sv
 from design.designs import DESIGNS, SCHOOLS, classic
 from numpy.testing import assert_allclose
+from survey_rs.regression import covariance
 
 COX, LASSO = (
     pl.read_csv(Path(__file__).parents[1] / "data" / f"{name}.csv") for name in ("cox", "cox_lasso")
@@ -164,6 +165,22 @@ def test_the_working_covariance_is_that_of_independent_rows():
     assert_allclose(model.inference.adjustments.working[1:, 1:], bread @ variance @ bread, 1e-6)
 
 
+def test_scores_that_are_not_stored_give_the_same_covariance(monkeypatch):
+    calibrated = design_of(PEOPLE).calibrate({"kind": {"p": 5000, "q": 4000, "r": 4500}})
+    stored = fit(calibrated).covariance
+    monkeypatch.setattr(covariance, "MAX_STORED_SCORES", 0)
+    assert_allclose(fit(calibrated).covariance, stored, rtol=1e-8)
+    # Clusters of one row are the rows, and this many have no totals stored.
+    frame = sample(70_000).with_columns(
+        row=pl.int_range(pl.len()), kind=pl.int_range(pl.len()) % 60
+    )
+    rows, clusters = (
+        fit(sv.Design(frame, weights="w", intervals="classic", **options), categorical="kind")
+        for options in ({}, {"clusters": "row"})
+    )
+    assert_allclose(clusters.coefficients["se"], rows.coefficients["se"], rtol=1e-8)
+
+
 def test_a_trait_of_few_clusters_has_few_degrees_of_freedom():
     frame = PEOPLE.with_columns(trait=pl.col("psu").is_in([0, 2, 4]))
     own, trait = fit(frame, ["a", "trait"]).coefficients["df"]
@@ -285,6 +302,16 @@ def test_a_selection_warns_of_a_monotone_likelihood_and_its_refit_refuses():
         model = sv.fit_penalized(design, "time", [*X, *NOISE], status="died")
     with pytest.raises(sv.SurveyError, match="Monotone likelihood: 'b'"):
         model.refit()
+
+
+@pytest.mark.parametrize("name", ["linear", "fay", "raked_jackknife"])
+def test_selection_on_calibrated_and_replicate_designs(name):
+    design, x = DESIGNS[name].with_columns(**FOLLOWED), ["meals", "snum", sv.spline("mobility", 2)]
+    model = sv.fit_penalized(design, "tied", x, status="died")
+    assert model.selected == ["meals"]
+    whole = sv.fit_cox(design, "tied", x, status="died").coefficients["estimate", "se"]
+    assert_allclose(model.inference()["estimate", "se"], whole, rtol=1e-6)
+    assert model.stability(10).rates.row(0) == ("meals", 1)
 
 
 def test_after_selection():
