@@ -88,7 +88,7 @@ def test_full_response_changes_nothing(learner):
         ("sex", "age", {}, "must be true or false.*'sex' has"),
         ("wave", "age", {}, "must be true or false"),
         (pl.col("w") < 0, "age", {}, "nobody responded"),
-        (pl.lit(None, pl.String), "age", {}, "null in every row"),
+        (pl.when(pl.col("w") < 0).then("sex"), "age", {}, "null in every row"),
         (pl.when("responded").then(True), "age", {}, "never false.*fill_null"),
         ("responded", ["age", "answer"], {}, "'answer' is null for every nonrespondent"),
         ("responded", "x", {"learner": "cells"}, "too many for each to be a cell"),
