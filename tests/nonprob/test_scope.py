@@ -86,3 +86,35 @@ def test_a_flag_may_be_a_number_among_the_volunteers():
     )
     tables = whole.estimate(poor=sv.stats.mean("api00", where="poor")), part.mean()
     assert [table["n"][0] for table in tables] == [VOLUNTEERS.filter(flag).height] * 2
+
+
+MEALS = pl.col("meals")
+
+
+@pytest.mark.parametrize("change", [MEALS + 2, MEALS * 1.05, MEALS.cast(pl.String)])
+def test_any_change_to_a_conditions_column_is_refused(change):
+    reference = REFERENCE.subset(MEALS >= 30).with_columns(change).subset(pl.col("ell") >= 0)
+    with pytest.raises(sv.SurveyError, match=r"meals >= 30.*with_columns before subset"):
+        sv.pseudo_weights(VOLUNTEERS.with_columns(change), reference.bootstrap(20), "ell")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [MEALS.cast(pl.Float64), pl.col("awards").cast(pl.Categorical), MEALS.alias("copy") * 2],
+)
+def test_a_condition_holds_while_its_columns_keep_their_values(change):
+    condition = (MEALS >= 30) & (pl.col("awards") == "Yes")
+    result = sv.pseudo_weights(VOLUNTEERS, REFERENCE.subset(condition).with_columns(change), "ell")
+    assert result.mean("api00")["n"][0] == VOLUNTEERS.filter(condition).height
+
+
+def test_volunteers_may_reach_past_the_references_rows_up_to_its_cut():
+    gapped = sv.Design(SCHOOLS.filter(~MEALS.is_between(10, 25)), weights="pw")
+    result = sv.pseudo_weights(VOLUNTEERS, gapped.subset(MEALS >= 10), "api99")
+    assert result.mean("api00")["n"][0] == VOLUNTEERS.filter(MEALS >= 10).height
+
+
+def test_the_summary_names_a_condition_that_the_volunteers_cannot_be_held_to():
+    reference = REFERENCE.with_columns(poor=MEALS > 50).subset("poor").subset(MEALS < 95)
+    lines = repr(sv.pseudo_weights(VOLUNTEERS, reference, "meals")).splitlines()
+    assert [line.split(", to ")[1] for line in lines if "lack the columns" in line] == ["poor"]

@@ -24,6 +24,7 @@ from survey_rs._frames import (
     frame_of,
     inputs_of,
     read_weights,
+    without_nan,
 )
 from survey_rs._frames.columns import expand, outcomes_of, read_condition
 from survey_rs._inference import Domains, Labelled
@@ -88,7 +89,7 @@ class Design(Descriptive):
         (662.29, 9.41)
     """
 
-    __slots__ = ("_columns", "_conditions", "_frame", "_scheme", "_whole")
+    __slots__ = ("_columns", "_conditions", "_frame", "_outdated", "_scheme", "_whole")
     _threads = None
 
     def __init__(
@@ -131,6 +132,8 @@ class Design(Descriptive):
         self._frame = frame
         self._columns = tuple(dict.fromkeys(used))
         self._conditions: tuple[Outcome, ...] = ()
+        #: The positions of the conditions that read a column which has changed since.
+        self._outdated: frozenset[int] = frozenset()
         #: In a subset: the whole sample's weights, and its columns that mean the same here.
         self._whole: tuple[pl.DataFrame, Floats] | None = None
         self._scheme = Scheme(values, structure, replication=published, intervals=intervals)
@@ -139,7 +142,7 @@ class Design(Descriptive):
     def _assemble(cls, frame: pl.DataFrame, scheme: Scheme, columns: Iterable[str] = ()) -> Self:
         design = cls.__new__(cls)
         design._frame, design._scheme, design._columns = frame, scheme, tuple(columns)
-        design._conditions, design._whole = (), None
+        design._conditions, design._outdated, design._whole = (), frozenset(), None
         return design
 
     @property
@@ -216,7 +219,14 @@ class Design(Descriptive):
                 f"with_columns would change {listing(changed)}, which the design was built from. "
                 "Use another name, or build a new Design."
             )
-        return self._with(frame, self._scheme)._redefining(written)
+        design = self._with(frame, self._scheme)
+        design._outdated |= {
+            position
+            for position, condition in enumerate(self._conditions)
+            for name in inputs_of(condition, self._frame, "subset")
+            if name in written and not _values(self._frame[name]).equals(_values(frame[name]))
+        }
+        return design._redefining(written)
 
     def ratio(
         self,
@@ -533,3 +543,8 @@ def _sampling_weights(
             )
         weights /= values
     return weights
+
+
+def _values(series: pl.Series) -> pl.Series:
+    """What a condition sees of a column. An Enum stays one, since it compares in its own order."""
+    return series.cast(pl.String) if series.dtype == pl.Categorical else without_nan(series)

@@ -76,7 +76,7 @@ def mass_impute(
             `replicates` resamples of the volunteers, or on their design's published replicates.
         replicates: How many resamples `variance="bootstrap"` draws.
         population_size: The number of units in the population, if the reference's weights do not
-            sum to it. Totals need it.
+            sum to it. Totals need it. For a `subset`, give the size of that part.
         missing: `"exclude"` leaves people with a null outcome outside its estimate, as a `Design`
             does, and as suits a question that not all were asked. `"impute"` takes nulls for
             skipped answers, and estimates for everyone.
@@ -163,7 +163,7 @@ def doubly_robust(
         propensity: The model of who volunteers, as `learner` in `pseudo_weights`; by default
             `"splines"`.
         population_size: The number of units in the population, if the reference's weights do not
-            sum to it. Totals need it.
+            sum to it. Totals need it. For a `subset`, give the size of that part.
         missing: As in `mass_impute`.
         categorical: Columns of numbers that are codes.
         unseen: `"average"` goes on when over 5% of the reference has levels that no volunteer has.

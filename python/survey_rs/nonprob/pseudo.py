@@ -220,7 +220,8 @@ def pseudo_weights(
         trim: The quantile at which the weights are capped, such as 0.99. Their sum is kept, and
             any totals that they were raked to.
         population_size: The number of units in the population, if the reference's weights do not
-            sum to it. Where neither gives it, the weights average 1.
+            sum to it. For a `subset`, give the size of that part. Where neither gives it, the
+            weights average 1.
         missing: As in `mass_impute`. Under `"impute"`, an estimate weights afresh the volunteers
             who answered; `weights` and `design()` stay those of all.
         categorical: Columns of numbers that are codes.

@@ -10,7 +10,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, check_number, counted
 from survey_rs._frames import Columns, Outcome
-from survey_rs._frames.columns import as_list
+from survey_rs._frames.columns import as_list, label_of
 from survey_rs._inference import Domains, Labelled
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized
@@ -21,6 +21,7 @@ from survey_rs.nonprob.groups import GroupReader
 from survey_rs.nonprob.observed import VolunteerColumns
 from survey_rs.nonprob.pooling import pooled_means
 from survey_rs.nonprob.samples import effective_size
+from survey_rs.nonprob.scope import can_read
 from survey_rs.nonprob.sensitivity import sensitivities
 from survey_rs.nonprob.unmatched import unmatched_of
 from survey_rs.nonprob.weighting import Weighting
@@ -227,6 +228,11 @@ class VolunteerResult(Descriptive, Summarized):
             f"{counted(samples.height, 'volunteer')}, worth {self.effective_size:,.0f} once "
             f"weighted; {reference}, for a population of {population}",
             *self._losses(),
+            *(
+                f"The volunteers lack the columns to be cut as the reference is, to {label_of(c)}"
+                for c in samples.sources.reference.conditions
+                if not can_read(samples.sources.sample.data, c)
+            ),
             f"Propensity: {weighting.name}",
             f"Weights: design effect {samples.height / self.effective_size:.2f}; the largest is "
             f"{weighting.weights.max() / weighting.weights.mean():.1f} times the mean",

@@ -22,26 +22,22 @@ from survey_rs._frames.columns import check_row_by_row, label_of, read_condition
 from survey_rs._frames.tables import exact
 from survey_rs.design import Design
 
-#: A cut leaves the reference's rows ending right at it. The share of volunteers who meet the
-#: condition past that end, beyond chance, that shows it to be another cut.
-MAX_SHARE_PAST_CUT = 0.05
-
 
 def in_scope(volunteers: pl.DataFrame, reference: Design) -> Bools:
     """Who meets the conditions of the reference's subset, where they have the columns."""
     inside = np.ones(volunteers.height, bool)
-    for condition in reference.conditions:
-        if not can_read(volunteers, condition) or not can_read(reference.data, condition):
+    for position, condition in enumerate(reference.conditions):
+        if not can_read(volunteers, condition):
             continue
+        if position in reference._outdated:
+            raise SurveyError(
+                f"The reference is a subset where {label_of(condition)}, but with_columns has "
+                "changed what that reads, so it would keep other volunteers. Call with_columns "
+                "before subset, or give the new column another name."
+            )
         check_row_by_row(reference.data, condition, "the reference's subset")
         frame = typed_as(reference.data, volunteers, [as_expression(condition)])
         inside &= read_condition(frame, condition, "subset")
-        if _was_overwritten(condition, reference, frame.filter(pl.Series(inside))):
-            raise SurveyError(
-                f"The reference is a subset where {label_of(condition)}, but that is not where its "
-                "rows end now, so it would keep other volunteers. Call with_columns before subset, "
-                "or add the condition to both files as a column and subset by that."
-            )
         if not inside.any():
             raise SurveyError(
                 f"The reference is a subset where {label_of(condition)}, and no volunteer meets "
@@ -82,22 +78,3 @@ def _recoded(series: pl.Series, dtype: pl.DataType) -> pl.Series:
     if isinstance(dtype, pl.Enum):
         return text.cast(dtype, strict=False)
     return text if is_text(dtype) else text.cast(pl.Float64, strict=False)
-
-
-def _was_overwritten(condition: Outcome, reference: Design, passing: pl.DataFrame) -> bool:
-    """Whether the reference's rows show that a column has changed since the condition cut it."""
-    frame = reference.data
-    if not read_condition(frame, condition, "subset").all():
-        return True
-    if frame.height == len(reference.scheme.sample_weights):
-        return False
-    for name in inputs_of(condition, frame):
-        if not frame.schema[name].is_numeric():
-            continue
-        own, other = (without_nan(column(f, name).cast(pl.Float64)) for f in (frame, passing))
-        for far, past in (-1e300, other < own.min()), (1e300, other > own.max()):
-            if past.sum() > (MAX_SHARE_PAST_CUT + 10 / frame.height) * passing.height:
-                moved = frame_of([*frame, pl.Series(name, np.full(frame.height, far))])
-                if not read_condition(moved, condition, "subset").any():
-                    return True
-    return False
