@@ -55,3 +55,16 @@ def test_an_area_without_volunteers_gets_the_widest_interval():
     table = mass(sample, REFERENCE).mean(by="area", pool=True)
     assert table["n"][0] == table["se"].arg_max() == 0
     assert table["lower"].null_count() == 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_terms_that_read_the_areas_leave_the_stand_in_model(method):
+    others = [sv.spline("age"), "group", "owner"]
+    x = ["zone", *others, sv.interaction("zone", "owner")]
+    zone = (pl.col("area") % 6).cast(pl.String).alias("zone")
+    samples = SAMPLE.with_columns(zone), REFERENCE.with_columns(zone)
+    # Boosted and spline fits ignore the product, so it can matter only through the raking.
+    found, plain = (
+        method(*samples, "spend", each).mean("spend", "zone", pool=True) for each in (x, x[:-1])
+    )
+    assert ((found["estimate"] - plain["estimate"]).abs() < 0.3 * plain["se"]).all()

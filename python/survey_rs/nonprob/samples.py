@@ -26,6 +26,7 @@ from survey_rs._frames import (
     is_text,
 )
 from survey_rs._frames.columns import inputs_of_all, names_among
+from survey_rs._frames.formula import TermName
 from survey_rs._frames.variables import raw_columns
 from survey_rs._models import as_design
 from survey_rs._models.training import predictors_of
@@ -233,8 +234,20 @@ class Samples:
         """These samples, with only the predictors that read none of these columns."""
         variables = enumerate(self.predictors.variables)
         kept = [at for at, variable in variables if not {*raw_columns([variable])} & {*names}]
-        own, other = self.predictors.select(kept), self.reference_predictors.select(kept)
+        own, other = _selected(self.predictors, kept), _selected(self.reference_predictors, kept)
         return replace(self, predictors=own, reference_predictors=other, memo={})
+
+
+def _selected(predictors: Predictors, positions: Sequence[int]) -> Predictors:
+    """These variables, with only the splines and interactions that read no other."""
+    chosen = predictors.select(positions)
+
+    def is_left(term: str) -> bool:
+        read = [factor.name for factor in term.factors] if isinstance(term, TermName) else [term]
+        return set(read) <= set(chosen.names)
+
+    formula = tuple(filter(is_left, predictors.variables[0].formula))
+    return replace(chosen, variables=tuple(replace(v, formula=formula) for v in chosen.variables))
 
 
 @dataclass(frozen=True, eq=False)
