@@ -13,7 +13,7 @@ import survey_rs as sv
 from scipy.special import expit
 
 from ..volunteers import World, synthetic
-from .rows import AT_LEAST, COVERS, Band, Study, average, covers
+from .rows import AT_LEAST, COVERS, Band, Shortfall, Study, average, covers
 
 WORLD = synthetic()
 CENSUS = sv.Design(WORLD.census)
@@ -65,8 +65,9 @@ def study(condition, draw, methods, names, runs, *, y="amount", x=WORLD.x, **opt
     census, band = options.pop("census", CENSUS), options.pop("band", None)
     rows = [row(method, name, y, census, band) for method in methods for name in names]
     rows += options.pop("rows", [])
+    shortfalls = options.pop("shortfalls", {})
     fitted = partial(fit, methods=methods, y=y, x=x, **options)
-    return Study(condition, draw, rows, runs, fitted, classic=False)
+    return Study(condition, draw, rows, runs, fitted, classic=False, shortfalls=shortfalls)
 
 
 # Parts of the population that nobody volunteers from
@@ -181,6 +182,11 @@ def at_the_true_phi(method, y):
     return covers(name, lambda fits: fits[method].sensitivity(y, PHI), truth=truth)
 
 
+TOO_FEW = Shortfall(
+    Band(0.9, 0.985),
+    "So few volunteers cannot show all the curves and interactions in who volunteers. What the "
+    "weights miss biases the mean by about half its standard error.",
+)
 GROUPS = ["domains", "domains outside x", "domains that only volunteers show"]
 STUDIES = [
     study("A numeric outcome", draw, DEFAULTS, ESTIMATES, 120, rows=[unmatched(0, 0.005)]),
@@ -198,7 +204,7 @@ STUDIES = [
         draw,
         [*LINEAR, TRIMMED],
         ["mean", "total"],
-        200,
+        600,
     ),
     study("The same, in groups", draw, [*LINEAR, TRIMMED], GROUPS[:2], 100, band=COVERS),
     study(
@@ -215,7 +221,8 @@ STUDIES = [
         partial(WORLD.draw, volunteers=150, reference=2000),
         QUICK,
         ["mean"],
-        300,
+        1000,
+        shortfalls={f"{method}: mean": TOO_FEW for method in QUICK},
     ),
     gap("No volunteer is 70 or older", OLD, DEFAULTS, 20),
     gap(
@@ -229,7 +236,7 @@ STUDIES = [
         beside_a_census,
         QUICK,
         ["mean"],
-        200,
+        600,
         x=CELLS,
         categorical="band",
     ),
@@ -266,7 +273,7 @@ STUDIES = [
         partial(SELF_SELECTED.draw, volunteers=1000, reference=2000),
         QUICK,
         [],
-        100,
+        400,
         y=["amount", "event"],
         x=SELF_SELECTED.x,
         rows=[at_the_true_phi(method, y) for method in QUICK for y in ("amount", "event")],

@@ -222,3 +222,16 @@ def test_many_idle_predictors_neither_spoil_the_weights_nor_shrink_the_interval(
     assert result.effective_size > 100
     assert abs(result.balance["after"][7]) < 0.2
     assert result.mean()["se"][0] > 1 / np.sqrt(300)
+
+
+def test_an_interaction_spread_over_many_levels_is_found():
+    random, size = np.random.default_rng(0), 100_000
+    level, urban = random.integers(0, 12, size), random.random(size) < 0.5
+    both = (level >= 6) & urban
+    census = pl.DataFrame({"level": level.astype(str), "urban": urban, "both": both})
+    reference, chances = sv.Design(census, census=True), 0.008 * np.exp(both * 0.8)
+    samples = (census.filter(random.random(size) < chances) for _ in range(10))
+    results = (sv.pseudo_weights(sample, reference, ["level", "urban"]) for sample in samples)
+    estimates = [result.mean("both")["estimate"].item() for result in results]
+    # Products of single levels leave 0.026 too much.
+    assert np.mean(estimates) == pytest.approx(both.mean(), abs=0.01)

@@ -1,6 +1,6 @@
 """The default propensity's odds: splines, levels and the clearest two-way interactions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -28,6 +28,8 @@ RIDGE = 0.5
 LEAST_SCORE, MAX_INTERACTIONS = 6.0, 30
 #: Interactions are products of two contrasts, out of the ones that vary most.
 MAX_CONTRASTS = 100
+#: A main effect with a smaller standard deviation, in log odds, has no shape but rounding.
+LEAST_SPREAD = 1e-4
 #: Past this share of a census, the chance of volunteering is itself the logistic curve. Odds would
 #: not level off at a chance of 1, and so small an error would show it.
 LARGE_SOURCE_SHARE = 0.25
@@ -162,14 +164,31 @@ def numbers(columns: list[Floats], contrasts: Sequence[Floats] = ()) -> Effect:
     return Effect([Numbers(c) for c in columns], RIDGE * np.eye(len(columns)), contrasts)
 
 
+def _contrasts(additive: Logistic, effects: list[Effect]) -> Iterator[list[Floats]]:
+    """Each effect's own contrasts, and its fitted shape, scaled like an even indicator.
+
+    An interaction that spans several levels or pieces is too faint in any one of them to be found.
+    It tends to follow the main effects, as in Tukey's test of additivity.
+    """
+    start = 1
+    for effect in effects:
+        columns = ModelMatrix(effect.blocks, additive.matrix.height, intercept=False)
+        shape = columns.times(additive.solution.coefficients[start : start + columns.width])
+        start += columns.width
+        centred = shape - np.average(shape, weights=additive.curvatures)
+        spread = np.sqrt(np.average(centred**2, weights=additive.curvatures))
+        has_shape = columns.width > 1 and spread > LEAST_SPREAD
+        yield [*effect.contrasts, shape / (2 * spread)] if has_shape else [*effect.contrasts]
+
+
 def _interactions(additive: Logistic, effects: list[Effect]) -> list[Floats]:
     """The products of contrasts along which the additive fit leaves the samples furthest apart."""
     volunteers, curvatures = additive.row_weights[0], additive.curvatures
     slopes = additive.equations.weights * additive.solution.means - volunteers
     offered = [
         (owner, values - np.average(values, weights=curvatures))
-        for owner, effect in enumerate(effects)
-        for values in effect.contrasts
+        for owner, contrasts in enumerate(_contrasts(additive, effects))
+        for values in contrasts
     ]
     offered.sort(key=lambda item: -round(np.average(item[1] ** 2, weights=curvatures), 9))
     owners = np.array([owner for owner, _ in offered[:MAX_CONTRASTS]])
@@ -184,4 +203,21 @@ def _interactions(additive: Logistic, effects: list[Effect]) -> list[Floats]:
     pairs = (divmod(int(place), len(owners)) for place in best)
     # The more products are tried, the higher chance alone carries the best of them.
     least = max(LEAST_SCORE, 2 * np.log(1 + np.count_nonzero(scores)) - 3)
-    return [contrasts[a] * contrasts[b] for a, b in pairs if scores[a, b] > least]
+    passing = [(a, b, contrasts[a] * contrasts[b]) for a, b in pairs if scores[a, b] > least]
+    return [
+        product
+        for a, b, product in passing
+        if scores[a, b] > least * (1 + _added_by_clusters(additive, product) / information[a, b])
+    ]
+
+
+def _added_by_clusters(additive: Logistic, product: Floats) -> float:
+    """How much more a product's score varies by chance, where volunteers come in clusters."""
+    samples = additive.samples
+    if not samples.scheme.is_clustered:
+        return 0.0
+    slopes = additive.loss.slopes(additive.solution.means)[0]
+    values = additive.scales[0] * (slopes * product)[samples.patterns.sample]
+    scores = samples.weights * (values - np.average(values, weights=samples.weights))
+    by_cluster = np.bincount(samples.scheme.clusters, scores)
+    return max(float(by_cluster @ by_cluster - scores @ scores), 0.0)
