@@ -146,3 +146,11 @@ def test_results_pickle_and_any_frame_will_do(method):
     chunked = pl.concat([SAMPLE[:7], SAMPLE[7:]], rechunk=False)
     for sample in chunked, SAMPLE.lazy(), SAMPLE.to_pandas():
         assert method(sample, REFERENCE).quantile("spend", 0.5, "group").equals(expected)
+
+
+def test_a_small_reference_that_was_raked_to_percentages_is_no_population_of_a_hundred():
+    schools = sv.datasets.load("apipop")
+    reference = sv.Design(schools[::125]).calibrate({"awards": {"No": 33, "Yes": 67}})
+    weighted = sv.pseudo_weights(schools[3::80], reference, "awards")
+    with pytest.raises(sv.SurveyError, match="population_size"):
+        weighted.total("enroll")

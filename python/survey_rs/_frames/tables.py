@@ -24,6 +24,8 @@ def as_frame(data: FrameLike, names: Collection[str] | None = None) -> pl.DataFr
     if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__"):
         try:
             return copy_table(data, names)
+        except SurveyError:
+            raise
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise SurveyError(f"Polars cannot read this table: {error}") from error
     raise SurveyError(

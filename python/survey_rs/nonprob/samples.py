@@ -156,7 +156,9 @@ class Samples:
         # Weights near 1 count people only in a design that says it took nearly all of them.
         last = self.reference_scheme.structure.stages[-1]
         taken = (last.fractions * last.earlier_fractions).take(last.row_strata)
-        counts_people = whole[whole > 0].mean() >= LEAST_MEAN_WEIGHT or (whole * taken).mean() > 0.9
+        # A calibration to percentages leaves a sum of 100, however few the rows.
+        is_large = whole[whole > 0].mean() >= LEAST_MEAN_WEIGHT and not np.isclose(whole.sum(), 100)
+        counts_people = is_large or (whole * taken).mean() > 0.9
         return float(total) if counts_people and total > self.height else None
 
     @property
