@@ -26,8 +26,6 @@ class Measured(NamedTuple):
     width: float | None
     answered: int
     runs: int
-    #: Only for a row that limits its width.
-    width_error: float | None = None
 
 
 def measure(study: Study, runs: int) -> list[Measured]:
@@ -94,7 +92,6 @@ def _summarize(study: Study, row: Row, trials: list[list[Trial]]) -> Measured:
         width=_figure(np.median, ratios),
         answered=len(values),
         runs=len(trials),
-        width_error=_figure(_median_error, ratios) if row.widest < np.inf else None,
     )
 
 
@@ -104,12 +101,6 @@ def _figure(summary, values: np.ndarray) -> float | None:
 
 def _mean_error(values: np.ndarray) -> float:
     return values.std() / np.sqrt(len(values))
-
-
-def _median_error(values: np.ndarray) -> float:
-    """Half the distance between the quantiles that lie one binomial error from the median."""
-    step = 0.5 / np.sqrt(len(values))
-    return np.ptp(np.quantile(values, [0.5 - step, 0.5 + step])) / 2
 
 
 def _rate_error(values: np.ndarray) -> float:
