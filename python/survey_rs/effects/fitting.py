@@ -1,5 +1,7 @@
 """From a user's data to cross-fitted scores."""
 
+import re
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from survey_rs._frames import (
     Outcome,
     Variable,
     factorize,
+    is_text,
     label_strings,
     without_nan,
 )
@@ -36,6 +39,11 @@ from survey_rs.trees import TreeOptions
 NOTABLE_SHARE, MAX_SHARE = 0.02, 0.3
 #: An arm needs this many, so that every fold's model can itself be tuned on folds.
 MIN_CLUSTERS = 3
+#: A label that starts so names the control, though it may sort last.
+_CONTROL = re.compile(
+    r"[\W\d_]*(no|not|non\w*|never|control|placebo|sham|comparison|usual|standard|without"
+    r"|un(treated|exposed|vaccinated))(?![^\W\d_])"
+)
 
 
 def effect(
@@ -75,7 +83,7 @@ def effect(
         event: Which of the outcome's two labels or codes is modelled; by default "yes", else the
             last.
         treated: Which of the treatment's two labels or codes is compared with the other; by default
-            "yes", else the last label.
+            the one whose opposite is "no", "control", "untreated" or the like, else the last label.
         seed: Fixes the folds, and the learner's own draws.
         threads: By default, every core. The result is the same at any count.
         progress: Whether to show a bar; by default, only for a long interactive job.
@@ -132,6 +140,8 @@ def _assignment(training: Training, series: pl.Series, treated: Event) -> Traini
             f"({listing(labels)}), and needs two. Pass a condition as the treatment, or keep two "
             "of its values with subset()."
         )
+    if treated is None and is_text(series.dtype):
+        treated = _plainly_treated(labels)
     try:
         response, values = Response.read(series, training.weights, lambda: None, False, treated)
     except SurveyError as error:
@@ -143,6 +153,18 @@ def _assignment(training: Training, series: pl.Series, treated: Event) -> Traini
         )
     variable = replace(response.variable, levels=response.variable.levels or tuple(labels))
     return replace(training, response=replace(response, variable=variable), y=values)
+
+
+def _plainly_treated(labels: Sequence[str]) -> str | None:
+    """The other label, if just one names a control, or negates it as "uninsured" does."""
+    first, second = (label.casefold() for label in labels)
+    first_is_control, second_is_control = (
+        _CONTROL.match(own) is not None or own == f"un{other}"
+        for own, other in ((first, second), (second, first))
+    )
+    if first_is_control == second_is_control:
+        return None
+    return labels[1] if first_is_control else labels[0]
 
 
 def _cross_fit(
