@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from survey_rs._frames import Bools, Floats, Indices, Predictors, Variable
+from survey_rs._frames import Bools, Floats, Indices, Predictors, Variable, inputs_of
 from survey_rs._jobs import check_cancelled
 from survey_rs._models import Training
 from survey_rs._models.learner import Learner, RunOptions
@@ -22,6 +22,8 @@ FOLDS = 3
 LEAST_KEPT = 0.1
 #: In one sum with random signs, a jackknife's two replicates of a stratum cancel half of the time.
 MIXTURES = 6
+#: If more of a follow-up's answers than this are from rows not asked, an answer proves nothing.
+STRAY_ANSWERS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +49,53 @@ class Chain:
                 usable = [at for at in target.predictors if at not in unfilled]
                 asked = plan.asked(target, frame)
                 visit = _Visit(plan, target, columns.select(usable), asked, drawn, random)
-                source = sources[target.name] = visit.sources(self.learners[target.name])
+                source = visit.sources(self.learners[target.name])
+                source = sources[target.name] = _true_to_follow_ups(
+                    plan, target, frame, source, random
+                )
                 columns = _refilled(columns, target.position, plan.columns, source)
                 unfilled.discard(target.position)
                 if target.name in frame.columns:
                     frame = frame.with_columns(plan.frame[target.name].gather(source))
         return {name: source for name, source in sources.items() if name in plan.wanted}
+
+
+def _true_to_follow_ups(
+    plan: Plan, target: Target, frame: pl.DataFrame, source: Indices, random: np.random.Generator
+) -> Indices:
+    """The donors of a routing column, such that whoever answered a follow-up was asked it.
+
+    A recipient whose draw says otherwise trades donors with one who answered no follow-up, so that
+    the column's shares stay as drawn. Once those run out, it takes a donor who answered too.
+    """
+    follow_ups = [
+        each
+        for each in plan.targets
+        if each.where is not None and target.name in inputs_of(each.where, frame, "where")
+    ]
+    if not follow_ups:
+        return source
+    is_recipient, source = source != np.arange(len(source)), source.copy()
+    is_free = is_recipient & ~np.any([each.is_known for each in follow_ups], axis=0)
+
+    def asked_under(donors: Indices, follow_up: Target) -> Bools:
+        return plan.asked(follow_up, frame.with_columns(plan.frame[target.name].gather(donors)))
+
+    for follow_up in follow_ups:
+        asked, answered = asked_under(source, follow_up), target.is_known & follow_up.is_known
+        wrong = random.permutation(np.flatnonzero(is_recipient & follow_up.is_known & ~asked))
+        if not len(wrong) or (answered & ~asked).sum() >= STRAY_ANSWERS * answered.sum():
+            continue
+        partners = random.permutation(np.flatnonzero(is_free & asked))[: len(wrong)]
+        spare = random.choice(np.flatnonzero(answered & asked), len(wrong) - len(partners))
+        offered = source.copy()
+        offered[wrong] = np.append(source[partners], spare)
+        # The condition may fail for another of its columns, and a trade is then of no use.
+        helps = asked_under(offered, follow_up)[wrong]
+        trades = np.flatnonzero(helps[: len(partners)])
+        source[partners[trades]] = source[wrong[trades]]
+        source[wrong[helps]] = offered[wrong[helps]]
+    return source
 
 
 def training_of(plan: Plan, target: Target, predictors: Predictors, weights: Floats) -> Training:

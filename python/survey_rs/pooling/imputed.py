@@ -33,10 +33,10 @@ if TYPE_CHECKING:
 class Imputed(Descriptive, Summarized):
     """Completed copies of one design, from `sv.impute` or from a file's implicates.
 
-    It has the estimates of a `Design`, and `sv.fit_glm` takes it. Each is made in every copy and
-    pooled by Rubin's rules: the mean of the m estimates, with the variance Ū + (1 + 1/m) B, where Ū
-    is their mean design variance and B the variance between them. Results gain `missing_info`, the
-    share of the information that is missing.
+    It has the estimates of a `Design`, and `sv.fit_glm` and `sv.fit_cox` take it. Each is made in
+    every copy and pooled by Rubin's rules: the mean of the m estimates, with the variance Ū + (1 +
+    1/m) B, where Ū is their mean design variance and B the variance between them. Results gain
+    `missing_info`, the share of the information that is missing.
 
     Args:
         designs: Two or more designs of the same respondents, one for each implicate or plausible
@@ -208,8 +208,8 @@ class Imputed(Descriptive, Summarized):
         """Every function that cannot pool comes here, as it tries to read one table."""
         raise SurveyError(
             f"an Imputed holds {len(self._designs)} copies, and this function cannot pool them. "
-            "Its own estimates and fit_glm can. Trees and forests take nulls as they are, so give "
-            "them the Design; or run this on each of .designs, and compare the results."
+            "Its own estimates, fit_glm and fit_cox can. Trees and forests take nulls as they are, "
+            "so give them the Design; or run this on each of .designs, and compare the results."
         )
 
     def _kinds(self, design: Design, name: str) -> tuple[Bools, Bools]:
