@@ -177,8 +177,8 @@ def test_a_status_as_it_is_saved(design, event):
 
 
 def test_durations_nulls_and_expressions():
-    expected = SCHOOLS.subset(pl.col("snum") % 5 > 0).survival("time", status="died", at=4)
-    known = pl.when(pl.col("snum") % 5 > 0)
+    expected = SCHOOLS.subset(pl.col("snum") % 20 > 0).survival("time", status="died", at=4)
+    known = pl.when(pl.col("snum") % 20 > 0)
     table = SCHOOLS.survival(
         pl.duration(days="time"), status=known.then("died"), at=dt.timedelta(4)
     )

@@ -174,6 +174,7 @@ def prepare(
     series = evaluate(frame, y)
     known = without_nan(series.alias("")).is_not_null()
     statuses = [] if status is None else [evaluate(frame, status, "status")]
+    with_nulls = [series, *statuses]
     for each in statuses:
         known &= without_nan(each.alias("")).is_not_null()
     if not known.all() or scheme.weights.min() == 0:
@@ -194,6 +195,7 @@ def prepare(
         )
     else:
         follow_up = FollowUp.read(series, statuses[0], event, whole)
+        follow_up.check_left_out(with_nulls[0], with_nulls[1], design.scheme.weights > 0)
         response = Response(Variable(series.name, "number"), "number")
         values, events = follow_up.times, follow_up.events
         status_name = outcome_label(status, statuses[0].name)

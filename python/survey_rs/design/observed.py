@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs import _core
-from survey_rs._errors import SurveyError
+from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import (
     Bools,
     Floats,
@@ -63,9 +63,7 @@ class DesignColumns(Distributed):
                 known = known.where(without_nan(series).is_not_null().to_numpy())
         rows = GroupedRows.of(scheme, known)
         if columns and not rows.sizes[0].any():
-            raise SurveyError(
-                f"Column {columns[0].name!r} has no known value in a row of positive weight."
-            )
+            raise _nothing_known(columns, scheme.weights > 0)
         if where is None:
             return cls(frame, columns, rows, whole)
         met = read_condition(frame, where, "where")
@@ -232,3 +230,13 @@ class DesignColumns(Distributed):
 
 def _indicator(codes: np.ndarray, code: int) -> Floats:
     return (codes == code).astype(np.float64)
+
+
+def _nothing_known(columns: Sequence[pl.Series], has_weight: Bools) -> SurveyError:
+    """Names the column that is empty or, if each has values, all of them."""
+    empty = [c for c in columns if without_nan(c.alias("")).filter(has_weight).is_null().all()]
+    if empty or len(columns) == 1:
+        name = (empty or columns)[0].name
+        return SurveyError(f"Column {name!r} has no known value in a row of positive weight.")
+    names = listing(column.name for column in columns)
+    return SurveyError(f"No row of positive weight has a known value in all of {names}.")

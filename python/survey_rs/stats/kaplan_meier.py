@@ -78,6 +78,7 @@ class _Sampled(Protocol):
     rows: GroupedRows
     columns: Sequence[pl.Series]
     whole: Whole
+    condition: Bools | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +194,10 @@ class Curves:
         if len(used) < len(codes):
             time, status = time.gather(used), status.gather(used)
         follow_up = FollowUp.read(time, status, event, observed.whole)
+        among = rows.scheme.weights > 0
+        if observed.condition is not None:
+            among &= observed.condition
+        follow_up.check_left_out(observed.columns[1], observed.columns[0], among)
         times, events, weights = follow_up.times, follow_up.events, rows.scheme.weights.take(used)
         # Narrow integers sort in linear time.
         narrow = codes.take(used).astype(np.min_scalar_type(rows.groups.count))

@@ -34,8 +34,6 @@ def tabulate_survival(
 ) -> pl.DataFrame:
     """A row for each group and time. Without `at`, each group has its own times."""
     with sample._request(by, confidence) as request:
-        # Alone first, so that a time with no known value is not blamed on the status.
-        request.observe([time], None)
         observed = request.observe([status, time], None)
         copies = observed.copies if isinstance(observed, _Imputed) else [observed]
         each = [Curves.of(copy, event) for copy in copies]

@@ -8,12 +8,22 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, counted, listing
-from survey_rs._frames import Bools, Floats, factorize, is_text, label_strings, read_numbers
+from survey_rs._frames import (
+    Bools,
+    Floats,
+    factorize,
+    is_text,
+    label_strings,
+    read_numbers,
+    without_nan,
+)
 from survey_rs.terms.response import Event, Response, Whole
 
 #: A label with one of these words, and none of the others, says which it is.
 _EVENT_WORDS = {"yes", "y", "true", "t", "event", "dead", "died", "death", "deceased", "failed"}
 _CENSORED_WORDS = {"no", "n", "false", "f", "not", "censored", "alive", "living", "survived"}
+#: Of the rows that were followed, more than this share with a null status are no stray gaps.
+MAX_UNKNOWN_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +49,30 @@ class FollowUp:
                 "Check its coding, and any subset."
             )
         return cls(times, events, label)
+
+    def check_left_out(self, time: pl.Series, status: pl.Series, among: Bools) -> None:
+        """Refuses nulls that seem to stand for censoring. The columns still have their nulls.
+
+        A cause or a time of death is null for the living, and a curve of the dead alone is wrong.
+        """
+        if len(self.times) == len(time):
+            return
+        has_time, has_status = (
+            without_nan(each.alias("")).is_not_null().to_numpy() & among for each in (time, status)
+        )
+        all_are_events = self.events.all()
+        unknown = int(np.count_nonzero(has_time & ~has_status))
+        if unknown > (0 if all_are_events else MAX_UNKNOWN_SHARE * has_time.sum()):
+            raise SurveyError(
+                f"Status {status.name!r} is null in {unknown:,} of the {has_time.sum():,} rows "
+                "that have a time. If those had no event, pass a condition that is false for them, "
+                "as with fill_null(False). If it is unknown, leave them out with subset()."
+            )
+        if all_are_events and status.filter(has_status).n_unique() > 1:
+            raise SurveyError(
+                f"Time {time.name!r} is null in every censored row. Give those rows the time for "
+                "which they were followed, as with fill_null."
+            )
 
 
 def read_times(time: pl.Series) -> Floats:
