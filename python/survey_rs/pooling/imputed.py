@@ -207,7 +207,7 @@ class Imputed(Descriptive, Summarized):
     def __arrow_c_stream__(self, requested_schema: object = None) -> NoReturn:
         """Every function that cannot pool comes here, as it tries to read one table."""
         raise SurveyError(
-            f"an Imputed holds {len(self._designs)} copies, and this function cannot pool them. "
+            f"An Imputed holds {len(self._designs)} copies, and this function cannot pool them. "
             "Its own estimates, fit_glm and fit_cox can. Trees and forests take nulls as they are, "
             "so give them the Design; or run this on each of .designs, and compare the results."
         )
