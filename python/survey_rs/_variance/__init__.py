@@ -1,11 +1,11 @@
 """A design in numbers alone, and the variances of its weighted totals."""
 
 from survey_rs._variance.groups import NO_GROUP, Grouping
+from survey_rs._variance.published import Published
 from survey_rs._variance.replication import (
     MAX_REPLICATES,
     Bootstrap,
     Jackknife,
-    Published,
     Replication,
 )
 from survey_rs._variance.resampling import resampled

@@ -7,7 +7,8 @@ import numpy as np
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats, Indices
-from survey_rs._variance.replication import Published, Replication
+from survey_rs._variance.published import Published
+from survey_rs._variance.replication import Replication
 from survey_rs._variance.scheme import Scheme
 
 #: A weight within this share of its main weight from zero is a rounded zero.
