@@ -1,7 +1,7 @@
 """Survey-weighted regression: plain, and with variable selection."""
 
-from survey_rs.regression.cox import fit_cox
-from survey_rs.regression.glm import Glm, GlmOptions, fit_glm
+from survey_rs.regression.fitting import GlmOptions, fit_cox, fit_glm
+from survey_rs.regression.glm import Glm
 from survey_rs.regression.penalized import Penalized
 from survey_rs.regression.selection import PenalizedOptions, fit_penalized
 from survey_rs.regression.stability import Stability

@@ -1,9 +1,9 @@
-"""The survey-weighted generalized linear model."""
+"""A fitted generalized linear model, and how its coefficients are solved for."""
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -23,30 +23,24 @@ from survey_rs._frames import (
 from survey_rs._inference import Estimate, inferences
 from survey_rs._inference.tables import missing_info
 from survey_rs._jobs import thread_count, using_threads
-from survey_rs._models import Summary, Training, prepare
-from survey_rs._models.learner import Fitted, RunOptions
-from survey_rs._models.options import ModelFit
+from survey_rs._models import Summary, Training
+from survey_rs._models.learner import RunOptions
 from survey_rs._storage import Record, attributes
-from survey_rs._variance import Grouping
-from survey_rs.design import Design
 from survey_rs.plots.panels import TitledFrame
-from survey_rs.pooling import Imputed
-from survey_rs.regression.covariance import design_covariance, single_cluster_coefficients
 from survey_rs.regression.defects import Aliasing, describe_separation, refuse_aliasing
-from survey_rs.regression.families import FamilyName, labels_taken
+from survey_rs.regression.families import FamilyName
 from survey_rs.regression.figures import coefficient_figure
 from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.inference import Inference
-from survey_rs.regression.inputs import GlmInputs, Missing, RegressionOptions
-from survey_rs.regression.leverage import CoefficientAdjustments
+from survey_rs.regression.inputs import GlmInputs, Missing
 from survey_rs.regression.linear import Regression, paragraph, shortened
 from survey_rs.regression.margins import Scale, adjusted_means, pooled_means
 from survey_rs.regression.paths import MAX_ESTIMATE
-from survey_rs.regression.pooled import fit_pooled, without_copies
+from survey_rs.regression.pooled import without_copies
 from survey_rs.regression.predicted_means import means_table, predicted_means
-from survey_rs.regression.single_cluster import CERTAIN, SingleClusterTerms, sampling_units
+from survey_rs.regression.sampling_error import infer
 from survey_rs.terms.layout import check_width, positions_of
-from survey_rs.terms.response import Event, naming_event
+from survey_rs.terms.response import naming_event
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -262,8 +256,11 @@ class Glm(Regression):
         return coefficient_figure(self, table, self.confidence, ax, labels)
 
     def _tests(self, sets: list[list[int]]) -> pl.DataFrame:
-        single = self._inference.single_cluster
-        tests = {", ".join(self.layout.names(s)): self._hypothesis(s, single) for s in sets}
+        layout, single = self.layout, self._inference.single_cluster
+        tests = {
+            ", ".join(layout.names(own)): Hypothesis.of(own, layout, self.aliasing, single)
+            for own in sets
+        }
         return self._inference.tests(self.estimates, tests)
 
     def _margins(
@@ -295,39 +292,6 @@ class Glm(Regression):
     def _estimable(self) -> Bools:
         return self.aliasing.estimable(self.layout)
 
-    def _hypothesis(self, positions: list[int], single: SingleClusterTerms) -> Hypothesis:
-        tested = np.isin(self.layout.owners, positions)
-        layout, equations = self.layout, range(self.layout.equations[-1] + 1)
-        parts = [
-            Hypothesis.of(tested & (layout.equations == equation), layout, self.aliasing, single)
-            for equation in equations
-        ]
-        columns, bases = np.hstack([(part.columns, part.bases) for part in parts])
-        return Hypothesis(columns, bases)
-
-    def _factors(self, single: SingleClusterTerms) -> list[Hypothesis]:
-        """The joint tests that have a reference: a category's level, or the outcome's label."""
-        several = [
-            at
-            for at in self._used
-            if self.layout.counts[at] > 1
-            and (self.variables[at].is_category or self.family == "multinomial")
-        ]
-        tests = (self._hypothesis([position], single) for position in several)
-        return [test for test in tests if len(test.columns)]
-
-    def _single_cluster_note(self, single: SingleClusterTerms) -> str | None:
-        layout = self.layout
-        if not (terms := layout.terms(single.columns & self._estimable)):
-            return None
-        note = (
-            f"No standard error for {listing(terms, 8)}: each rests on the rows of one cluster, "
-            "whose sampling error cannot be estimated. Merge rare levels, or drop those rows."
-        )
-        if names := layout.names(layout.touched(single.reference_in_one_cluster)):
-            note += f" For {listing(names)} that is the reference level; put another first."
-        return note
-
     @cached_property
     def _inference(self) -> Inference:
         return self.inference or self._infer()
@@ -340,35 +304,7 @@ class Glm(Regression):
     ) -> Inference:
         """Nothing is said of the `hidden` columns, whose errors are never shown."""
         fitted = self._glm_inputs("covariance").at(self.layout, self.estimates)
-        scheme = fitted.training.scheme
-        everyone = Grouping.single(self.n)
-        _, clusters, (df,) = scheme.sizes(everyone)
-        covariance, adjustments = np.full((self.layout.width,) * 2, np.nan), None
-        units, single = sampling_units(scheme), SingleClusterTerms.none(self.layout.width)
-        if scheme.is_measurable(everyone, clusters)[0]:
-            single = single_cluster_coefficients(self.layout, fitted, units)
-            covariance = design_covariance(
-                fitted, self.layout, self.aliasing, single.columns | hidden, progress, executor
-            )
-            if scheme.is_adjusted:
-                adjustments = CoefficientAdjustments.of(
-                    fitted,
-                    self.layout,
-                    self.aliasing,
-                    self._factors(single),
-                    covariance.diagonal(),
-                    df,
-                )
-        if not (adjustments.df.any() if adjustments else df):
-            warn(
-                f"The rows used lie in {counted(clusters[0], 'cluster')}, which leaves no degrees "
-                "of freedom. The intervals and p-values are null."
-            )
-        elif hidden is False and (note := self._single_cluster_note(single)):
-            warn(note)
-        census = bool(units.max() == CERTAIN)
-        count, rule = scheme.replicate_count, scheme.intervals
-        return Inference(covariance, float(df), count, single, census, rule, adjustments)
+        return infer(fitted, self.layout, self.aliasing, progress, executor, hidden)
 
     def _with_inference(self, progress: bool | None, executor: Executor | None) -> Self:
         return replace(self, inference=self._infer(progress, executor))
@@ -424,106 +360,10 @@ class Glm(Regression):
         notes = self._coding_notes()
         if idle := self.layout.terms(~self._estimable):
             notes.append(f"Constant, or determined by other terms: {shortened(idle)}.")
-        if note := self._single_cluster_note(known.single_cluster):
+        if note := known.single_cluster.note(self.layout, self._estimable):
             notes.append(note)
         tables = self._table_blocks(self.coefficients.drop(hidden))
         return Summary(f"Survey-weighted {self._subject()}", [facts, *tables, *paragraph(notes)])
-
-
-def fit_glm(
-    data: Design | Imputed | FrameLike,
-    y: Outcome,
-    x: Columns,
-    *,
-    weights: str | None = None,
-    categorical: Columns = (),
-    event: Event = None,
-    threads: int | None = None,
-    family: FamilyName | None = None,
-    offset: str | None = None,
-    missing: Missing = "drop",
-    confidence: float = 0.95,
-    progress: bool | None = None,
-    executor: Executor | None = None,
-) -> Glm:
-    """Fits a generalized linear model, with standard errors from the design.
-
-    The coefficients solve Σ wᵢ xᵢ (yᵢ − μᵢ) = 0 under the canonical link. Their covariance is
-    A⁻¹·V·A⁻¹, where A is the information and V the design variance of that sum. On a replicate
-    design it is the spread of a refit on each replicate. Neither assumes the family's variance.
-
-    Args:
-        data: A `Design`, or a frame with an optional `weights` column. The fits to the copies of an
-            `Imputed` are pooled, and the results gain `missing_info`.
-        y: The outcome: a column or an expression.
-        x: The predictors, which may include `sv.spline` and `sv.interaction`. A category is
-            measured from its first level.
-        weights: For a frame, its column of weights.
-        categorical: Coded columns to treat as categories.
-        event: Which of two labels or codes is modelled; by default "yes", else the last.
-        threads: By default, every core. The result is the same at any count.
-        family: `"gaussian"`, `"binomial"`, `"poisson"`, `"multinomial"` or `"ordinal"`. By default,
-            binomial for a Boolean, 0/1 or two-label outcome, multinomial for more labels, else
-            gaussian. An ordinal outcome is an Enum or numeric codes, lowest first.
-        offset: A column added to the linear predictor, such as the log of an exposure.
-        missing: `"drop"` incomplete rows, or keep them with an `"indicator"` per variable.
-        confidence: The level of the intervals.
-        progress: Whether replicate refits show a bar; by default, only a long interactive job.
-        executor: Spreads the replicate refits, or the imputed copies, over its workers.
-
-    Raises:
-        SurveyError: If columns are collinear or separate the outcome. It names them.
-
-    Examples:
-        >>> schools = sv.datasets.load("apistrat")
-        >>> design = sv.Design(schools, weights="pw", strata="stype", fpc="fpc")
-        >>> model = sv.fit_glm(design, "api00", ["ell", "meals", "mobility"])
-        >>> model.coefficients.select("term", pl.col("estimate", "se").round(3)).row(2)
-        ('meals', -3.142, 0.284)
-    """
-    with using_threads(threads):
-        if isinstance(data, Imputed):
-            fit = partial(
-                fit_glm,
-                y=y,
-                weights=weights,
-                categorical=categorical,
-                event=event,
-                family=family,
-                offset=offset,
-                missing=missing,
-                confidence=confidence,
-            )
-            return fit_pooled(fit, data, x, progress, executor)
-        training = prepare(
-            data,
-            y,
-            x,
-            weights=weights,
-            categorical=categorical,
-            event=event,
-            offset=offset,
-            several=labels_taken(family),
-        )
-        model = solve_glm(training, family=family, missing=missing, confidence=confidence)
-        return model._with_inference(progress, executor)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GlmOptions(RegressionOptions):
-    """A generalized linear model, as a learner.
-
-    Args:
-        family: As in `fit_glm`.
-        missing: Always `"indicator"`, so that every row is predicted.
-
-    Examples:
-        >>> sv.learners.Glm(family="poisson")
-        Glm(family='poisson')
-    """
-
-    def _fit_varying(self, training: Training, seed: int) -> Fitted:
-        return ModelFit(solve_glm(training, family=self.family, missing=self.missing, strict=False))
 
 
 def solve_glm(

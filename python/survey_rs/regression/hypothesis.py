@@ -20,6 +20,18 @@ class Hypothesis:
 
     @classmethod
     def of(
+        cls, positions: list[int], layout: Layout, aliasing: Aliasing, single: SingleClusterTerms
+    ) -> Self:
+        """That these variables have no effect, in any equation."""
+        tested = np.isin(layout.owners, positions)
+        parts = [
+            cls._of_columns(tested & (layout.equations == equation), layout, aliasing, single)
+            for equation in range(layout.equations[-1] + 1)
+        ]
+        return cls(*np.hstack([(part.columns, part.bases) for part in parts]))
+
+    @classmethod
+    def _of_columns(
         cls, tested: Bools, layout: Layout, aliasing: Aliasing, single: SingleClusterTerms
     ) -> Self:
         """That the `tested` columns are zero, as far as the sample can say."""

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from survey_rs._errors import listing
 from survey_rs._frames import Bools, Floats, Predictors
 from survey_rs._frames.products import TermValues
 from survey_rs._variance import Scheme
@@ -79,6 +80,18 @@ class SingleClusterTerms:
     @property
     def columns(self) -> Bools:
         return self.in_one_cluster | self.reference_in_one_cluster
+
+    def note(self, layout: Layout, estimable: Bools) -> str | None:
+        """What users are told of those `estimable` terms that have no standard error."""
+        if not (terms := layout.terms(self.columns & estimable)):
+            return None
+        note = (
+            f"No standard error for {listing(terms, 8)}: each rests on the rows of one cluster, "
+            "whose sampling error cannot be estimated. Merge rare levels, or drop those rows."
+        )
+        if names := layout.names(layout.touched(self.reference_in_one_cluster)):
+            note += f" For {listing(names)} that is the reference level; put another first."
+        return note
 
     def rows(self, layout: Layout, predictors: Predictors, positions: Iterable[int]) -> Bools:
         """The rows whose mean rests on one cluster, through one of these variables."""
