@@ -63,7 +63,7 @@ def replicate_refits(world):
     both = pl.concat([sample[x], reference.data[x]]).select(pl.all().rank("dense") - 1)
     own, other = np.split(both.to_numpy().astype(np.float32), [sample.height])
     y, weights = sample["amount"].to_numpy(), reference.weights.to_numpy()
-    params = {"lambda": 10, "max_depth": 4, "eta": learner.learning_rate, "nthread": 1}
+    params = {"lambda": 10, "max_depth": 4, "eta": 0.25, "nthread": 1}
     kinds = {"feature_types": ["c", "c", "c", "q", "c"], "enable_categorical": True, "nthread": 1}
 
     def refit(seed):

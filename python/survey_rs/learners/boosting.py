@@ -13,6 +13,7 @@ from survey_rs._errors import SurveyError, check_count, check_number, listing
 from survey_rs._frames import Floats, Indices
 from survey_rs._models import Training
 from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
+from survey_rs._variance.kish import effective_size
 from survey_rs.learners.booster import Table
 from survey_rs.learners.constraints import by_position
 from survey_rs.learners.crossfit import DEFAULT_FOLDS, default_folds
@@ -36,6 +37,10 @@ HELD_OUT_ROWS = 1000
 LOW_BIAS_STRETCH = 3
 #: A larger γ would prune those further trees away.
 LOW_BIAS_GAMMAS = (0.0, 0.1)
+#: A sample is large from so many effective rows in so many clusters. Its leaves then hold so many
+#: rows that λ and γ hardly matter, and longer steps reach the same mean in half the rounds.
+LARGE_ROWS, LARGE_CLUSTERS = 50_000, 100
+LEARNING_RATE, LARGE_LEARNING_RATE = 0.25, 0.5
 
 _OURS = {
     *CANDIDATES,
@@ -59,7 +64,8 @@ class XGBoost(Learner):
         reg_lambda: λ, the ridge penalty on the leaves' scores.
         max_depth: The most cuts on the way to a leaf.
         rounds: The number of trees.
-        learning_rate: The share of each tree's scores that is added to the model.
+        learning_rate: The share of each tree's scores that is added to the model. By default
+            0.25, or 0.5 where `rounds` is chosen for a mean from 50,000 rows or more.
         params: Further parameters for the library, such as `{"subsample": 0.8}`, which draws rows.
             Constraints name the predictors, or go by their order in `x`:
             `{"monotone_constraints": {"age": 1}, "interaction_constraints": [["age", "sex"]]}`.
@@ -67,7 +73,7 @@ class XGBoost(Learner):
 
     Examples:
         >>> sv.learners.XGBoost(gamma=0, reg_lambda=[1, 10], max_depth=3)
-        XGBoost(max_depth=3, reg_lambda=(1, 10), gamma=0, learning_rate=0.25)
+        XGBoost(max_depth=3, reg_lambda=(1, 10), gamma=0)
     """
 
     _: KW_ONLY
@@ -75,7 +81,7 @@ class XGBoost(Learner):
     reg_lambda: float | Sequence[float] | None = None
     max_depth: int | Sequence[int] | None = None
     rounds: int | Sequence[int] | None = None
-    learning_rate: float = 0.25
+    learning_rate: float | None = None
     params: Mapping[str, Any] = field(default_factory=dict, hash=False)
     #: After tuning: a row per setting tried, with its held-out loss above the best one's.
     trials: pl.DataFrame | None = field(default=None, init=False, compare=False)
@@ -86,7 +92,8 @@ class XGBoost(Learner):
                 object.__setattr__(self, name, tuple(given))
             if not self._candidates(name):
                 raise SurveyError(f"{name} is an empty list. Give a value, or leave it out.")
-        check_number("learning_rate", self.learning_rate, 0, 1, ends="(]")
+        if self.learning_rate is not None:
+            check_number("learning_rate", self.learning_rate, 0, 1, ends="(]")
         if not isinstance(self.params, Mapping):
             raise SurveyError(f"params must be a dict; got {type(self.params).__name__}.")
         object.__setattr__(self, "params", dict(self.params))
@@ -103,12 +110,20 @@ class XGBoost(Learner):
         options = {name: self._candidates(name) for name in CANDIDATES}
         if low_bias and self.gamma is None:
             options["gamma"] = list(LOW_BIAS_GAMMAS)
+        rate = self.learning_rate or LEARNING_RATE
+        if low_bias and self.rounds is None and is_large(training):
+            if self.learning_rate is None:
+                rate = LARGE_LEARNING_RATE
+                options["rounds"] = [math.ceil(n * LEARNING_RATE / rate) for n in options["rounds"]]
+            unset = [name for name in ("reg_lambda", "gamma") if getattr(self, name) is None]
+            options |= {name: options[name][:1] for name in unset}
         stops = sorted(set(options.pop("rounds")))
         folds = default_folds(training, run.seed)
         needed = math.ceil(HELD_OUT_ROWS * DEFAULT_FOLDS / training.height)
         used = range(min(int(folds.max()) + 1, needed))
         search = _Search(self._table(training), training.weights, folds, stops)
-        best = replace(self, rounds=None, **{name: values[0] for name, values in options.items()})
+        first = {name: values[0] for name, values in options.items()}
+        best = replace(self, rounds=None, learning_rate=rate, **first)
         curves: dict[XGBoost, Floats] = {}
         for name, values in options.items():
             fresh = [c for c in (replace(best, **{name: v}) for v in values) if c not in curves]
@@ -156,7 +171,22 @@ class XGBoost(Learner):
             name: self._candidates(name)[0] for name in ("gamma", "reg_lambda", "max_depth")
         }
         given = by_position(self.params, training.predictors.variables)
-        return {**given, **searched, "eta": self.learning_rate, "seed": seed % 2**31}
+        return {
+            **given,
+            **searched,
+            "eta": self.learning_rate or LEARNING_RATE,
+            "seed": seed % 2**31,
+        }
+
+
+def is_large(training: Training) -> bool:
+    """A binary outcome's rows count by its variance, so that a rare one needs more of them."""
+    rows = effective_size(training.weights)
+    if training.is_binary:
+        share = float(np.average(training.y, weights=training.weights))
+        rows *= 4 * share * (1 - share)
+    clusters = np.count_nonzero(np.bincount(training.scheme.clusters))
+    return bool(rows >= LARGE_ROWS and clusters >= LARGE_CLUSTERS)
 
 
 @dataclass(frozen=True, eq=False)

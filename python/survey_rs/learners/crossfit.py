@@ -68,10 +68,10 @@ def held_out_by_label(
     return np.divide(shares, shares.sum(0))
 
 
-def default_folds(training: Training, seed: int) -> Indices:
-    """Five design folds, or one per cluster where there are fewer clusters than that."""
+def default_folds(training: Training, seed: int, count: int = DEFAULT_FOLDS) -> Indices:
+    """So many design folds, or one per cluster where there are fewer clusters than that."""
     clusters = np.count_nonzero(np.bincount(training.scheme.clusters))
-    return training.scheme.folds(max(2, min(DEFAULT_FOLDS, int(clusters))), seed)
+    return training.scheme.folds(max(2, min(count, int(clusters))), seed)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from survey_rs._frames.columns import read_column
 from survey_rs._models import Training
 from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
 from survey_rs._variance import MAX_REPLICATES, Scheme, Structure
-from survey_rs.learners.crossfit import cross_fit, default_folds
+from survey_rs.learners.boosting import XGBoost, is_large
+from survey_rs.learners.crossfit import DEFAULT_FOLDS, cross_fit, default_folds
 from survey_rs.nonprob.samples import Samples, check_clusters, in_label_order
 from survey_rs.nonprob.scores import Basis, Scores
 from survey_rs.regression import Glm
@@ -22,6 +23,8 @@ from survey_rs.terms.response import Response
 #: Each level of an outcome takes a model of its own.
 MAX_OUTCOME_LEVELS = 100
 ROWS_PER_COEFFICIENT = 10
+#: In a large sample the rounds set boosting's bias, so a fit to half the rows shares it.
+LARGE_FOLDS = 2
 #: Replicates times reference rows times levels: the predictions that the bootstrap keeps (4 GB).
 MAX_REPLICATE_CELLS = 500_000_000
 
@@ -116,11 +119,14 @@ class Model:
     ) -> Self:
         """`learner` gives one for each of the outcome's `model_names`."""
         order, trainings = _trainings(samples, outcome)
-        folds = default_folds(trainings[0], run.seed)
         learners = tuple(
             learner(name)._tuned(training, run, low_bias=True)
             for name, training in zip(outcome.model_names, trainings, strict=True)
         )
+        is_halved = all(isinstance(each, XGBoost) for each in learners) and all(
+            map(is_large, trainings)
+        )
+        folds = default_folds(trainings[0], run.seed, LARGE_FOLDS if is_halved else DEFAULT_FOLDS)
         crossed = [
             cross_fit(tuned, training, folds, run, whole=True)
             for tuned, training in zip(learners, trainings, strict=True)
