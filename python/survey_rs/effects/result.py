@@ -17,12 +17,12 @@ from survey_rs._inference.tables import free_name
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary
 from survey_rs._models.training import predictors_of
+from survey_rs._variance.kish import effective_size
 from survey_rs.design import Design
 from survey_rs.effects.scores import Scores
 from survey_rs.effects.tree import EffectTree
-from survey_rs.nonprob.balance import _known_moments
-from survey_rs.nonprob.samples import effective_size
 from survey_rs.plots.effects import Chances, plot_effect
+from survey_rs.terms.moments import known_moments, table_by_column
 from survey_rs.terms.response import Response
 from survey_rs.terms.term import learn_terms
 from survey_rs.trees import Tree
@@ -137,9 +137,7 @@ class Effect(Summarized):
         learned = [
             learn_terms(training.predictors, training.weights * f, baseline=False) for f in factors
         ]
-        (_, sd), (treated, _), (control, _), (first, _), (second, _) = (
-            np.hstack([_known_moments(term) for term in terms]) for terms in learned
-        )
+        (_, sd), (treated, _), (control, _), (first, _), (second, _) = map(known_moments, learned)
         sd = np.where(sd > 0, sd, 1)
         columns = {
             "treated": treated,
@@ -147,9 +145,7 @@ class Effect(Summarized):
             "before": (treated - control) / sd,
             "after": (first - second) / sd,
         }
-        labels = [(term.variable.name, level) for term in learned[0] for level in term.levels]
-        table = pl.DataFrame(labels, dict.fromkeys(("variable", "level"), pl.String), orient="row")
-        return table.hstack([to_series(*item) for item in columns.items()])
+        return table_by_column(learned[0], columns)
 
     @property
     def scores(self) -> pl.DataFrame:

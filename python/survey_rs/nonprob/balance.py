@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import warn
-from survey_rs._frames import Floats, to_series
+from survey_rs._variance.kish import effective_size
 from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE, flagged
-from survey_rs.nonprob.samples import effective_size
 from survey_rs.nonprob.unmatched import unmatched_of
 from survey_rs.nonprob.weighting import Weighting
-from survey_rs.terms.term import MISSING, Term, learn_terms
+from survey_rs.terms.moments import known_moments, table_by_column
+from survey_rs.terms.term import learn_terms
 
 #: Weights have collapsed when the volunteers are worth less than this share of their number.
 LEAST_EFFECTIVE_SHARE = 0.03
@@ -62,10 +62,7 @@ def balance_table(weighting: Weighting) -> pl.DataFrame:
     )
     nulls = samples.stacked.has_nulls
     learned = [learn_terms(*side, indicated=nulls, baseline=False) for side in sides]
-    labels = [(term.variable.name, level) for term in learned[0] for level in term.levels]
-    (sample, sample_sd), (weighted, _), (reference, reference_sd) = (
-        np.hstack([_known_moments(term) for term in terms]) for terms in learned
-    )
+    (sample, sample_sd), (weighted, _), (reference, reference_sd) = map(known_moments, learned)
     # Where the reference does not vary, the volunteers give the scale.
     sd = np.where(reference_sd > 0, reference_sd, np.where(sample_sd > 0, sample_sd, 1))
     columns = {
@@ -75,14 +72,4 @@ def balance_table(weighting: Weighting) -> pl.DataFrame:
         "before": (sample - reference) / sd,
         "after": (weighted - reference) / sd,
     }
-    table = pl.DataFrame(labels, dict.fromkeys(("variable", "level"), pl.String), orient="row")
-    return table.hstack([to_series(*item) for item in columns.items()])
-
-
-def _known_moments(term: Term) -> Floats:
-    """The columns' means, then their standard deviations. A number's leave out its nulls."""
-    moments = np.array([term.means, term.sds])
-    if term.levels == [None, MISSING]:
-        known = 1 - term.means[1]
-        moments[:, 0] *= (1, known**-0.5) if known > 0 else np.nan
-    return moments
+    return table_by_column(learned[0], columns)

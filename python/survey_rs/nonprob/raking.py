@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survey_rs._frames import Floats
+from survey_rs._variance.kish import effective_size
 from survey_rs.nonprob import losses
 from survey_rs.nonprob.logistic import (
     CALIBRATION_GAP,
@@ -15,7 +16,7 @@ from survey_rs.nonprob.logistic import (
     main_effects_of,
     strangers,
 )
-from survey_rs.nonprob.samples import Samples, effective_size
+from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.scores import Scores
 from survey_rs.nonprob.weighting import Influence, Weighting
 from survey_rs.terms.matrix import ModelMatrix

@@ -16,11 +16,11 @@ from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized
 from survey_rs._summary import format_number
 from survey_rs._variance import Intervals
+from survey_rs._variance.kish import effective_size
 from survey_rs.nonprob.balance import balance_table
 from survey_rs.nonprob.groups import GroupReader
 from survey_rs.nonprob.observed import VolunteerColumns
 from survey_rs.nonprob.pooling import pooled_means
-from survey_rs.nonprob.samples import effective_size
 from survey_rs.nonprob.scope import can_read
 from survey_rs.nonprob.sensitivity import sensitivities
 from survey_rs.nonprob.unmatched import unmatched_of

@@ -31,6 +31,7 @@ from survey_rs._frames.variables import raw_columns
 from survey_rs._models import as_design
 from survey_rs._models.training import predictors_of
 from survey_rs._variance import NO_GROUP, Grouping, Intervals, Scheme
+from survey_rs._variance.kish import effective_size
 from survey_rs.design import Design
 from survey_rs.learners.bins import Positions, distinct_rows
 from survey_rs.nonprob.overlap import check_overlap, overlap_table
@@ -312,9 +313,3 @@ def _equally_weighted(frame: FrameLike) -> Design:
 def _ranks(values: Floats) -> tuple[Positions, int]:
     distinct, ranks = np.unique(values, return_inverse=True)
     return ranks, len(distinct)
-
-
-def effective_size(weights: Floats) -> float:
-    """Kish's (Σ w)² / Σ w²."""
-    shares = weights / weights.sum()
-    return float(1 / np.square(shares).sum())

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from survey_rs._frames import Bools, Floats
+from survey_rs.plots.balance import BAR_ROWS, MAX_BARS, PANEL_HEIGHT, draw_balance
 from survey_rs.plots.canvas import GREY, PALETTE, canvas, literal, read_axes, read_labels, wrapped
 from survey_rs.plots.estimates import draw_intervals
-from survey_rs.plots.matching import BAR_ROWS, MAX_BARS, PANEL_HEIGHT, _balance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,7 +107,7 @@ def _overlap(axes: Any, rows: Chances, treatment: str, arms: tuple[Any, ...]) ->
 
 
 def _arms_balance(axes: Any, balance: pl.DataFrame) -> Any:
-    rows = _balance(axes, balance)
+    rows = draw_balance(axes, balance)
     axes.set_xlabel("treated minus control, in standard deviations")
     axes.locator_params(axis="x", nbins=5)
     axes.legend(axes.get_legend_handles_labels()[0], ["before", "after"])

@@ -9,14 +9,13 @@ import polars as pl
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Bools, Floats
-from survey_rs.plots.canvas import GREY, PALETTE, RowLabels, canvas, literal, read_labels, wrapped
+from survey_rs.plots.balance import BAR_ROWS, MAX_BARS, PANEL_HEIGHT, draw_balance, level_labels
+from survey_rs.plots.canvas import GREY, PALETTE, RowLabels, canvas, literal, read_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MAX_TERMS, MAX_OUTCOMES, MAX_BARS, BAR_ROWS = 16, 7, 20, 20
-#: In inches, unless the labels need more.
-PANEL_HEIGHT = 4.4
+MAX_OUTCOMES = 7
 
 
 class Overlap(NamedTuple):
@@ -47,7 +46,7 @@ def plot_diagnostics(
         )
 
     panels: list[Callable[[Any], Any]] = [
-        partial(_balance, balance=named(balance)),
+        partial(draw_balance, balance=named(balance)),
         partial(_overlap, overlap=overlap),
     ]
     if estimates is not None and bands is not None:
@@ -71,20 +70,6 @@ def plot_diagnostics(
         width = 8.5 + max(side.width for side in sides) + legend_width
         figure.set_size_inches(max(10, width), sum(heights))
     return figure
-
-
-def _balance(axes: Any, balance: pl.DataFrame) -> RowLabels:
-    gap = pl.max_horizontal(pl.col("before", "after").abs())
-    worst = balance.drop_nulls("before").sort(gap).tail(MAX_TERMS).reverse()
-    labels = RowLabels(_labels(worst))
-    places = labels.places
-    axes.axvspan(-0.1, 0.1, color=GREY, alpha=0.15, linewidth=0)
-    axes.scatter(worst["before"], places, color=PALETTE[1], marker="x", label="volunteers")
-    axes.scatter(worst["after"], places, color=PALETTE[0], label="weighted")
-    labels.draw(axes)
-    axes.set(title="Balance", xlabel="gap to the reference, in standard deviations")
-    axes.legend()
-    return labels
 
 
 def _overlap(axes: Any, overlap: Overlap) -> None:
@@ -124,7 +109,9 @@ def _adjustment(axes: Any, estimates: pl.DataFrame) -> RowLabels:
     """Outcomes have different units, so each is drawn in its own standard errors."""
     shown = estimates.filter(pl.col("se") > 0).head(MAX_OUTCOMES)
     changes = (f"{a:.4g} → {b:.4g}" for a, b in shown.select("naive", "estimate").rows())
-    labels = RowLabels(["\n".join(pair) for pair in zip(_labels(shown), changes, strict=True)], 8)
+    labels = RowLabels(
+        ["\n".join(pair) for pair in zip(level_labels(shown), changes, strict=True)], 8
+    )
     places = labels.places
     naive, lower, upper = (
         (shown[c] - shown["estimate"]) / shown["se"] for c in ("naive", "lower", "upper")
@@ -152,7 +139,7 @@ def _fit(axes: Any, bands: pl.DataFrame) -> float:
         xlabel="mean prediction, in standard deviations",
         ylabel="mean outcome",
     )
-    labels = [_labels(part)[0] for part in parts]
+    labels = [level_labels(part)[0] for part in parts]
     # Wrapped labels would hide the lines, so they go beside the panel.
     is_wrapped = any("\n" in label for label in labels)
     place = (
@@ -160,8 +147,3 @@ def _fit(axes: Any, bands: pl.DataFrame) -> float:
     )
     axes.legend(lines, [literal(label) for label in labels], fontsize=8, **place)
     return axes.get_legend().get_window_extent().width / axes.figure.dpi if is_wrapped else 0
-
-
-def _labels(table: pl.DataFrame) -> list[str]:
-    rows = table.select("variable", "level").rows()
-    return [wrapped(name if level is None else f"{name}={level}") for name, level in rows]

@@ -64,7 +64,7 @@ def read_panels(
         )
     if table.is_empty():
         raise SurveyError("There is nothing to plot: the table has no rows.")
-    keys = _keys(table)
+    keys = key_columns(table)
     table = table.with_columns(_finite(table, name) for name in _DRAWN)
     # A `by` column may be named "term" too, but its table counts rows.
     if {"term", "variable", "level"} <= set(keys) and "n" not in table.columns:
@@ -89,11 +89,11 @@ def read_panels(
     if scale is None and "p_value" in table.columns and any(map(_is_against, keys)):
         scale = _comparison_scale(table)
     if len(named) > MAX_PANELS:
-        raise _too_many(len(named), "variables", MAX_PANELS)
+        raise too_many(len(named), "variables", MAX_PANELS)
     axes = [_axis(part, keys, along) for _, part in named]
     marks = sum(part.height for (_, part), axis in zip(named, axes, strict=True) if not axis)
     if marks > MAX_MARKS:
-        raise _too_many(marks, "rows", MAX_MARKS)
+        raise too_many(marks, "rows", MAX_MARKS)
     pairs = zip(named, axes, strict=True)
     return [_panel(name, part, keys, axis, labels) for (name, part), axis in pairs], scale
 
@@ -107,7 +107,7 @@ def _finite(table: pl.DataFrame, name: str) -> pl.Expr:
     return pl.when(values.is_finite()).then(values)
 
 
-def _keys(table: pl.DataFrame) -> list[str]:
+def key_columns(table: pl.DataFrame) -> list[str]:
     """The columns that label the rows. A number after the figures does so only if it must."""
     first = min(table.columns.index(name) for name in _FIGURES if name in table.columns)
     others = [name for name in table.columns[first:] if name not in (*_FIGURES, "reliability")]
@@ -172,10 +172,10 @@ def _panel(
 
     def texts(columns: Sequence[str]) -> pl.Series:
         rows = table.select(map(exact, columns)).rows() if columns else [()] * table.height
-        return pl.Series([" · ".join(map(_text, row)) for row in rows])
+        return pl.Series([" · ".join(map(key_text, row)) for row in rows])
 
     def note(key: str) -> str:
-        return f"{titles([key])}{'' if key == 'against' else ' ='} {_text(table[key][0])}"
+        return f"{titles([key])}{'' if key == 'against' else ' ='} {key_text(table[key][0])}"
 
     name = labels.get(name, name)
     # These are null for a variable that has no use for them, which is not a missing group.
@@ -202,7 +202,7 @@ def _panel(
         row = pairs + " · " + row if rows else pairs
     drawn = table.select(*_DRAWN, row=row, series=texts(series))
     if (count := drawn["series"].n_unique()) > MAX_SERIES:
-        raise _too_many(count, "curves", MAX_SERIES)
+        raise too_many(count, "curves", MAX_SERIES)
 
     title = f"{name} = {table['level'][0]}" if "level" in fixed else name
     by = [key for key in compared + rows if key not in ("level", "term", "leaf", "rule", axis)]
@@ -213,13 +213,13 @@ def _panel(
     return Panel(drawn, title, titles(series), axis and titles([axis]))
 
 
-def _text(value: Any) -> str:
+def key_text(value: Any) -> str:
     if value is None:
         return "(missing)"
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-def _too_many(count: int, what: str, most: int) -> SurveyError:
+def too_many(count: int, what: str, most: int) -> SurveyError:
     return SurveyError(
         f"{count:,} {what} cannot be read in one figure; the limit is {most}. "
         "Filter the table, and plot each part."

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from survey_rs.plots.canvas import PALETTE, TITLE_WIDTH, literal, panel, read_labels, wrapped
-from survey_rs.plots.panels import _keys, _text, _too_many
+from survey_rs.plots.panels import key_columns, key_text, too_many
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,10 +49,10 @@ def is_survival(table: pl.DataFrame) -> bool:
 
 
 def plot_survival(table: pl.DataFrame, ax: Any, labels: Mapping[str, str]) -> "Figure":
-    keys = [key for key in _keys(table) if key != "at" and table[key].n_unique() > 1]
+    keys = [key for key in key_columns(table) if key != "at" and table[key].n_unique() > 1]
     curves = table.partition_by(keys) if keys else [table]
     if len(curves) > len(PALETTE):
-        raise _too_many(len(curves), "curves", len(PALETTE))
+        raise too_many(len(curves), "curves", len(PALETTE))
     as_steps = getattr(table, "has_every_step", None) or max(map(len, curves)) > FEW_POINTS
     span = np.ptp(table["at"].to_numpy()) or 1
     with panel(ax, 6.5, 4) as axes:
@@ -79,5 +79,5 @@ def plot_survival(table: pl.DataFrame, ax: Any, labels: Mapping[str, str]) -> "F
             style = {"loc": "lower left", "alignment": "left", "frameon": False}
             legend = axes.legend(lines, ["."] * len(lines), title=title, **style)
             for text, curve in zip(legend.get_texts(), curves, strict=True):
-                text.set_text(literal(wrapped(" · ".join(_text(curve[key][0]) for key in keys))))
+                text.set_text(literal(wrapped(" · ".join(key_text(curve[key][0]) for key in keys))))
         return axes.get_figure(root=True)
