@@ -30,7 +30,7 @@ def stratified_schools(seed):
 
 def under(design, rule):
     """The same design under another rule for intervals, which `sv.sampling` has no option for."""
-    return design._with(design.data, replace(design.scheme, intervals=rule))
+    return design._with(design._data, replace(design.scheme, intervals=rule))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Polars columns to arrays and back. Every entry point reads its input through here."""
 
 from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of, to_series, without_nan
-from survey_rs._frames.expressions import add_columns, evaluate
+from survey_rs._frames.expressions import evaluate
 from survey_rs._frames.levels import check_exact_codes, cross, factorize, label_strings
 from survey_rs._frames.numbers import read_and_sum, read_numbers, read_weights
 from survey_rs._frames.points import Points, read_cutoffs, read_points
@@ -34,7 +34,6 @@ __all__ = [
     "Predictors",
     "Unseen",
     "Variable",
-    "add_columns",
     "as_frame",
     "check_exact_codes",
     "collect",

@@ -6,7 +6,7 @@ Polars ranks NaN above every number, so `x > 5` would be true where x is missing
 
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError
-from survey_rs._frames.arrays import frame_of
 from survey_rs._frames.foreign import copy_column, is_pandas
 from survey_rs._frames.tables import Outcome, column, column_names, exact, inputs_of
 
@@ -64,25 +63,27 @@ def _parts(expression: pl.Expr) -> Iterator[pl.Expr]:
         yield from _parts(operand)
 
 
-def add_columns(
-    frame: pl.DataFrame, given: Iterable[Any], named: Mapping[str, Any]
-) -> tuple[pl.DataFrame, list[str]]:
-    """`frame.with_columns(*given, **named)`, with NaN as null and arrays copied; and the names."""
+def as_expressions(given: Iterable[Any], named: Mapping[str, Any]) -> list[pl.Expr]:
+    """The arguments of `with_columns(*given, **named)`, with arrays copied."""
     items = [item for entry in given for item in (entry if _is_several(entry) else [entry])]
+    expressions = [_as_expression(item) for item in items]
+    return expressions + [_as_expression(item).alias(name) for name, item in named.items()]
+
+
+def compute_columns(frame: pl.DataFrame, expressions: Sequence[pl.Expr]) -> dict[str, pl.Series]:
+    """The columns that `frame.with_columns(expressions)` writes, with NaN as null."""
     columns: dict[str, pl.Series] = {}
     try:
-        expressions = [_as_expression(item) for item in items]
-        expressions += [_as_expression(item).alias(name) for name, item in named.items()]
-        # Polars refuses two results of one name.
-        frame.lazy().with_columns(expressions).collect_schema()
         for expression in expressions:
-            names = frame.lazy().select(expression).collect_schema().names()
             source, guarded = _with_nan_as_null(frame, expression)
+            names = frame.lazy().select(expression).collect_schema().names()
             added = source.with_columns(guarded).select(map(exact, names))
             columns |= {series.name: series for series in added.collect(engine="in-memory")}
+        # Polars refuses two results of one name.
+        frame.lazy().with_columns(expressions).collect_schema()
     except pl.exceptions.PolarsError as error:
         raise SurveyError(f"with_columns failed: {error}") from error
-    return frame_of([*frame, *columns.values()]), list(columns)
+    return columns
 
 
 def _is_several(given: object) -> bool:

@@ -199,7 +199,9 @@ class FittedModel(Summarized):
         return self._predict(Predictors.read(frame, self.variables, unseen))
 
     def _collect(self, frame: FrameLike) -> pl.DataFrame:
-        return frame.data if isinstance(frame, Design) else collect(frame, self._inputs)
+        if isinstance(frame, Design):
+            return frame._data.read(self._inputs)
+        return collect(frame, self._inputs)
 
     def _rows(self, method: str) -> Training:
         """The training rows, for a `method` that cannot do without them."""

@@ -119,7 +119,7 @@ def training_domains(training: Training, by: Columns | None) -> Domains:
         known = [v.name for v in plain_variables(training.predictors.variables) if _is_kept(v)]
         frame = training_columns(training, list(dict.fromkeys([*named, *known])))
     else:
-        frame = training.source.frame
+        frame = training.source.data.header
     items = expand(frame, by, "by")
     return Domains.read(training_columns(training, inputs_of_all(items, frame)), items)
 

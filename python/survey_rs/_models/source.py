@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from survey_rs._frames import Indices, column, frame_of
+from survey_rs.design.data import DesignData
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A design's frame, shared and not copied. It is never saved, pickled or sent to a worker."""
+    """A design's data, shared and not copied. It is never saved, pickled or sent to a worker."""
 
-    frame: pl.DataFrame
+    data: DesignData
     #: Each row's number in the whole sample, unless the frame is the whole sample.
     rows: Indices | None
 
@@ -24,9 +25,8 @@ class Source:
         if self.rows is not None:
             order = np.argsort(self.rows, kind="stable")
             places = order[np.searchsorted(self.rows, row_numbers, sorter=order)]
-        return frame_of(
-            column(self.frame, name).alias("").gather(places).alias(name) for name in names
-        )
+        frame = self.data.read(names)
+        return frame_of(column(frame, name).alias("").gather(places).alias(name) for name in names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()

@@ -134,7 +134,8 @@ def as_design(
     extra = [] if weights is None else [weights]
     names = None if needed is None else [*needed, *extra]
     # As a Polars frame, its columns of mixed values are refused only once they are read.
-    return Design(collect(as_frame(data, names), names), weights=weights)
+    frame = as_frame(data, names)
+    return Design(frame if names is None else collect(frame, names), weights=weights)
 
 
 def prepare(
@@ -158,7 +159,7 @@ def prepare(
             f"offset must name a column; got {type(offset).__name__}. "
             "Add a computed column first, with with_columns."
         )
-    source = data.data if isinstance(data, Design) else as_frame(data)
+    source = data._data.header if isinstance(data, Design) else as_frame(data)
     roles = [name for name in (weights, offset) if isinstance(name, str)]
     by_outcome = [inputs_of(y, source)]
     if status is not None:
@@ -170,7 +171,8 @@ def prepare(
     needed = [*inputs, *inputs_of_all(items, source), *([] if offset is None else [offset])]
     design = as_design(data if isinstance(data, Design) else source, weights, needed)
 
-    frame, scheme = design.data, design.scheme
+    outcomes = [y] if status is None else [y, status]
+    frame, scheme = design._data.read([*needed, *outcomes, *items]), design.scheme
     series = evaluate(frame, y)
     known = without_nan(series.alias("")).is_not_null()
     statuses = [] if status is None else [evaluate(frame, status, "status")]
@@ -203,7 +205,7 @@ def prepare(
     named = replace(response.variable, name=outcome_label(y, series.name))
     offsets = None if offset is None else read_numbers([column(frame, offset)])[0][0]
     predictors = Predictors.learn(frame, items, declared)
-    response, given = replace(response, variable=named), Source(design.data, design.scheme.rows)
+    response, given = replace(response, variable=named), Source(design._data, design.scheme.rows)
     return Training(
         response, values, predictors, scheme, offset, offsets, given, status_name, events
     )

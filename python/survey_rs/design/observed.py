@@ -26,6 +26,7 @@ from survey_rs._inference.deviations import Replicated
 from survey_rs._inference.intervals import skewed, symmetric
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance import Grouping, Scheme
+from survey_rs.design.data import DesignData
 from survey_rs.stats.observed import Distributed, Functional, RowValues
 from survey_rs.terms.response import Response, Whole
 
@@ -34,7 +35,7 @@ from survey_rs.terms.response import Response, Whole
 class DesignColumns(Distributed):
     """Columns in the `rows` that have weight, meet any condition, and know them all."""
 
-    frame: pl.DataFrame
+    data: DesignData
     columns: Sequence[pl.Series]
     rows: GroupedRows
     #: Gives the first column in the whole sample.
@@ -46,7 +47,7 @@ class DesignColumns(Distributed):
     @classmethod
     def read(
         cls,
-        frame: pl.DataFrame,
+        data: DesignData,
         scheme: Scheme,
         groups: Grouping,
         items: Sequence[Outcome],
@@ -56,6 +57,7 @@ class DesignColumns(Distributed):
         def whole() -> pl.Series | None:
             return in_whole(items[0])
 
+        frame = data.read(items)
         columns = [read_column(frame, item) for item in items]
         known = groups
         for series in (column.alias("") for column in columns):
@@ -65,10 +67,10 @@ class DesignColumns(Distributed):
         if columns and not rows.sizes[0].any():
             raise _nothing_known(columns, scheme.weights > 0)
         if where is None:
-            return cls(frame, columns, rows, whole)
-        met = read_condition(frame, where, "where")
+            return cls(data, columns, rows, whole)
+        met = read_condition(data.read([where], "where"), where, "where")
         inside = GroupedRows(scheme, rows.groups.where(met))
-        return cls(frame, columns, inside, whole, GroupedRows.of(scheme, groups), met)
+        return cls(data, columns, inside, whole, GroupedRows.of(scheme, groups), met)
 
     @cached_property
     def variable(self) -> Variable:
@@ -148,7 +150,8 @@ class DesignColumns(Distributed):
             )
         order = np.argsort(self.rows.groups.codes, kind="stable")
         members = np.split(order, np.cumsum(self.rows.sizes[0]))[:-1]
-        frames = [self.frame[rows] for rows in members]
+        every_column = self.data.collect()
+        frames = [every_column[rows] for rows in members]
 
         def in_group(frame: pl.DataFrame, weights: Floats) -> float:
             if not weights.any():
@@ -166,7 +169,7 @@ class DesignColumns(Distributed):
             return np.array([in_group(frame, weights.take(rows)) for frame, rows in pairs])
 
         # Nothing is known of the function, so it gets the degrees of freedom of a mean.
-        return self._replicated(evaluate, self.rows.mean(np.zeros(self.frame.height)))
+        return self._replicated(evaluate, self.rows.mean(np.zeros(self.data.height)))
 
     def _replicated(self, evaluate: Callable[[Floats], Floats], linearized: Estimate) -> Estimate:
         scheme, count = self.rows.scheme, self.rows.groups.count
@@ -216,7 +219,7 @@ class DesignColumns(Distributed):
     def _arrays(self) -> list[Callable[[], Floats]]:
         """The arrays to total: the first column's values, or an indicator for each level."""
         if not self.columns:
-            return [partial(np.ones, self.frame.height)]
+            return [partial(np.ones, self.data.height)]
         (values,), (has_nulls,) = self._first.columns, self._first.has_nulls
         if not self.variable.is_category:
             return [lambda: np.nan_to_num(values) if has_nulls else values]

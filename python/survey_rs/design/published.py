@@ -105,10 +105,12 @@ class Replicates:
         return scale * np.broadcast_to(each, count)
 
 
-def read_replicates(
-    frame: pl.DataFrame, replicates: Replicates, weights: Floats, design_columns: Collection[str]
-) -> tuple[Published, list[str]]:
-    """The replicate weights that `replicates` describes, and their column names."""
+def replicate_columns(
+    frame: pl.DataFrame, replicates: Replicates | None, design_columns: Collection[str]
+) -> list[str]:
+    """The names of the columns that `replicates` describes."""
+    if replicates is None:
+        return []
     if not isinstance(replicates, Replicates):
         raise SurveyError("replicates must be an sv.Replicates(columns, method).")
     names = column_names(frame, replicates.columns, "Replicates")
@@ -119,6 +121,13 @@ def read_replicates(
         )
     if not 2 <= len(names) <= MAX_PUBLISHED:
         raise SurveyError(f"Replicates needs 2 to {MAX_PUBLISHED:,} columns; got {len(names):,}.")
+    return names
+
+
+def read_replicates(
+    frame: pl.DataFrame, replicates: Replicates, names: list[str], weights: Floats
+) -> Published:
+    """The replicate weights in these columns, if they can be what `replicates` declares."""
     columns, sums = read_and_sum([column(frame, name) for name in names])
     if (gaps := np.flatnonzero(np.isnan(sums))).size:
         name, rows = names[gaps[0]], np.flatnonzero(np.isnan(columns[gaps[0]]))
@@ -134,4 +143,4 @@ def read_replicates(
         if replicates.rscales is None:
             checks.check_method(replicates.method, replicates.average or 1, scales[0], sample)
     df = None if replicates.df is None else float(replicates.df)
-    return Published(replicates.method, tuple(columns), scales, replicates.center, df), names
+    return Published(replicates.method, tuple(columns), scales, replicates.center, df)

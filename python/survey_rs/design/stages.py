@@ -1,4 +1,4 @@
-"""Strata, nested clusters and sampling fractions, read from a frame's columns."""
+"""Strata, nested clusters, sampling fractions and weights, read from a frame's columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,6 +57,36 @@ def read_structure(
     if len(stages) > max(len(fpc), 1) and single_cluster == "raise":
         stages[-2:] = _without_single_units(*stages[-2:])
     return Structure(tuple(stages), single_cluster, labels)
+
+
+def sampling_weights(
+    frame: pl.DataFrame, named: dict[str, list[str]], stages: tuple[Stage, ...]
+) -> Floats:
+    """From the columns `named` for each role: the weights, the probabilities or else the fpc."""
+    if len(named["weights"]) + bool(named["probs"]) > 1:
+        raise SurveyError("Give one weights column, or probs, but not more.")
+    if named["weights"]:
+        weights = read_weights(column(frame, named["weights"][0]))
+        if not weights.any():
+            raise SurveyError(f"Weight column {named['weights'][0]!r} is zero in every row.")
+        return weights
+    if named["probs"]:
+        chances = {name: read_weights(column(frame, name), "probs") for name in named["probs"]}
+    elif len(named["fpc"]) < len(named["clusters"]) and named["fpc"]:
+        raise SurveyError("Weights follow from fpc only when every stage has one. Give weights=.")
+    else:
+        pairs = zip(named["fpc"], stages, strict=False)
+        chances = {name: stage.fractions.take(stage.row_strata) for name, stage in pairs}
+    weights = np.ones(frame.height)
+    for name, values in chances.items():
+        if (bad := np.flatnonzero((values < 1e-30) | (values > 1 + 1e-9))).size:
+            raise SurveyError(
+                f"Column {name!r} gives an inclusion probability outside (0, 1] in "
+                f"{counted(len(bad), 'row')} (row {bad[0]} has {values[bad[0]]:g}). If it holds "
+                "weights, pass it as weights=."
+            )
+        weights /= values
+    return weights
 
 
 def _without_single_units(stage: Stage, last: Stage) -> list[Stage]:

@@ -21,7 +21,6 @@ from survey_rs._frames import (
     label_strings,
     without_nan,
 )
-from survey_rs._frames.columns import read_column
 from survey_rs._jobs import using_threads
 from survey_rs._models import Training, as_design, prepare
 from survey_rs._models.learner import Learner, RunOptions
@@ -108,7 +107,7 @@ def effect(
         if any(stage.fractions.any() for stage in training.scheme.structure.stages):
             training = replace(training, scheme=training.scheme.superpopulation())
         positions = design.scheme.row_numbers.searchsorted(training.scheme.row_numbers)
-        assigned = _assignment(training, read_column(design.data, treatment)[positions], treated)
+        assigned = _assignment(training, design._data.column(treatment)[positions], treated)
         chosen = resolve(learner)
         learners = chosen, chosen if propensity is None else resolve(propensity, "propensity")
         scores = _cross_fit(training, assigned, *learners, RunOptions(seed, progress, executor))
@@ -121,14 +120,14 @@ def effect(
 
 def _with_treatment(design: Design, treatment: Outcome) -> Design:
     """The domain in which the treatment is known."""
-    series = read_column(design.data, treatment, "treatment")
+    series = design._data.column(treatment, "treatment")
     known = without_nan(series.alias("")).is_not_null()
     if not known.any():
         raise SurveyError(f"Treatment {series.name!r} is null in every row.")
     if known.all():
         return design
     rows = known.arg_true().to_numpy().astype(np.uint32)
-    return design._with(design.data.filter(known), design.scheme.take(rows))
+    return design._with(design._data.filter(known.to_numpy()), design.scheme.take(rows))
 
 
 def _assignment(training: Training, series: pl.Series, treated: Event) -> Training:

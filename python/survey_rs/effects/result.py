@@ -12,7 +12,7 @@ from survey_rs._errors import SurveyError, check_choice, check_number, counted, 
 from survey_rs._frames import Columns, Outcome, Predictors, Variable, frame_of, inputs_of, to_series
 from survey_rs._frames.columns import expand, inputs_of_all, names_among
 from survey_rs._frames.formula import Formula
-from survey_rs._inference import Domains, Labelled, tidy
+from survey_rs._inference import Labelled, tidy
 from survey_rs._inference.tables import free_name
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summarized, Summary
@@ -76,7 +76,7 @@ class Effect(Summarized):
         check_choice("scale", scale, ("difference", "ratio"))
         check_number("confidence", confidence, 0, 1)
         with using_threads(self._threads):
-            domains = Domains.read(self._design.data, self._design._by_items(by))
+            domains = self._design._domains(by)
             groups = replace(domains.groups, codes=domains.groups.codes.take(self._positions))
             estimate, figures = self._scores.effect(groups, as_ratio=scale == "ratio")
         outcome = self._scores.training.outcome
@@ -160,7 +160,7 @@ class Effect(Summarized):
             "score": scores.differences,
             "extrapolated": scores.unreached,
         }
-        places = np.full(self._design.data.height, np.nan)
+        places = np.full(self._design._data.height, np.nan)
         places[self._positions] = np.arange(len(self._positions))
         rows = to_series("", places).cast(pl.UInt32)
         return frame_of(pl.Series(name, values).gather(rows) for name, values in used.items())
@@ -224,11 +224,11 @@ class Effect(Summarized):
 
     def _read(self, x: Columns, categorical: Columns) -> Predictors:
         """Other predictors for the same rows. A confounder that was a category stays one."""
-        frame, variables = self._design.data, self._scores.training.predictors.variables
+        data, variables = self._design._data, self._scores.training.predictors.variables
         items = Formula.of(covariates_of(self._design, *self._columns, x))
-        declared = names_among(frame, items, categorical, "categorical")
+        declared = names_among(data.header, items, categorical, "categorical")
         declared += [variable.name for variable in variables if variable.is_category]
-        return Predictors.learn(frame[self._positions], items, declared)
+        return Predictors.learn(data.read(items, "x")[self._positions], items, declared)
 
     @property
     def _title(self) -> str:
@@ -252,7 +252,7 @@ class Effect(Summarized):
 
 def covariates_of(design: Design, y: Outcome, treatment: Outcome, x: Columns) -> list[Outcome]:
     """The names, expressions and terms of `x`. A selector passes over y and the treatment."""
-    frame = design.data
+    frame = design._data.header
     of_y, of_treatment = inputs_of(y, frame), inputs_of(treatment, frame, "treatment")
     if len(of_y) == 1 and of_y == of_treatment:
         raise SurveyError(f"The outcome and the treatment are both made from {of_y[0]!r} alone.")

@@ -96,7 +96,7 @@ def impute(
         chain = Chain(plan, learners, rounds, seed)
         sources = run.repeat(Chain.run, chain, range(copies), "Copies")
 
-    frame, own_rows = design.data, np.arange(len(plan.rows))
+    frame, own_rows = design._data.read(sources[0]), np.arange(len(plan.rows))
     filled = {name: np.zeros(len(design.scheme.sample_weights), bool) for name in plan.wanted}
     designs = []
     for by_name in sources:

@@ -29,6 +29,7 @@ from survey_rs._frames.columns import (
 from survey_rs._frames.formula import Formula
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
+from survey_rs.design.data import DesignData
 from survey_rs.imputation.checks import FEW_DONORS, check_donors, check_overlap
 from survey_rs.imputation.routing import read_routes, routing_order
 from survey_rs.imputation.scores import LOG_WEIGHT, with_columns
@@ -82,13 +83,14 @@ class Plan:
         rows = np.flatnonzero(design.scheme.weights > 0).astype(np.uint32)
         if not len(rows):
             raise SurveyError("No row has a positive weight, so there is nothing to impute.")
-        frame, scheme = design.data[rows], design.scheme.take(rows)
+        data, scheme = design._data, design.scheme.take(rows)
         wanted = _read_wanted(design, y)
-        items = [*wanted, *_read_predictors(frame, x, wanted, design.design_columns)]
+        items = [*wanted, *_read_predictors(data, rows, x, wanted, design.design_columns)]
         routes = read_routes(where, wanted)
-        reads = {name: inputs_of(route, frame, "where") for name, route in routes.items()}
+        reads = {name: inputs_of(route, data.header, "where") for name, route in routes.items()}
+        frame = data.read([*items, *routes.values()])[rows]
         columns = Predictors.learn(
-            frame, items, names_among(frame, items, categorical, "categorical")
+            frame, items, names_among(data.header, items, categorical, "categorical")
         )
         routing = frame.select(
             frame[n] for n in dict.fromkeys(n for v in reads.values() for n in v)
@@ -183,7 +185,7 @@ def _goes_with(recipients: float, donors: float) -> bool:
 
 
 def _read_wanted(design: Design, y: Columns) -> list[str]:
-    wanted = column_names(design.data, y, "y", design.design_columns)
+    wanted = column_names(design._data.header, y, "y", design.design_columns)
     if not wanted:
         raise SurveyError("y selects no column. Name the columns to impute.")
     if fixed := [name for name in wanted if name in design.design_columns]:
@@ -192,11 +194,17 @@ def _read_wanted(design: Design, y: Columns) -> list[str]:
 
 
 def _read_predictors(
-    frame: pl.DataFrame, x: Columns | None, wanted: Sequence[str], reserved: Sequence[str]
+    data: DesignData,
+    rows: np.ndarray,
+    x: Columns | None,
+    wanted: Sequence[str],
+    reserved: Sequence[str],
 ) -> list[Outcome]:
+    frame = data.header
     if x is None:
-        others = (series for series in frame if series.name not in (*wanted, *reserved))
-        return [series.name for series in others if _can_predict(series.alias(""))]
+        others = [name for name in frame.columns if name not in (*wanted, *reserved)]
+        values = data.read(others)
+        return [name for name in others if _can_predict(values[name].alias("").gather(rows))]
     if not (items := expand(frame, x, "x", reserved)):
         raise SurveyError("x selects no column. To impute from the columns of y alone, name those.")
     # The learner finds curves and products for itself, so a term stands for its plain columns.

@@ -198,7 +198,7 @@ class ModelAssisted(Estimator, Summarized):
         For a linear model these are the GREG weights, which reproduce `total` and may be negative.
         For a tree they post-stratify on its leaves, and so differ from the cross-fitted `total`.
         """
-        values = np.zeros(self._design.data.height)
+        values = np.zeros(self._design._data.height)
         with using_threads(self._threads):
             values[self._positions] = self._implied_weights
         return pl.Series("weight", values)
@@ -259,7 +259,7 @@ class ModelAssisted(Estimator, Summarized):
     def _domains(self, by: Columns | None) -> Domains:
         sample = self._design._domains(by)
         for item in sample.by:
-            check_row_by_row(self._design.data, item, "by")
+            check_row_by_row(self._design._data.header, item, "by")
         return self._population.domains(sample.by) if sample.by else sample
 
     def _outcomes(self, y: Columns | None, domains: Domains) -> Sequence[Outcome]:
@@ -297,7 +297,8 @@ class ModelAssisted(Estimator, Summarized):
 
     def _sample_groups(self, population: Domains, where: Outcome | None) -> Grouping:
         """Each sample row's number among the population's groups, matched by label."""
-        frame = self._design.data[self._positions]
+        items = [*population.by, *as_list(where)]
+        frame = self._design._data.read(items, "by")[self._positions]
         sample = Domains.read(frame, population.by)
         if (strangers := sample.place_among(population) == NO_GROUP).any():
             known = population.describe(np.ones(population.groups.count, bool))
@@ -399,7 +400,7 @@ def _check_scope(design: Design, size: float) -> None:
         raise SurveyError(f"{sizes} The design is a subset: filter the population in the same way.")
     normalized = abs(scheme.sample_weights.mean() - 1) < SIZE_SLACK
     if not normalized and (estimate - size) ** 2 > 25 * scheme.variances(
-        [np.ones(design.data.height)]
+        [np.ones(design._data.height)]
     ):
         warn(f"{sizes} The estimates hold only if both cover the same units.")
 

@@ -65,7 +65,8 @@ def partial_dependence(
         names = list(dict.fromkeys([*raw_columns([moved]), *model._inputs]))
         design = as_design(data, weights, names)
         used = design.scheme.weights > 0
-        frame = frame_of(column(design.data, name) for name in names).filter(pl.Series(used))
+        given = design._data.read(names)
+        frame = frame_of(column(given, name) for name in names).filter(pl.Series(used))
         mass = design.scheme.weights[used]
         series = read_variable(frame, moved)
         values = grid(moved, series, mass, at)

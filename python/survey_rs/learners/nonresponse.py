@@ -111,7 +111,7 @@ def adjust_nonresponse(
         (cells.source, tuple(variable.name for variable in training.predictors.variables)),
     )
     kept = np.flatnonzero(has_answered).astype(np.uint32)
-    return design._with(design.data[kept], scheme.then(step).take(kept))
+    return design._with(design._data.filter(has_answered), scheme.then(step).take(kept))
 
 
 def _read_learner(learner: LearnerLike) -> Learner | None:
@@ -127,7 +127,7 @@ def _read_learner(learner: LearnerLike) -> Learner | None:
 def _read_responses(design: Design, responded: Outcome) -> pl.Series:
     """True, false or null. Of two labels, nothing says which is the response."""
     answers, name = (
-        without_nan(read_column(design.data, responded, "responded").alias("")),
+        without_nan(design._data.column(responded, "responded").alias("")),
         label_of(responded),
     )
     if answers.is_null().all():
@@ -156,7 +156,7 @@ def _check_known_for_all(
     design: Design, training: Training, positions: np.ndarray, has_answered: Bools
 ) -> None:
     """An answer to the survey would only tell the respondents from the others."""
-    frame = design.data
+    frame = design._data.read(_items(training), "x")
     for name in inputs_of_all(_items(training), frame):
         is_null = without_nan(column(frame, name).alias("")).is_null().to_numpy().take(positions)
         silent = is_null[~has_answered]
@@ -186,7 +186,7 @@ def _items(training: Training) -> list[Outcome]:
 
 
 def _crossed(design: Design, training: Training, positions: np.ndarray) -> Cells:
-    frame = design.data
+    frame = design._data.read(_items(training), "x")
     codes, keys = cross([read_column(frame, item, "x")[positions] for item in _items(training)])
     if keys.height > max(training.height / 4, FEWEST_CLASSES):
         raise SurveyError(

@@ -61,7 +61,9 @@ class GroupReader:
         """A name or an expression for each column that `by` stands for."""
         items: list[Outcome] = []
         for given in as_list(by):
-            is_second = not can_read(self.first.data, given) and can_read(self.second.data, given)
+            is_second = not can_read(self.first._data.header, given) and can_read(
+                self.second._data.header, given
+            )
             found = (self.second if is_second else self.first)._by_items(given)
             items += [
                 item for item in found if not isinstance(item, str) or item not in _names(items)
@@ -85,8 +87,8 @@ class GroupReader:
         if on_sample and on_reference:
             try:
                 for item in items:
-                    check_row_by_row(holder.data, item, "where" if item is where else "by")
-                self._grouping(self.second, Domains.read(holder.data, ()), where)
+                    check_row_by_row(holder._data.header, item, "where" if item is where else "by")
+                self._grouping(self.second, holder._domains(()), where)
             except SurveyError:
                 if holder is reference:
                     raise
@@ -100,16 +102,17 @@ class GroupReader:
             chances = self._chances(samples, domains, where)
         x = self.sources.x
         follows_x = all(
-            any(refers_to(item, each) for each in x) or {*inputs_of(item, holder.data)} <= _names(x)
+            any(refers_to(item, each) for each in x)
+            or {*inputs_of(item, holder._data.header)} <= _names(x)
             for item in items
-            if can_read(sample.data, item)
+            if can_read(sample._data.header, item)
         )
         return Membership(
             domains.groups.count,
             volunteers,
             self._grouping(reference, domains, where) if on_reference else None,
             chances,
-            inputs_of_all(items, holder.data),
+            inputs_of_all(items, holder._data.header),
             follows_x,
             where is not None,
         )
@@ -120,11 +123,13 @@ class GroupReader:
             if _has(design, items):
                 return design
         for item in items:
-            if not can_read(self.first.data, item) and not can_read(self.second.data, item):
+            if not can_read(self.first._data.header, item) and not can_read(
+                self.second._data.header, item
+            ):
                 # Its error names the missing column, and any that is spelled much like it.
-                read_condition(self.first.data, item, "where")
+                read_condition(self._frame(self.first, [item]), item, "where")
         own, other = (
-            listing(label_of(item) for item in items if not can_read(design.data, item))
+            listing(label_of(item) for item in items if not can_read(design._data.header, item))
             for design in (self.sources.reference, self.sources.sample)
         )
         raise SurveyError(
@@ -133,9 +138,9 @@ class GroupReader:
         )
 
     def _frame(self, design: Design, items: Sequence[Outcome]) -> pl.DataFrame:
-        return (
-            design.data if design is self.first else typed_as(self.first.data, design.data, items)
-        )
+        if design is self.first:
+            return design._data.read(items, "by")
+        return typed_as(self.first._data.header, design._data, items)
 
     def _met(self, design: Design, where: Outcome) -> Bools:
         return read_condition(self._frame(design, [as_expression(where)]), where, "where")
@@ -152,7 +157,11 @@ class GroupReader:
         """A volunteer must fit a group in the columns that it has; x tells of the others."""
         sample, reference = self.sources.sample, self.sources.reference
         items = [*domains.by, *([] if where is None else [where])]
-        absent = [name for name in inputs_of_all(items, reference.data) if name not in sample.data]
+        absent = [
+            name
+            for name in inputs_of_all(items, reference._data.header)
+            if name not in sample._data.header
+        ]
         warn(
             f"The volunteers have no column {listing(absent)}, so its groups can differ only "
             "through x. Any direct link to the outcome is missed, and is not in the intervals."
@@ -161,11 +170,15 @@ class GroupReader:
         def by_part(design: Design, is_shared: bool) -> tuple[np.ndarray, np.ndarray]:
             """Each group's number and each row's, by the shared columns alone or by the others."""
             pairs = zip(domains.by, domains.keys, strict=True)
-            part = [(item, key) for item, key in pairs if can_read(sample.data, item) == is_shared]
+            part = [
+                (item, key)
+                for item, key in pairs
+                if can_read(sample._data.header, item) == is_shared
+            ]
             by, keys = [item for item, _ in part], frame_of(key for _, key in part)
             labels = Domains.read(keys, keys.columns)
             rows = Domains.read(self._frame(design, by), by).regrouped(labels)
-            if where is not None and can_read(sample.data, where) == is_shared:
+            if where is not None and can_read(sample._data.header, where) == is_shared:
                 rows = rows.where(self._met(design, where))
             return labels.groups.codes if by else np.zeros(domains.groups.count), rows.codes
 
@@ -179,7 +192,7 @@ class GroupReader:
 
 
 def _has(design: Design, items: Sequence[Outcome]) -> bool:
-    return all(can_read(design.data, item) for item in items)
+    return all(can_read(design._data.header, item) for item in items)
 
 
 def _names(items: Sequence[Outcome]) -> set[str]:

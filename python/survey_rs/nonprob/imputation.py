@@ -172,7 +172,7 @@ class ImputationResult(VolunteerResult):
         sources = {name: each.outcome.source for name, each in self._imputations.items()}
         if names := [name for name, source in sources.items() if refers_to(item, source)]:
             return names[0]
-        frame = self._weighting.samples.sources.sample.data
+        frame = self._weighting.samples.sources.sample._data.header
         inputs = inputs_of(item, frame) if is_computed(item) else []
         if len(inputs) != 1 or not isinstance(sources.get(inputs[0]), str):
             return None
@@ -183,7 +183,7 @@ class ImputationResult(VolunteerResult):
         (found,) = self._outcomes(item)
         if isinstance(found, str):
             return self._imputations[found]
-        (name,) = inputs_of(found, self._weighting.samples.sources.sample.data)
+        (name,) = inputs_of(found, self._weighting.samples.sources.sample._data.header)
         fitted = self._imputations[name]
         outcome = Answers.read(found, fitted.samples)
         if (outcome.known != fitted.outcome.known).any():

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from survey_rs._frames import Floats, Predictors
+from survey_rs._frames import Floats, Predictors, raw_columns
 from survey_rs._variance import Scheme
 from survey_rs.nonprob.donors import Donors
 from survey_rs.nonprob.outcomes import Answers, Model
@@ -131,10 +131,8 @@ def _scores(anchor: Model, samples: Samples) -> tuple[Floats, Floats]:
     """
     fitted = anchor.fitted
     if samples is not anchor.samples:
-        frame, variables = (
-            samples.sources.sample.data[samples.rows],
-            anchor.samples.predictors.variables,
-        )
+        variables = anchor.samples.predictors.variables
+        frame = samples.sources.sample._data.read(raw_columns(variables))[samples.rows]
         fitted = anchor.predict(Predictors.read(frame, variables, "average"))
         _, here, there = np.intersect1d(samples.rows, anchor.samples.rows, return_indices=True)
         fitted[:, here] = anchor.fitted[:, there]

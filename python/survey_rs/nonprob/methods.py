@@ -9,7 +9,7 @@ import numpy as np
 
 from survey_rs._errors import SurveyError, check_choice, check_count, listing
 from survey_rs._frames import Columns, FrameLike, Outcome, Unseen, inputs_of, without_nan
-from survey_rs._frames.columns import label_of, outcomes_of, read_column
+from survey_rs._frames.columns import label_of, outcomes_of
 from survey_rs._jobs import using_threads
 from survey_rs._models import as_design
 from survey_rs._models.learner import Learner, RunOptions
@@ -229,8 +229,8 @@ def _read(
     population_size: float | None,
 ) -> tuple[Sources, list[Outcome]]:
     design = as_design(sample)
-    items = outcomes_of(design.data, y, design.design_columns)
-    inputs = [inputs_of(item, design.data) for item in items]
+    items = outcomes_of(design._data.header, y, design.design_columns)
+    inputs = [inputs_of(item, design._data.header) for item in items]
     sources = Sources.read(design, reference, x, categorical, unseen, population_size, inputs)
     return sources, items
 
@@ -253,7 +253,7 @@ def _weigh(
     weightings: dict[bytes, Weighting] = {}
     outcomes = {}
     for item in answers:
-        series = read_column(sources.sample.data, item)
+        series = sources.sample._data.column(item)
         known = without_nan(series.alias("")).is_not_null().to_numpy()
         if not known[sources.eligible].any():
             raise SurveyError(f"Outcome {series.name!r} is null for every volunteer.")

@@ -9,7 +9,6 @@ import numpy as np
 
 from survey_rs._errors import SurveyError, check_choice, check_count
 from survey_rs._frames import Bools, Floats, Indices, Outcome, Predictors, Variable
-from survey_rs._frames.columns import read_column
 from survey_rs._models import Training
 from survey_rs._models.learner import Fitted, Learner, Refit, RunOptions
 from survey_rs._variance import MAX_REPLICATES, Scheme, Structure
@@ -49,7 +48,7 @@ class Answers:
     def read(cls, y: Outcome, samples: Samples) -> Self:
         """From a column of the sample as given, the values of the volunteers in use."""
         design = samples.sources.sample
-        series, whole = read_column(design.data, y), partial(design._in_whole_sample, y)
+        series, whole = design._data.column(y), partial(design._in_whole_sample, y)
         frame = series.to_frame()[samples.rows]
         read = Predictors.learn(frame, [series.name], samples.sources.declared)
         values = np.where(read.is_null(0), np.nan, in_label_order(read).columns[0])

@@ -12,7 +12,6 @@ from survey_rs._frames import (
     Variable,
     factorize,
     label_strings,
-    read_variable,
 )
 from survey_rs.design import Design
 
@@ -105,9 +104,7 @@ def _refuse_other_coding(
 def _labels(reference: Design, variable: Variable, which: Bools) -> list[str]:
     if not which.any():
         return []
-    return label_strings(
-        factorize(read_variable(reference.data, variable).filter(pl.Series(which)))[1]
-    )
+    return label_strings(factorize(reference._data.variable(variable).filter(pl.Series(which)))[1])
 
 
 def _folded(label: str) -> str:

@@ -119,11 +119,11 @@ class PseudoWeights(VolunteerResult):
             clusters = np.unique(sample.scheme.clusters, return_inverse=True)[1].astype(np.uint32)
         scheme = Scheme(
             self._for_every_row(self._final.weights),
-            Structure.of_clusters(sample.data.height, clusters),
+            Structure.of_clusters(sample._data.height, clusters),
             replication=Published("bootstrap", columns, np.full(count, 1 / count), df=float(df)),
             intervals=sample.scheme.intervals,
         )
-        return Design._assemble(sample.data, scheme, sample.design_columns)
+        return Design._assemble(sample._data, scheme, sample.design_columns)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Whatever takes data asks for this last, and so gives the advice."""
@@ -135,7 +135,7 @@ class PseudoWeights(VolunteerResult):
 
     def _for_every_row(self, weights: Floats) -> Floats:
         samples = self._final.samples
-        whole = np.zeros(samples.sources.sample.data.height)
+        whole = np.zeros(samples.sources.sample._data.height)
         whole[samples.rows] = weights
         return whole
 
@@ -146,8 +146,9 @@ class PseudoWeights(VolunteerResult):
     def _domains(self, by: Columns | None) -> Domains:
         domains, reference = super()._domains(by), self._final.samples.sources.reference
         is_named = all(isinstance(item, str) for item in domains.by)
-        if domains.by and is_named and all(can_read(reference.data, item) for item in domains.by):
-            wanted = Domains.read(reference.data, domains.by)
+        header = reference._data.header
+        if domains.by and is_named and all(can_read(header, item) for item in domains.by):
+            wanted = reference._domains(domains.by)
             if (absent := wanted.place_among(domains) == NO_GROUP).any():
                 warn(
                     f"There are no volunteers for {wanted.describe(absent)}, so no estimate either."

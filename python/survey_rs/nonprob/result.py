@@ -231,7 +231,7 @@ class VolunteerResult(Descriptive, Summarized):
             *(
                 f"The volunteers lack the columns to be cut as the reference is, to {label_of(c)}"
                 for c in samples.sources.reference.conditions
-                if not can_read(samples.sources.sample.data, c)
+                if not can_read(samples.sources.sample._data.header, c)
             ),
             f"Propensity: {weighting.name}",
             f"Weights: design effect {samples.height / self.effective_size:.2f}; the largest is "

@@ -70,7 +70,7 @@ class Sources:
         if population_size is not None:
             population_size = check_number("population_size", population_size, 0, 1e70)
         target = reference if isinstance(reference, Design) else _equally_weighted(reference)
-        own, other = sample.data, target.data
+        own, other = sample._data.header, target._data.header
         reserved = {*sample.design_columns, *target.design_columns}.union(*outcome_inputs)
         items = predictors_of(own, x, outcome_inputs, reserved)
         try:
@@ -78,6 +78,7 @@ class Sources:
         except SurveyError as error:
             raise SurveyError(f"The reference must have every predictor. {error}") from None
         declared = names_among(own, items, categorical, "categorical")
+        other = target._data.read(inputs_of_all(items, own))
         columns = (column(other, name) for name in items if isinstance(name, str))
         text = [s.name for s in columns if is_text(s.dtype) and s.null_count() < len(s)]
         Predictors.learn(other, text, declared)
@@ -87,7 +88,7 @@ class Sources:
 
     @cached_property
     def in_scope(self) -> Bools:
-        return in_scope(self.sample.data, self.reference)
+        return in_scope(self.sample._data, self.reference)
 
     @cached_property
     def eligible(self) -> Indices:
@@ -112,10 +113,12 @@ class Sources:
                 f"population_size is {self.population_size:g}, but the sample alone has "
                 f"{counted(len(rows), 'row')}. Give the number of units in the population."
             )
-        data = self.sample.data
+        data = self.sample._data.read(self.x, "x")
         frame = frame_of(column(data, name) for name in inputs_of_all(self.x, data))[rows]
         own = in_label_order(Predictors.learn(frame, self.x, self.declared), ordinal)
-        other = Predictors.read(self.reference.data, own.variables, "average")
+        other = Predictors.read(
+            self.reference._data.read(raw_columns(own.variables)), own.variables, "average"
+        )
         overlap = overlap_table(own, other, self.reference)
         check_overlap(overlap, own, other, self.reference, self.unseen)
         return Samples(self, rows, scheme, own, other, overlap)
@@ -298,7 +301,7 @@ def _equally_weighted(frame: FrameLike) -> Design:
             'pass sv.Design(cells, weights="count", census=True).'
         )
     design = as_design(frame)
-    numeric = (name for name, dtype in design.data.schema.items() if dtype.is_numeric())
+    numeric = (name for name, dtype in design._data.header.schema.items() if dtype.is_numeric())
     if likely := [
         name for name in numeric if re.search(r"weight|wgt|^wt|wt\d*$|^p?w$", name.lower())
     ]:

@@ -21,13 +21,14 @@ from survey_rs._frames import (
 from survey_rs._frames.columns import check_row_by_row, label_of, read_condition
 from survey_rs._frames.tables import exact
 from survey_rs.design import Design
+from survey_rs.design.data import DesignData
 
 
-def in_scope(volunteers: pl.DataFrame, reference: Design) -> Bools:
+def in_scope(volunteers: DesignData, reference: Design) -> Bools:
     """Who meets the conditions of the reference's subset, where they have the columns."""
     inside = np.ones(volunteers.height, bool)
     for position, condition in enumerate(reference.conditions):
-        if not can_read(volunteers, condition):
+        if not can_read(volunteers.header, condition):
             continue
         if position in reference._outdated:
             raise SurveyError(
@@ -35,8 +36,8 @@ def in_scope(volunteers: pl.DataFrame, reference: Design) -> Bools:
                 "changed what that reads, so it would keep other volunteers. Call with_columns "
                 "before subset, or give the new column another name."
             )
-        check_row_by_row(reference.data, condition, "the reference's subset")
-        frame = typed_as(reference.data, volunteers, [as_expression(condition)])
+        check_row_by_row(reference._data.header, condition, "the reference's subset")
+        frame = typed_as(reference._data.header, volunteers, [as_expression(condition)])
         inside &= read_condition(frame, condition, "subset")
         if not inside.any():
             raise SurveyError(
@@ -59,10 +60,11 @@ def as_expression(condition: Outcome) -> pl.Expr:
     return exact(condition) if isinstance(condition, str) else condition
 
 
-def typed_as(model: pl.DataFrame, frame: pl.DataFrame, items: Sequence[Outcome]) -> pl.DataFrame:
-    """The frame, with the types that these expressions meet in `model`. Labels stay the same."""
+def typed_as(model: pl.DataFrame, data: DesignData, items: Sequence[Outcome]) -> pl.DataFrame:
+    """What these read, in the types that their expressions meet in `model`. Labels stay."""
     expressions = [item for item in items if isinstance(item, pl.Expr) and can_read(model, item)]
     names = {name for expression in expressions for name in inputs_of(expression, model)}
+    frame = data.read([*items, *names], "by")
     recoded = [_recoded(column(frame, name), model.schema[name]) for name in names]
     return frame_of([*frame, *recoded]) if recoded else frame
 

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from survey_rs import _core
-from survey_rs._frames import Bools, Floats, Variable, read_variable
+from survey_rs._frames import Bools, Floats, Variable
 from survey_rs._jobs import check_cancelled
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.splines import splines_of
@@ -226,7 +226,7 @@ def _wording(variable: Variable, values: Floats, samples: Samples) -> Callable[[
     """Words for the range of these reference rows. An open end shows nobody's extreme value."""
 
     def words(rows: Bools) -> str:
-        series = read_variable(samples.sources.reference.data, variable).filter(pl.Series(rows))
+        series = samples.sources.reference._data.variable(variable).filter(pl.Series(rows))
         least, most = (
             f"{end:.6g}" if isinstance(end, float) else str(end)
             for end in (series.min(), series.max())

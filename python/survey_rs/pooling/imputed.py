@@ -58,7 +58,8 @@ class Imputed(Descriptive, Summarized):
         #: By column, the rows of the whole sample that were imputed.
         self._filled: Mapping[str, Bools] = _differing_cells(self._designs)
         self._notes: Sequence[str] = ()
-        if all(design.data.equals(self._designs[0].data) for design in self._designs[1:]):
+        first, *others = (d.scheme.in_sample(d.scheme.weights) for d in self._designs)
+        if not self._filled and all(np.array_equal(first, weights) for weights in others):
             warn(
                 "The designs all hold the same values, so pooling adds no variance. Build each "
                 "from its own implicate or plausible value."
@@ -194,7 +195,7 @@ class Imputed(Descriptive, Summarized):
         """
         names = list(self._filled)
         if y is not None:
-            frame = self._designs[0].data
+            frame = self._designs[0]._data.header
             names = column_names(frame, y, "y", {*frame.columns} - {*names})
         if strangers := [name for name in names if name not in self._filled]:
             raise SurveyError(
@@ -214,16 +215,16 @@ class Imputed(Descriptive, Summarized):
 
     def _kinds(self, design: Design, name: str) -> tuple[Bools, Bools]:
         """The rows of a copy that have weight, and an observed or else an imputed value."""
-        known = without_nan(design.data[name].alias("")).is_not_null().to_numpy()
+        known = without_nan(design._data.column(name).alias("")).is_not_null().to_numpy()
         known = known & (design.scheme.weights > 0)
         filled = self._filled[name].take(design.scheme.row_numbers)
         return known & ~filled, known & filled
 
     def _answers(self, name: str) -> Answers:
-        values = stacked([design.data[name] for design in self._designs])
+        values = stacked([design._data.column(name) for design in self._designs])
         weights = np.concatenate([design.scheme.weights for design in self._designs])
         observed, filled = np.hstack([self._kinds(design, name) for design in self._designs])
-        heights = [design.data.height for design in self._designs]
+        heights = [design._data.height for design in self._designs]
         copies = np.repeat(np.arange(len(heights)), heights)
         return Answers(values, weights, copies, observed, filled)
 
@@ -308,7 +309,7 @@ def _traits(design: Design) -> dict[str, object]:
         "their replicates": scheme.replicate_count,
         "intervals=": scheme.intervals,
     }
-    for name, dtype in design.data.schema.items():
+    for name, dtype in design._data.header.schema.items():
         # A file's implicates may store one column as whole numbers here and as floats there.
         kind = "labels" if is_text(dtype) else "numbers" if dtype.is_numeric() else str(dtype)
         traits[f"column {name!r}"] = kind
@@ -320,13 +321,15 @@ def _differing_cells(designs: Sequence[Design]) -> dict[str, Bools]:
     first = designs[0]
     found: dict[str, Bools] = {}
     places = np.full(len(first.scheme.sample_weights), -1)
-    places[first.scheme.row_numbers] = np.arange(first.data.height)
+    places[first.scheme.row_numbers] = np.arange(first._data.height)
     for other in designs[1:]:
         rows = other.scheme.row_numbers
         is_shared = places[rows] >= 0
-        for name in first.data.columns:
-            own, others = first.data[name].alias(""), other.data[name].alias("")
-            if name in first.design_columns or own.dtype == pl.Object or own.equals(others):
+        for name in first._data.header.columns:
+            if name in first.design_columns or first._data.shares(other._data, name):
+                continue
+            own, others = (each._data.read([name])[name].alias("") for each in (first, other))
+            if own.dtype == pl.Object or own.equals(others):
                 continue
             both = stacked([own.gather(places[rows[is_shared]]), others.filter(is_shared)])
             differs = both.head(len(both) // 2).ne_missing(both.tail(len(both) // 2)).to_numpy()

@@ -37,7 +37,7 @@ class CopyDomains(Domains):
 
     @classmethod
     def across(cls, designs: Sequence[Design], by: Sequence[Outcome]) -> Self:
-        frames = [design.data for design in designs]
+        frames = [design._data.read(by, "by") for design in designs]
         copies = [Domains.read(frame, ()) for frame in frames]
         if by:
             columns = [stacked([read_column(frame, item, "by") for frame in frames]) for item in by]
@@ -80,7 +80,7 @@ class PooledColumns(Observed):
     ) -> Self:
         assert isinstance(domains, CopyDomains)
         copies = [
-            DesignColumns.read(d.data, d.scheme, own.groups, items, where, d._in_whole_sample)
+            DesignColumns.read(d._data, d.scheme, own.groups, items, where, d._in_whole_sample)
             for d, own in zip(designs, domains.copies, strict=True)
         ]
         if not items or not is_text(copies[0].columns[0].dtype):

@@ -161,7 +161,7 @@ def _prepare(
     )
     if isinstance(ordinal, tuple | list) and not ordinal:
         return training, []
-    frame = data.data if isinstance(data, Design) else data
+    frame = data._data.header if isinstance(data, Design) else data
     schema, variables = frame.collect_schema(), training.predictors.variables
     items = [v.name if v.expression is None else v.expression for v in variables]
     names = names_among(frame, items, ordinal, "ordinal", {*schema} - {v.name for v in variables})

@@ -18,7 +18,7 @@ from survey_rs.weighting.calibration import Calibration, check_size
 from survey_rs.weighting.population import AGREEMENT, Margin, Reconciled, reconcile
 from survey_rs.weighting.slips import check_not_a_mean, check_not_conditional
 from survey_rs.weighting.system import UNBOUNDED, Bounds, Method
-from survey_rs.weighting.targets import Level, Target, Totals, describe, levels_of, read_targets
+from survey_rs.weighting.targets import Level, Target, describe, levels_of
 
 Missing: TypeAlias = Literal["raise", "keep"]
 GivenBounds: TypeAlias = tuple[float | None, float | None] | None
@@ -31,7 +31,7 @@ def read_margins(
     frame: pl.DataFrame,
     weights: Floats,
     rows: Indices,
-    totals: Totals,
+    targets: Sequence[Target],
     method: Method,
     bounds: GivenBounds = None,
     missing: Missing = "raise",
@@ -40,7 +40,7 @@ def read_margins(
     """The step that calibrates `frame`, which holds these `rows` of a sample with `weights`."""
     check_choice("method", method, ("raking", "linear"))
     check_choice("missing", missing, ("raise", "keep"))
-    limits, targets = _read_bounds(bounds), read_targets(totals, frame.columns)
+    limits = _read_bounds(bounds)
     own = weights if frame.height == len(weights) else weights.take(rows)
     if not (used := own > 0).any():
         raise SurveyError("There is no row with a positive weight to calibrate. Widen the subset.")

@@ -36,6 +36,10 @@ class Target:
     def name(self) -> str:
         return self.variable or " × ".join(self.columns)
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.columns if self.variable is None else (*self.columns, self.variable)
+
 
 def read_targets(totals: Totals, known: Sequence[str]) -> list[Target]:
     """`known` has the columns of the frame that is to be calibrated."""
