@@ -113,6 +113,23 @@ def grouped_totals(
     count: int,
     threads: int,
 ) -> Floats: ...
+def factored_totals(
+    factors: Sequence[Floats],
+    units: Indices,
+    scores: Sequence[Floats],
+    groups: Indices,
+    count: int,
+    threads: int,
+) -> Floats: ...
+def binned_variances(
+    scheme: Scheme,
+    scores: Floats,
+    groups: Indices,
+    bins: tuple[Indices, bool],
+    shares: Floats,
+    threads: int,
+) -> Floats: ...
+def points_passed(values: Floats, groups: Indices, points: Floats, threads: int) -> Indices: ...
 def bootstrap_factors(
     strata: Indices, shrinkage: Floats, seed: int, replicates: Sequence[int], threads: int
 ) -> list[Floats]: ...

@@ -16,6 +16,12 @@ impl Job {
         if self.cancelled.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
+    /// [`Self::check`], for a loop over rows that does little with each.
+    #[inline]
+    pub fn check_at(&self, row: usize) -> Result<()> {
+        if row.is_multiple_of(1 << 12) { self.check() } else { Ok(()) }
+    }
+
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
     }

@@ -1,6 +1,6 @@
 """The forms that carry a sample's effect on a vector of estimates through algebra."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self, TypeAlias
@@ -9,7 +9,7 @@ import numpy as np
 
 from survey_rs._frames import Floats
 from survey_rs._linalg import cross_products
-from survey_rs._variance import BATCH_CELLS, NO_GROUP, Grouping, Replication, Scheme
+from survey_rs._variance import NO_GROUP, Grouping, Replication, Scheme, batches
 from survey_rs._variance.scheme import check_replicated_size
 
 
@@ -186,9 +186,3 @@ class Averaged:
 
 
 Deviations: TypeAlias = Explicit | Replicated | Linearized | Averaged
-
-
-def batches(count: int, height: int) -> Iterator[range]:
-    """Runs of arrays of this height that fit comfortably in memory."""
-    size = max(1, BATCH_CELLS // height)
-    return (range(start, min(start + size, count)) for start in range(0, count, size))

@@ -2,20 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from survey_rs._frames import Floats
 from survey_rs._inference.baseline import Baseline
-from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
+from survey_rs._inference.deviations import Deviations, Linearized, Replicated
 from survey_rs._inference.estimate import Estimate
 from survey_rs._inference.parts import Part
 from survey_rs._inference.profiles import Profile
 from survey_rs._inference.shares import CountBounds, ShareBounds
-from survey_rs._variance import Grouping, Scheme
+from survey_rs._inference.summands import Arrays, Indicators, Summands, linearized
+from survey_rs._variance import Grouping, Scheme, batches
+from survey_rs._variance.bins import Bins
 from survey_rs._variance.leverage import Adjustment, usable_df
+from survey_rs._variance.scheme import check_replicated_size
+
+#: Up to this many sets of rows, each takes a pass of its own.
+FEW_BINS = 3
 
 #: A finite number for each row. It is made on demand, since a category needs one per level.
 Values: TypeAlias = Callable[[], Floats]
@@ -85,66 +91,121 @@ class GroupedRows:
 
     def ratios(self, arrays: Sequence[Values], over: Floats | None) -> Iterator[Estimate]:
         """Σ w v / Σ w `over`, for each array v."""
-        scheme, groups = self.scheme, self.groups
-        adjustment = self.adjustment
-        if adjustment is None and scheme.is_adjusted and not scheme.hides_clusters:
-            adjustment = Adjustment.of(scheme, groups, over)
-        for batch in batches(
-            len(arrays), max(len(groups.codes), scheme.replicate_count * groups.count)
-        ):
-            yield from self._ratios([arrays[number] for number in batch], over, adjustment)
+        adjustment, height = self._adjustment(over), max(len(self.groups.codes), self._cells)
+        for batch in batches(len(arrays), height):
+            chosen = [arrays[number] for number in batch]
+            summands = Arrays(self.scheme, self.groups, over, [array() for array in chosen])
+            yield from self._each(summands, chosen, adjustment)
 
-    def _ratios(
-        self, arrays: list[Values], over: Floats | None, adjustment: Adjustment | None
+    def of_bins(self, bins: Bins, *, total: bool) -> Iterator[Estimate]:
+        """The share of each of these sets of rows, or its weight in `total`."""
+        arrays = [partial(bins.indicator, number) for number in range(bins.count)]
+        over = None if total else np.ones(len(bins.codes))
+        if not self._has_one_pass(bins):
+            yield from self.ratios(arrays, over)
+            return
+        adjustment = self._adjustment(over)
+        for batch in batches(bins.count, 2 * self._cells):
+            summands = Indicators(self.scheme, self.groups, over, bins.take(batch))
+            yield from self._each(summands, arrays[batch.start : batch.stop], adjustment)
+
+    def of_all_bins(self, bins: Bins, *, total: bool) -> Estimate | None:
+        """`of_bins` as one estimate to report, group after group, where that is the quicker way."""
+        if not self._has_one_pass(bins):
+            return None
+        over = None if total else np.ones(len(bins.codes))
+        adjustment, found = self._adjustment(over), []
+        for batch in batches(bins.count, 2 * self._cells):
+            summands = Indicators(self.scheme, self.groups, over, bins.take(batch))
+            found.append([summands.values, *self._variances(summands, adjustment)[:2]])
+        values, variances, adjusted = (np.hstack(each).ravel() for each in zip(*found, strict=True))
+        groups = np.repeat(np.arange(self.groups.count), bins.count)
+        part = self.part_by_entry(groups, variances + 0 * values, adjusted, adjustment)
+        values = np.where(self.sizes[0].take(groups) > 0, values, np.nan)
+        sizes = self.weight_sums.take(groups)
+
+        def baseline() -> Baseline:
+            cases = bins.totals(self.groups, Grouping.sizes)[:, :-1].ravel()
+            dispersion = values * (sizes - values) if total else values * (1 - values)
+            return Baseline(self.sizes[0].take(groups), cases, dispersion)
+
+        estimate, bounds = Estimate.of(values, {self.name: part}), self.share_bounds.take(groups)
+        estimate = replace(estimate, baseline=baseline)
+        return estimate.with_bounds(CountBounds(bounds, sizes) if total else bounds)
+
+    def _has_one_pass(self, bins: Bins) -> bool:
+        if bins.count <= FEW_BINS:
+            return False
+        scheme = self.scheme
+        return bool(not scheme.steps or scheme.replication or scheme.expansion())
+
+    @property
+    def _cells(self) -> int:
+        """The totals that are held for each summand."""
+        return max(self.scheme.replicate_count, 1) * self.groups.count
+
+    def _adjustment(self, over: Floats | None) -> Adjustment | None:
+        if self.adjustment is None and self.scheme.is_adjusted and not self.scheme.hides_clusters:
+            return Adjustment.of(self.scheme, self.groups, over)
+        return self.adjustment
+
+    def _each(
+        self, summands: Summands, arrays: Sequence[Values], adjustment: Adjustment | None
     ) -> Iterator[Estimate]:
-        scheme, groups, made = self.scheme, self.groups, [array() for array in arrays]
-        columns = made if over is None else [*made, over]
-        totals = scheme.totals(columns, groups)
-        values = totals if over is None else _quotients(totals)
+        """An estimate of each summand, which `arrays` can make again."""
+        scheme, groups, over, inverses = self.scheme, self.groups, summands.over, summands.inverses
+        variances, adjusted, replicates = self._variances(summands, adjustment)
 
-        def linearized(v: Floats, ratios: Floats) -> Floats:
-            if over is None:
-                return v
-            inverse = np.divide(
-                1, totals[:, -1], out=np.zeros(groups.count), where=~np.isnan(ratios)
-            )
-            return (v - groups.per_row(np.nan_to_num(ratios)) * over) * groups.per_row(inverse)
-
-        def on_demand(array: Values, ratios: Floats) -> Linearized:
-            return Linearized(scheme, groups, lambda _: linearized(array(), ratios))
+        def scores(array: Values, ratios: Floats, _: int = 0) -> Floats:
+            return linearized(array(), over, groups, ratios, inverses)
 
         def baseline(array: Values, ratios: Floats) -> Baseline:
-            v = array()
-            scores = Baseline.of_mean(linearized(v, ratios), scheme.weights, groups)
-            return replace(scores.times(self.weight_sums), cases=groups.where(v == 1).sizes())
+            of_scores = Baseline.of_mean(scores(array, ratios), scheme.weights, groups)
+            cases = groups.where(array() == 1).sizes()
+            return replace(of_scores.times(self.weight_sums), cases=cases)
 
-        z = cache(lambda: [*map(linearized, made, values.T)])
-        deviations: list[Deviations]
+        for at, (array, values) in enumerate(zip(arrays, summands.values.T, strict=True)):
+            deviations: Deviations = Linearized(scheme, groups, partial(scores, array, values))
+            if replicates is not None:
+                deviations = Replicated(scheme.replicates, values, replicates[..., at])
+            part = self.part(values, variances[:, at], deviations, adjustment)
+            part = replace(part, adjusted=adjusted[:, at])
+            estimate = Estimate.of(np.where(self.sizes[0] > 0, values, np.nan), {self.name: part})
+            yield replace(estimate, baseline=partial(baseline, array, values))
+
+    def _variances(
+        self, summands: Summands, adjustment: Adjustment | None
+    ) -> tuple[Floats, Floats, Floats | None]:
+        """The estimates' variances, those that intervals take, and any replicates."""
+        scheme, values, replicates = self.scheme, summands.values, None
         if scheme.replication is None:
-            deviations = [*map(on_demand, arrays, values.T)]
-            variances = scheme.variances(z(), groups)
+            variances = summands.variances(scheme)
         else:
-            replicate_totals = scheme.replicate_totals(columns, groups, of_ratios=over is not None)
-            replicates = replicate_totals if over is None else _quotients(replicate_totals)
-            pairs = zip(values.T, np.moveaxis(replicates, 2, 0), strict=True)
-            deviations = [Replicated(scheme.replicates, *pair) for pair in pairs]
+            check_replicated_size(scheme.replicate_count, self.groups.count)
+            replicate_totals = summands.replicate_totals()
+            replicates = summands.estimates(replicate_totals)
             variances = scheme.replicates.variances(replicates, values)
             # A calibration may fix a ratio too, and known clusters need no such sign.
-            is_telling = over is not None and (scheme.hides_clusters or not scheme.steps)
+            is_telling = summands.over is not None and (scheme.hides_clusters or not scheme.steps)
             if is_telling and (still := variances <= (1e-12 * values) ** 2).any():
                 # Where a group's weight moves and its rows differ, yet the ratio never changes,
                 # the group lies within one of the clusters that the replicates stand for.
-                steady = np.isclose(replicate_totals[..., -1], totals[:, -1], rtol=1e-9, atol=0)
-                distances = scheme.totals([np.abs(column) for column in z()], groups)
-                differ = distances > 1e-9 * np.abs(values)
-                variances[still & differ & ~np.all(steady, axis=0, keepdims=True).T] = np.nan
-        adjusted = adjustment.variances(scheme, z, groups, variances) if adjustment else variances
-        for at, each in enumerate(deviations):
-            part = self.part(values[:, at], variances[:, at], each, adjustment)
-            part = replace(part, adjusted=adjusted[:, at])
-            known = np.where(self.sizes[0] > 0, values[:, at], np.nan)
-            estimate = Estimate.of(known, {self.name: part})
-            yield replace(estimate, baseline=partial(baseline, arrays[at], values[:, at]))
+                divisors = replicate_totals[..., -1], summands.totals[:, -1]
+                moves = ~np.isclose(*divisors, rtol=1e-9, atol=0).all(0, keepdims=True).T
+                differ = summands.distances() > 1e-9 * np.abs(values)
+                variances[still & differ & moves] = np.nan
+        if adjustment is None:
+            return variances, variances, replicates
+        return variances, adjustment.raised(scheme, summands.variances, variances), replicates
+
+    def part_by_entry(
+        self, groups: np.ndarray, variances: Floats, adjusted: Floats, adjustment: Adjustment | None
+    ) -> Part:
+        """`part`, for any number of entries from each group."""
+        zeros = np.zeros(self.groups.count)
+        part = self.part(zeros, zeros, None, adjustment).take(groups)
+        # The groups' zeros are NaN where they have no variance.
+        return replace(part, variances=variances + part.variances, adjusted=adjusted)
 
     def part(
         self,
@@ -163,9 +224,3 @@ class GroupedRows:
         )
         variances = np.where(known & ~np.isnan(values), variances, np.nan)
         return Part(variances, df, deviations, self.profile, nominal_df=nominal)
-
-
-def _quotients(totals: Floats) -> Floats:
-    """The last axis divided by its final entry; NaN where that is zero."""
-    divisor = totals[..., -1:]
-    return totals[..., :-1] / np.where(divisor == 0, np.nan, divisor)

@@ -72,6 +72,9 @@ class ShareBounds:
         above, below = (unseen * _fewness(side, se) for side in (p, 1 - p))
         return np.minimum(lower, 1 - below), np.maximum(upper, above)
 
+    def take(self, groups: np.ndarray) -> "ShareBounds":
+        return ShareBounds(self.rule, self.rows.take(groups), self.effective_rows.take(groups))
+
     def korn_graubard_size(self, p: Floats, se: Floats, df: Floats, confidence: float) -> Floats:
         """p(1 − p) / se², less for few degrees of freedom, and at most the number of rows."""
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 import polars as pl
@@ -23,15 +23,25 @@ _COUNTS = ("n", "n_sample", "n_reference", "cases")
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """An estimate per group, and what the table says beside it."""
+    """An estimate per group, and what the table says beside it.
+
+    With a list of levels or of points, each group has an entry for each in turn.
+    """
 
     variable: str
     estimate: Estimate
     #: The rows behind each group, as `n` and any other counts; NaN where unknown.
     counts: Mapping[str, np.ndarray]
-    level: str | None = None
+    level: str | list[str] | None = None
     #: The name and the value of a quantile's `q`, or of a distribution function's `at`.
-    point: tuple[str, float] | None = None
+    point: tuple[str, float | list[float]] | None = None
+
+    @property
+    def items(self) -> list[tuple[str | None, float | None]]:
+        """The level and the point of each of a group's entries."""
+        point = self.point[1] if self.point else None
+        levels = self.level if isinstance(self.level, list) else [self.level]
+        return list(product(levels, point if isinstance(point, list) else [point]))
 
 
 def inferences(estimate: Estimate, confidence: float) -> dict[str, Floats]:
@@ -66,17 +76,21 @@ def tidy(
     tables, gaps = [], _Gaps(max(keys.height, 1))
     for variable, run in groupby(results, lambda result: result.variable):
         # Only the figures are kept, since each estimate may hold many replicates.
-        rows = [(r.level, r.point, _figures(r, confidence, tested, rated, detailed)) for r in run]
-        levels, points, figures = zip(*rows, strict=True)
-        by_name = {name: np.column_stack([f[name] for f in figures]) for name in figures[0]}
+        items, blocks = [], []
+        for result in run:
+            items += (own := result.items)
+            figures = _figures(result, len(own), confidence, tested, rated, detailed)
+            blocks.append({name: each.reshape(-1, len(own)) for name, each in figures.items()})
+        by_name = {name: np.hstack([block[name] for block in blocks]) for name in blocks[0]}
         gaps.note(variable, by_name)
-        group, item = np.divmod(np.arange(by_name["estimate"].size), len(rows))
+        group, item = np.divmod(np.arange(by_name["estimate"].size), len(items))
+        levels, points = zip(*items, strict=True)
         columns = [
             pl.Series("variable", [variable]).new_from_index(0, len(group)),
             pl.Series("level", levels, pl.String).gather(item),
         ]
-        if points[0]:
-            columns.append(pl.Series(points[0][0], [value for _, value in points]).gather(item))
+        if result.point:
+            columns.append(pl.Series(result.point[0], list(points)).gather(item))
         columns += [_column(name, values.ravel()) for name, values in by_name.items()]
         reserved = {*RESULT_COLUMNS, *by_name}
         repeated = keys[group] if keys.width else ()
@@ -101,17 +115,18 @@ def _column(name: str, values: np.ndarray) -> pl.Series:
 
 
 def _figures(
-    result: Labelled, confidence: float, tested: bool, rated: bool, detailed: bool
+    result: Labelled, width: int, confidence: float, tested: bool, rated: bool, detailed: bool
 ) -> dict[str, np.ndarray]:
     estimate = result.estimate
     centred = estimate.centred
-    figures = inferences(estimate, confidence) | {"df": centred.df, "n": result.counts["n"]}
+    counts = {name: np.repeat(rows, width) for name, rows in result.counts.items()}
+    figures = inferences(estimate, confidence) | {"df": centred.df, "n": counts["n"]}
     if variants := estimate.variants:
         figures["naive"] = variants["naive"]
         for name in ("reference", "sample"):
             figures[f"se_{name}"] = np.sqrt(estimate.parts[name].variances)
         figures["residual"] = centred.values - estimate.values
-    figures |= result.counts
+    figures |= counts
     if tested:
         # Two groups in which nobody differs have no variance, which is no proof that they differ.
         figures["p_value"] = np.where(centred.adjusted_se > 0, estimate.p_values(), np.nan)

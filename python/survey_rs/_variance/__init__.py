@@ -9,8 +9,9 @@ from survey_rs._variance.replication import (
     Replication,
 )
 from survey_rs._variance.resampling import resampled
-from survey_rs._variance.scheme import BATCH_CELLS, Intervals, Scheme
+from survey_rs._variance.scheme import Intervals, Scheme
 from survey_rs._variance.structure import Stage, Structure
+from survey_rs._variance.totals import BATCH_CELLS, batches
 
 __all__ = [
     "BATCH_CELLS",
@@ -25,5 +26,6 @@ __all__ = [
     "Scheme",
     "Stage",
     "Structure",
+    "batches",
     "resampled",
 ]

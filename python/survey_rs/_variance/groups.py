@@ -36,6 +36,11 @@ class Grouping:
             self if other is self else type(self)(np.minimum(self.codes, other.codes), self.count)
         )
 
+    def crossed(self, codes: Indices, count: int) -> Self:
+        """Each group split by these codes, which are below `count`."""
+        cells = type(self)(self.codes * np.uint32(count) + codes, self.count * count)
+        return cells.where(self.codes != NO_GROUP)
+
     def batches(self, size: int) -> Iterator[tuple[slice, Self]]:
         """Runs of at most `size` groups, each numbered from zero."""
         if self.count <= size:

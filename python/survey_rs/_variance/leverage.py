@@ -1,9 +1,9 @@
 """The allowance that intervals make for few or uneven clusters. The core has the formulas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cache, partial
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -12,11 +12,16 @@ from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.replication import at_rows
-from survey_rs._variance.scheme import BATCH_CELLS, Scheme
+from survey_rs._variance.scheme import Scheme
 from survey_rs._variance.steps import Step
+from survey_rs._variance.totals import batches
 
 #: A change in the scores of this much, in root mean square, is one of under 0.2% in an interval.
 SLIGHT = 0.002
+
+#: Those of some totals by linearization, on a scheme with the same rows. It takes factors on the
+#: rows' scores, and more on the whole sample's once they are pulled back through the steps.
+Variances: TypeAlias = Callable[[Scheme, Floats | None, Floats | None], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,23 +100,37 @@ class Adjustment:
         plain: Floats,
     ) -> Floats:
         """The `plain` variances of the totals of some values, as intervals should take them."""
+        values = cache(make_values)
+        return self.raised(
+            scheme, lambda *each: variances_in_batches(values(), groups, *each), plain
+        )
+
+    def raised(self, scheme: Scheme, linearized: Variances, plain: Floats) -> Floats:
+        """The same for any totals, whose variances `linearized` gives."""
         if self.factors is None and self.factors_before_steps is None:
             return plain
-        if scheme.replication and last_regression(scheme):
+        if scheme.replication is None:
+            return np.fmax(linearized(scheme, self.factors, self.factors_before_steps), plain)
+        if last_regression(scheme):
             # Replicates that are calibrated afresh already show the leverage.
             return plain
-        values = make_values()
-        factors = 1 if self.factors is None else self.factors
-        if scheme.replication is None:
-            size = max(1, BATCH_CELLS // (4 * len(scheme.weights)))
-            runs = (
-                [factors * z for z in values[at : at + size]] for at in range(0, len(values), size)
-            )
-            found = [scheme.variances(run, groups, self.factors_before_steps) for run in runs]
-            return np.fmax(np.hstack(found), plain)
-        scaled = [factors * z for z in values]
-        both = scheme.first_random_stage().variances([*values, *scaled], groups)
-        return raised_replicate_variances(plain, *np.hsplit(both, 2))
+        sampled = scheme.first_random_stage()
+        both = linearized(sampled, None, None), linearized(sampled, self.factors, None)
+        return raised_replicate_variances(plain, *both)
+
+
+def variances_in_batches(
+    values: Sequence[Floats],
+    groups: Grouping,
+    scheme: Scheme,
+    factors: Floats | None,
+    pulled_back: Floats | None,
+) -> Floats:
+    """The `Variances` of the totals of some arrays."""
+    if factors is None:
+        return scheme.variances(values, groups, pulled_back)
+    runs = ([factors * values[at] for at in run] for run in batches(len(values), 4 * len(factors)))
+    return np.hstack([scheme.variances(run, groups, pulled_back) for run in runs])
 
 
 def last_regression(scheme: Scheme) -> Step | None:

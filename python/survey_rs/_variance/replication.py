@@ -13,6 +13,7 @@ from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.structure import Stage, Structure
+from survey_rs._variance.totals import batches, factored_totals, grouped_totals
 
 MAX_REPLICATES = 100_000
 #: A jackknife gains this many replicates where it would miss some of the variance of responding.
@@ -96,7 +97,23 @@ class Bootstrap(Replication):
         return cls(stages, tuple(shrinkages), np.full(count, inflation / count), check_seed(seed))
 
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
-        sets = [start] * len(chosen)
+        units = at_rows(self.stages[-1].row_units, rows)
+        return [start * factors.take(units) for factors in self._factors(chosen)]
+
+    def totals(self, scores: list[Floats], groups: Grouping, rows: Indices | None) -> Floats:
+        """Those of the `scores` of the sample's `rows`, by replicate, group and array."""
+        last, found = self.stages[-1], []
+        for batch in batches(len(self.scales), len(last.strata)):
+            factors = self._factors(batch)
+            if last.units is None:
+                found.append(grouped_totals([at_rows(f, rows) for f in factors], scores, groups))
+            else:
+                found.append(factored_totals(factors, at_rows(last.units, rows), scores, groups))
+        return np.concatenate(found)
+
+    def _factors(self, chosen: Sequence[int]) -> list[Floats]:
+        """Those of the last stage's units, in each of these replicates."""
+        sets: list[Floats] = []
         for depth, (stage, shrinkage) in enumerate(zip(self.stages, self.shrinkages, strict=True)):
             # A later stage's stream must not be the first stage's under a nearby seed.
             seed = (self.seed + depth * 0x9E3779B97F4A7C15) % 2**64
@@ -105,8 +122,10 @@ class Bootstrap(Replication):
             )
             if stage.unit_factors is not None:
                 drawn = [1 + np.sqrt(stage.unit_factors) * (factors - 1) for factors in drawn]
-            units = at_rows(stage.row_units, rows)
-            sets = [w * factors.take(units) for w, factors in zip(sets, drawn, strict=True)]
+            if depth:
+                pairs = zip(sets, drawn, strict=True)
+                drawn = [earlier.take(stage.strata) * factors for earlier, factors in pairs]
+            sets = drawn
         return sets
 
     def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
@@ -159,6 +178,30 @@ class Jackknife(Replication):
             factors[unit] = 0
             sets.append(start * factors.take(units[depth]))
         return sets
+
+    def totals(self, scores: list[Floats], groups: Grouping, rows: Indices | None) -> Floats:
+        """Those of the `scores` of the sample's `rows`, by replicate, group and array."""
+        ones, found = [np.ones(len(groups.codes))], []
+        (whole,) = grouped_totals(ones, scores, groups)
+
+        def by(codes: Indices, count: int) -> Floats:
+            (totals,) = grouped_totals(ones, scores, groups.crossed(codes, count))
+            return totals.reshape(groups.count, count, len(scores)).swapaxes(0, 1)
+
+        for depth, stage in enumerate(self.stages):
+            dropped = self.dropped[self.dropped[:, 0] == depth, 1]
+            strata, own_strata = np.unique(stage.strata.take(dropped), return_inverse=True)
+            # The units that no replicate drops, and their strata, come after the others.
+            numbers = np.full((2, len(stage.strata)), [[len(dropped)], [len(strata)]], np.uint32)
+            numbers[:, dropped] = np.arange(len(dropped)), own_strata
+            row_units, row_strata = numbers.take(at_rows(stage.row_units, rows), axis=1)
+            own, by_stratum = by(row_units, len(dropped) + 1)[:-1], by(row_strata, len(strata) + 1)
+            rest = by_stratum[own_strata] - own
+            others = np.maximum(stage.sampled[strata][own_strata] - 1.0, 1)[:, None, None]
+            # A group that lies within the dropped unit must be left with no weight at all.
+            is_emptied = (rest == 0) & (by_stratum.sum(0) == own)
+            found.append(np.where(is_emptied, 0, whole + (rest / others - own)))
+        return np.concatenate(found)
 
     def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
         return [unseen if replicate >= len(self.dropped) else None for replicate in chosen]

@@ -10,8 +10,8 @@ from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance.expansion import Columns, Products
 from survey_rs._variance.groups import NO_GROUP, Grouping
-from survey_rs._variance.leverage import Adjustment, last_regression, raised_replicate_variances
-from survey_rs._variance.scheme import BATCH_CELLS, Scheme
+from survey_rs._variance.scheme import Scheme
+from survey_rs._variance.totals import BATCH_CELLS
 
 #: Where each point takes a pass over the sample, this many rows in all take about a minute.
 MAX_PASSED_ROWS = 4_000_000_000
@@ -59,19 +59,6 @@ class RunningValues:
                 variances[points], batch._products(scheme, weights)
             )
         return variances
-
-    def adjusted_variances(self, scheme: Scheme, adjustment: Adjustment, plain: Floats) -> Floats:
-        """As `Adjustment.variances` gives them for single totals."""
-        factors = adjustment.factors, adjustment.factors_before_steps
-        if all(each is None for each in factors) or (
-            scheme.replication and last_regression(scheme)
-        ):
-            return plain
-        if scheme.replication is None:
-            return np.fmax(self.variances(scheme, *factors), plain)
-        sampled = scheme.first_random_stage()
-        linearized = self.variances(sampled), self.variances(sampled, adjustment.factors)
-        return raised_replicate_variances(plain, *linearized)
 
     def _without_steps(self, scheme: Scheme, weights: Floats) -> Floats:
         scores = weights * self.settled, weights, self.stops, self.pending

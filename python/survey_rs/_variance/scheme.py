@@ -1,6 +1,6 @@
 """A sample's structure, its chain of weight steps and its variance method, put together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, Self, TypeAlias
@@ -15,12 +15,12 @@ from survey_rs._linalg import cross_products
 from survey_rs._variance.expansion import Columns, Expansion
 from survey_rs._variance.folds import assign_folds
 from survey_rs._variance.groups import NO_GROUP, Grouping
+from survey_rs._variance.pools import Pools
 from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
 from survey_rs._variance.steps import ReplicateBatch, Step, pull_back
 from survey_rs._variance.structure import Structure
+from survey_rs._variance.totals import BATCH_CELLS, factored_totals, grouped_totals
 
-#: How many weights or scores are held at once (64 MB).
-BATCH_CELLS = 1 << 23
 MAX_REPLICATE_GROUPS = 50_000_000
 #: Our own replicates are kept once they are adjusted, up to this many weights in all (512 MB).
 MAX_KEPT_WEIGHTS = 1 << 26
@@ -161,7 +161,7 @@ class Scheme:
 
     def totals(self, values: Sequence[Floats], groups: Grouping | None = None) -> Floats:
         """Σ w·v, with a row per group and a column per array of values."""
-        return _totals([self.weights], values, groups)[0]
+        return grouped_totals([self.weights], values, groups)[0]
 
     def variances(
         self,
@@ -197,7 +197,7 @@ class Scheme:
             return self._linearized_covariance([self.weights * v for v in values], groups)
         if groups.count > FEW_GROUPS and (expansion := self.expansion()):
             scores = [self.weights * column for column in values]
-            spread, within = [*map(self.in_sample, scores)], self._in_sample_groups(groups)
+            spread, within = [*map(self.in_sample, scores)], self.in_sample_groups(groups)
 
             def products(columns: Columns) -> Floats:
                 by_column = [columns.totals(each, within) for each in spread]
@@ -239,7 +239,7 @@ class Scheme:
         whole[self.rows] = values
         return whole
 
-    def _in_sample_groups(self, groups: Grouping) -> Grouping:
+    def in_sample_groups(self, groups: Grouping) -> Grouping:
         return Grouping(self.in_sample(groups.codes, int(NO_GROUP)), groups.count)
 
     def _expanded_variances(
@@ -253,7 +253,7 @@ class Scheme:
         scaled = scores if factors is None else [at_rows(factors, self.rows) * s for s in scores]
         variances = self._linearized(scaled, groups)
         size = max(1, BATCH_CELLS // (4 * len(expansion.sizes)))
-        for chosen, batch in self._in_sample_groups(groups).batches(size):
+        for chosen, batch in self.in_sample_groups(groups).batches(size):
             for at, each in enumerate(scores):
                 products = partial(Columns.totals, scores=self.in_sample(each), groups=batch)
                 variances[chosen, at] = expansion.variances(variances[chosen, at], products)
@@ -309,6 +309,10 @@ class Scheme:
         """The weights of these replicates, after every step. Published ones may be < 0."""
         if not self.steps:
             return self.replicates.weights(chosen, self.weights, self.rows)
+        if pools := self._pools:
+            codes, base = at_rows(pools.codes, self.rows), at_rows(self.base_weights, self.rows)
+            sets = pools.factors(self._of_pools(pools).replicate_weights(chosen))
+            return [base * factors.take(codes) for factors in sets]
         known: dict[int, Floats] = {}
         if self.is_published or self.replicate_count * len(self.sample_weights) <= MAX_KEPT_WEIGHTS:
             known = self.steps[-1].kept(self.replication, "weights", dict)
@@ -333,29 +337,57 @@ class Scheme:
     def replicate_totals(
         self, values: Sequence[Floats], groups: Grouping | None = None, *, of_ratios: bool = False
     ) -> Floats:
-        """`totals` under each replicate's weights, with the replicates on a new first axis.
-
-        Each group follows the rule for a stratum with one cluster as linearization would. A shift
-        that all its totals share is left out if they are the terms `of_ratios`.
-        """
+        """`totals` in each replicate, on a new first axis, as the variance formula needs them."""
         groups = groups or Grouping.single(len(self.weights))
         check_replicated_size(self.replicate_count, groups.count)
-        centred = self._has_single_clusters("adjust") and not of_ratios
-        columns = [*values, self._single_cluster_shares(groups)] if centred else values
-        # A census has a jackknife of no replicates.
-        batches = self.replicate_batches() or [range(0)]
-        found = np.concatenate(
-            [_totals(self.replicate_weights(b), columns, groups) for b in batches]
-        )
-        if centred:
+        found, totals = self.reweighted(values, groups), partial(self.totals, values, groups)
+        return self.by_single_cluster_rule(found, totals, groups, of_ratios)
+
+    def reweighted(self, values: Sequence[Floats], groups: Grouping) -> Floats:
+        """`totals` under each replicate's weights. Our own replicates act on clusters' totals."""
+        if not self.replicate_count:
+            # A census has a jackknife of no replicates.
+            return np.empty((0, groups.count, len(values)))
+        if isinstance(self.replication, Bootstrap | Jackknife) and not self.steps:
+            return self.replication.totals([self.weights * v for v in values], groups, self.rows)
+        if (pools := self._pools) is None:
+            sets = map(self.replicate_weights, self.replicate_batches())
+            return np.concatenate([grouped_totals(weights, values, groups) for weights in sets])
+        codes, base = at_rows(pools.codes, self.rows), at_rows(self.base_weights, self.rows)
+        scores, pooled = [base * column for column in values], self._of_pools(pools)
+        sets = map(pools.factors, map(pooled.replicate_weights, pooled.replicate_batches()))
+        return np.concatenate([factored_totals(factors, codes, scores, groups) for factors in sets])
+
+    @cached_property
+    def _pools(self) -> Pools | None:
+        source = self.replication
+        if not (self.steps and isinstance(source, Bootstrap | Jackknife) and self._unseen is None):
+            return None
+        return self.steps[-1].kept(source, "pools", partial(Pools.of, source, self.steps))
+
+    def _of_pools(self, pools: Pools) -> "Scheme":
+        """The pools as a sample, for their replicates alone."""
+        return Scheme(pools.base, self.structure, None, pools.replication, pools.steps)
+
+    def by_single_cluster_rule(
+        self, found: Floats, totals: Callable[[], Floats], groups: Grouping, of_ratios: bool
+    ) -> Floats:
+        """Moves `reweighted` totals, so that each group follows the rule as linearization would.
+
+        A shift that all a group's totals share is left out if they are the terms `of_ratios`.
+        """
+        if self._has_single_clusters("adjust") and not of_ratios:
             # A lone cluster is measured from the mean of all clusters, not from zero.
-            totals, sampled = self.totals(columns, groups), self._single_cluster_terms(groups)[1]
-            shifts = (found[..., -1] - totals[:, -1]) / sampled.clip(1)
-            return found[..., :-1] - shifts[..., None] * totals[:, :-1]
+            shares, sampled = (
+                self._single_cluster_shares(groups),
+                self._single_cluster_terms(groups)[1],
+            )
+            changes = self.reweighted([shares], groups) - self.totals([shares], groups)
+            return found - changes / sampled.clip(1)[:, None] * totals()
         if self._has_single_clusters("average"):
-            totals = self.totals(values, groups)
             stretches = np.sqrt(self._inflations(groups) / self._inflations(None))[:, None]
-            return np.where(stretches == 1, found, totals + stretches * (found - totals))
+            centres = totals()
+            return np.where(stretches == 1, found, centres + stretches * (found - centres))
         return found
 
     def _has_single_clusters(self, rule: str) -> bool:
@@ -391,12 +423,3 @@ def check_replicated_size(replicates: int, groups: int) -> None:
             f"{groups:,} groups in {replicates:,} replicates pass the limit of "
             f"{MAX_REPLICATE_GROUPS:,} pairs. Use linearization, or a subset at a time."
         )
-
-
-def _totals(weights: list[Floats], values: Sequence[Floats], groups: Grouping | None) -> Floats:
-    # With every row in one group, the core has a faster way.
-    is_grouped = groups is not None and (groups.count > 1 or groups.codes.any())
-    codes, count = (groups.codes, groups.count) if groups and is_grouped else (None, 1)
-    columns = [np.ascontiguousarray(column, np.float64) for column in values]
-    totals = _core.grouped_totals(weights, columns, codes, count, thread_count())
-    return totals.reshape(len(weights), count, len(columns))

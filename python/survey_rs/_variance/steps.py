@@ -105,6 +105,15 @@ class Step(ABC):
         """On a `Scheme`: the degrees of freedom in each of `regressed`, and each score's factor."""
         raise NotImplementedError
 
+    @property
+    def factor_cells(self) -> Indices | None:
+        """Each row's cell, if the step gives one factor to a whole cell. It then gives `pooled`."""
+        return None
+
+    def pooled(self, rows: Indices, start: Floats) -> "Step":
+        """The same step on these rows alone, each with the weight of a pool from its own cell."""
+        raise NotImplementedError
+
     def kept(self, owner: object, name: Hashable, make: Callable[[], Kept]) -> Kept:
         """What was worked out for the chain that this step ends, for as long as `owner` lives."""
         known = self._kept.setdefault(owner, {})

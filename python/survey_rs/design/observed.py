@@ -23,9 +23,11 @@ from survey_rs._frames import (
 from survey_rs._frames.columns import read_column, read_condition
 from survey_rs._inference import Estimate, GroupedRows
 from survey_rs._inference.deviations import Replicated
+from survey_rs._inference.grouped import FEW_BINS
 from survey_rs._inference.intervals import skewed, symmetric
 from survey_rs._jobs import check_cancelled, thread_count
 from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance.bins import Bins
 from survey_rs.design.data import DesignData
 from survey_rs.stats.observed import Distributed, Functional, RowValues
 from survey_rs.terms.response import Response, Whole
@@ -90,15 +92,34 @@ class DesignColumns(Distributed):
         return [np.nan_to_num(values) if has_nulls else values for values, has_nulls in pairs]
 
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
+        if self.variable.is_category:
+            found = self.rows.of_bins(self._levels, total=total)
+        else:
+            found = (self.rows.totals if total else self.rows.means)(self._arrays)
         if total:
-            totals = map(self._zero_where_unmet, self.rows.totals(self._arrays))
+            totals = map(self._zero_where_unmet, found)
             if self.columns and self._is_share:
                 return map(partial(Estimate.with_bounds, bounds=self.rows.count_bounds), totals)
             if not self.rows.scheme.is_adjusted:
                 return totals
             return map(self._skewed_unless_signed, totals)
-        means = self.rows.means(self._arrays)
-        return map(self.as_share, means) if self._is_share else means
+        return map(self.as_share, found) if self._is_share else found
+
+    def all_levels(self, *, total: bool) -> Estimate | None:
+        is_plain_category = self.variable.is_category and self.condition is None
+        return self.rows.of_all_bins(self._levels, total=total) if is_plain_category else None
+
+    def shares_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
+        if len(points) <= FEW_BINS:
+            return super().shares_below(points)
+        bins = Bins.below(self.numbers[0], points, self.rows.groups)
+        return map(self.as_share, self.rows.of_bins(bins, total=False))
+
+    def all_shares_below(self, points: Sequence[Floats]) -> Estimate | None:
+        if len(points) <= FEW_BINS:
+            return None
+        bins = Bins.below(self.numbers[0], points, self.rows.groups)
+        return self.rows.of_all_bins(bins, total=False)
 
     @property
     def classic(self) -> tuple[GroupedRows, np.ndarray] | None:
@@ -223,16 +244,16 @@ class DesignColumns(Distributed):
         (values,), (has_nulls,) = self._first.columns, self._first.has_nulls
         if not self.variable.is_category:
             return [lambda: np.nan_to_num(values) if has_nulls else values]
-        return [partial(_indicator, values, code) for code in range(len(self.variable.levels))]
+        return [partial(self._levels.indicator, code) for code in range(self._levels.count)]
+
+    @cached_property
+    def _levels(self) -> Bins:
+        return Bins.of_levels(self._first.columns[0], len(self.variable.levels))
 
     @property
     def _is_share(self) -> bool:
         weights = self.rows.scheme.weights
         return Response.decide(self.variable, self.columns[0], weights, self.whole).is_share
-
-
-def _indicator(codes: np.ndarray, code: int) -> Floats:
-    return (codes == code).astype(np.float64)
 
 
 def _nothing_known(columns: Sequence[pl.Series], has_weight: Bools) -> SurveyError:

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from survey_rs._frames import Bools, Floats, Indices
-from survey_rs._inference.deviations import Linearized, batches
+from survey_rs._inference.deviations import Linearized
 from survey_rs._jobs import check_cancelled
-from survey_rs._variance import NO_GROUP, Grouping, Scheme
+from survey_rs._variance import NO_GROUP, Grouping, Scheme, batches
 from survey_rs.learners.bins import Positions
 from survey_rs.terms.matrix import ModelMatrix, dense, take_rows
 

@@ -11,9 +11,8 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Bools, Floats
-from survey_rs._inference.deviations import batches
 from survey_rs._jobs import repeat, thread_count
-from survey_rs._variance import Scheme
+from survey_rs._variance import Scheme, batches
 from survey_rs._variance.expansion import Columns
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
 from survey_rs.regression.inputs import GlmInputs

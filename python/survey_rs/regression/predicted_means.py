@@ -8,8 +8,8 @@ import polars as pl
 
 from survey_rs._frames import Floats, Predictors, Variable, to_series
 from survey_rs._inference import Estimate, Part, inferences, intervals
-from survey_rs._inference.deviations import batches
 from survey_rs._models import Training
+from survey_rs._variance import batches
 from survey_rs.regression.defects import Aliasing
 from survey_rs.regression.families import Family
 from survey_rs.regression.inference import Inference

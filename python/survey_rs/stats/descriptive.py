@@ -11,7 +11,7 @@ from survey_rs._frames import Columns, Outcome, Points, read_points
 from survey_rs._frames.columns import as_list
 from survey_rs._inference import Estimate, Labelled
 from survey_rs.plots.survival import SurvivalTable
-from survey_rs.stats.distribution import quantiles, shares_below
+from survey_rs.stats.distribution import quantiles
 from survey_rs.stats.estimator import Estimator, check_size, totals_of
 from survey_rs.stats.observed import Distributed
 from survey_rs.stats.standardize import Standard
@@ -142,11 +142,14 @@ class Descriptive(Estimator):
         outcomes, given = _with_points("at", y, at)
         shown = read_points("at", given).to_list()
 
-        def rows(observed: Distributed) -> Iterator[Labelled]:
+        def rows(observed: Distributed) -> Iterable[Labelled]:
             points = observed.cutoffs(given)
             check_size(observed, len(points))
             by_group = [np.broadcast_to(point, observed.count) for point in points]
-            return _at_points(observed, "at", shown, shares_below(observed, by_group))
+            if together := observed.all_shares_below(by_group):
+                name = observed.variable.name
+                return [Labelled(name, together, observed.counts, point=("at", shown))]
+            return _at_points(observed, "at", shown, observed.shares_below(by_group))
 
         return self._tabulate(rows, outcomes, by, confidence, details=details)
 

@@ -86,16 +86,6 @@ def lorenz(y: Outcome, q: float, *, where: Outcome | None = None) -> Statistic:
     return leaf("lorenz", _lorenz, [y], where, check_number("q", q, 0, 1, ends="[]"))
 
 
-def shares_below(observed: Distributed, points: Sequence[Floats]) -> Iterator[Estimate]:
-    """F at each array of points, which has one for each group."""
-    (y,) = observed.numbers
-
-    def is_below(by_group: Floats, groups: Grouping) -> Floats:
-        return (y <= groups.per_row(by_group)).astype(np.float64)
-
-    return map(observed.as_share, observed.means([partial(is_below, t) for t in points]))
-
-
 def quantiles(
     observed: Distributed, shares: Sequence[float], confidence: float
 ) -> Iterator[Estimate]:
@@ -105,7 +95,7 @@ def quantiles(
     # F is 1 at the largest value, with no variance, so there the step below stands in.
     steps = [np.where(_at(functions, t) == 1, np.nextafter(t, -np.inf), t) for t in values]
     for q, value, step, share in zip(
-        shares, values, steps, shares_below(observed, steps), strict=True
+        shares, values, steps, observed.shares_below(steps), strict=True
     ):
         centre = np.where(step < value, q, share.values)
         below = functions.below(value[:, None])[:, 0]
@@ -184,7 +174,7 @@ def _quantile(request: Request, observed: Distributed, q: float) -> Estimate:
 def _cdf(request: Request, observed: Distributed, at: float | Statistic) -> Estimate:
     if not isinstance(at, Statistic):
         (point,) = observed.cutoffs([at])
-        return next(shares_below(observed, [np.full(observed.count, point)]))
+        return next(observed.shares_below([np.full(observed.count, point)]))
     threshold, functions = at._evaluate(request), observed.distribution
     points, counts = threshold.values, observed.counts
     # Silverman's bandwidth for a flat kernel, and at least the range that the threshold moves over.
@@ -193,7 +183,7 @@ def _cdf(request: Request, observed: Distributed, at: float | Statistic) -> Esti
     width = np.fmax(quartiles * rows**-0.2, 2 * threshold.se)
     rise = _at(functions, points + width) - _at(functions, points - width)
     density = rise / np.where(width > 0, 2 * width, np.inf)
-    share = next(shares_below(observed, [points])) + (threshold - points) * density
+    share = next(observed.shares_below([points])) + (threshold - points) * density
     jumps = _heaps_within_reach(functions, threshold, density, rows)
     squares = np.divide(jumps, share.se, out=np.zeros(len(jumps)), where=share.se > 0) ** 2
     # A jump that is as likely as not has a standard deviation of half its size.

@@ -125,7 +125,7 @@ class Estimator(ABC):
         with self._request(by, confidence) as request:
             groups, others = _pairs(request.domains, against)
             if not isinstance(y, Statistic):
-                results = self._each_mean(request, y, standardize)
+                results = self._each_mean(request, y, standardize, means_of)
             elif standardize is None:
                 results = request.evaluate({repr(y): y})
             else:
@@ -262,14 +262,18 @@ class Estimator(ABC):
         confidence: float,
     ) -> pl.DataFrame:
         with self._request(by, confidence) as request:
-            results = self._each_mean(request, y, standardize)
+            results = self._each_mean(request, y, standardize, partial(_reported, total=False))
             return self._tidy(request, request.domains.keys, results, tested=False, details=details)
 
     def _each_mean(
-        self, request: Request, y: Columns | None, standardize: Standard | None
+        self,
+        request: Request,
+        y: Columns | None,
+        standardize: Standard | None,
+        rows: Callable[[Any], Iterable[Labelled]],
     ) -> Iterator[Labelled]:
         if standardize is None:
-            yield from self._each(request, means_of, y)
+            yield from self._each(request, rows, y)
             return
         population = StandardPopulation.read(standardize, request)
         for outcome in self._outcomes(y, request.domains):
@@ -315,8 +319,16 @@ def means_of(observed: Observed) -> Iterator[Labelled]:
     return labelled(observed, observed.estimates(total=False))
 
 
-def totals_of(observed: Observed) -> Iterator[Labelled]:
-    return labelled(observed, observed.estimates(total=True))
+def totals_of(observed: Observed) -> Iterable[Labelled]:
+    return _reported(observed, total=True)
+
+
+def _reported(observed: Observed, *, total: bool) -> Iterable[Labelled]:
+    """An outcome's means or totals, for a table that does no more with them."""
+    variable = observed.variable
+    if together := observed.all_levels(total=total):
+        return [Labelled(variable.name, together, observed.counts, list(variable.levels))]
+    return labelled(observed, observed.estimates(total=total))
 
 
 def labelled(observed: Observed, estimates: Iterable[Estimate]) -> Iterator[Labelled]:

@@ -17,10 +17,10 @@ from survey_rs._frames import Bools, Floats, Indices, Outcome, Points, read_cuto
 from survey_rs._frames.columns import label_of
 from survey_rs._frames.points import Point
 from survey_rs._inference import Estimate, GroupedRows
-from survey_rs._inference.deviations import Deviations, Linearized, Replicated, batches
+from survey_rs._inference.deviations import Deviations, Linearized, Replicated
 from survey_rs._inference.shares import ShareBounds
 from survey_rs._jobs import thread_count
-from survey_rs._variance import NO_GROUP
+from survey_rs._variance import NO_GROUP, batches
 from survey_rs._variance.leverage import Adjustment
 from survey_rs._variance.running import RunningValues
 from survey_rs._variance.scheme import check_replicated_size
@@ -228,15 +228,12 @@ class Curves:
             adjustment = Adjustment.of(scheme, rows.groups, np.ones(len(scheme.weights)))
             of_logs = np.divide(variances, values**2, out=0 * values, where=values > 0)
             plain = zip(logs, np.split(of_logs, np.cumsum([*map(len, times)])), strict=False)
-            raised = [log.adjusted_variances(scheme, adjustment, own) for log, own in plain]
+            raised = [adjustment.raised(scheme, log.variances, own) for log, own in plain]
             adjusted = np.fmax(values**2 * np.concatenate(raised), variances)
 
         groups = np.repeat(np.arange(len(times)), [*map(len, times)])
-        zeros = np.zeros(len(times))
-        part = rows.part(zeros, zeros, None, adjustment).take(groups)
-        # The groups' zeros are NaN where they have no variance.
-        variances = variances + part.variances + 0 * values
-        part = replace(part, variances=variances, adjusted=adjusted, deviations=deviations)
+        part = rows.part_by_entry(groups, variances + 0 * values, adjusted, adjustment)
+        part = replace(part, deviations=deviations)
         followed = np.concatenate([curve.followed_shares(own) for curve, own in pairs])
         return _as_share(Estimate.of(values, {rows.name: part}), rows, groups, followed)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -37,6 +37,10 @@ class Observed(ABC):
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
         """The first column's mean or total, or those of each of its levels. With none, of 1."""
 
+    def all_levels(self, *, total: bool) -> Estimate | None:
+        """`estimates` as one, group after group, if that is quicker. It can only be reported."""
+        return None
+
     @property
     def classic(self) -> tuple[GroupedRows, np.ndarray] | None:
         """The rows, and the first column's values or codes, if tests must be other packages'."""
@@ -69,6 +73,19 @@ class Distributed(Observed):
     @abstractmethod
     def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
         """The population's mean of each function of `numbers`."""
+
+    def shares_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
+        """F at each array of points, which has one for each group. All groups rank them alike."""
+        (y,) = self.numbers
+
+        def is_below(by_group: Floats, groups: Grouping) -> Floats:
+            return (y <= groups.per_row(by_group)).astype(np.float64)
+
+        return map(self.as_share, self.means([partial(is_below, t) for t in points]))
+
+    def all_shares_below(self, points: Sequence[Floats]) -> Estimate | None:
+        """`shares_below` as one, like `all_levels`."""
+        return None
 
     @abstractmethod
     def as_share(self, estimate: Estimate) -> Estimate:

@@ -119,6 +119,13 @@ class Calibration(Step):
                 sums[:] = next(solved) if factors is None else factors
         return replace(batch, weights=scaled_by_cell(batch.weights, self.cells, by_cell))
 
+    @property
+    def factor_cells(self) -> Indices:
+        return self.cells
+
+    def pooled(self, rows: Indices, start: Floats) -> Self:
+        return replace(self, start=start, cells=self.cells.take(rows))
+
     def _solved(self, wave: Wave, sets: list[Floats], numbers: list[int]) -> Iterator[Floats]:
         """The factors of these replicates in turn, each as near to the totals as it can come."""
         whole = np.flatnonzero(~_lacks_a_level(wave.system, sets)).tolist()

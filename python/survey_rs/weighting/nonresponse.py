@@ -103,6 +103,13 @@ class Nonresponse(Step):
                 answering[at], drawn[at] = answering[at] * counts, drawn[at] * counts
         return replace(batch, weights=self._adjusted(batch.weights, answering), drawn=drawn)
 
+    @property
+    def factor_cells(self) -> Indices:
+        return self.status
+
+    def pooled(self, rows: Indices, start: Floats) -> Self:
+        return replace(self, start=start, status=self.status.take(rows))
+
     def _adjusted(self, sets: list[Floats], answering: list[Floats]) -> list[Floats]:
         """The respondents' weights in `answering`, scaled to each cell's total in `sets`."""
         factors = []

@@ -103,7 +103,7 @@ impl Sample<'_> {
 #[derive(Debug, Clone)]
 pub struct Linearization {
     height: usize,
-    stages: Vec<DomainStage>,
+    pub(super) stages: Vec<DomainStage>,
 }
 
 impl Linearization {
@@ -156,7 +156,7 @@ pub(super) struct Reached {
     pub units: Option<Vec<u32>>,
     pub strata: Vec<u32>,
     original_strata: Vec<u32>,
-    unit_factors: Option<Vec<f64>>,
+    pub unit_factors: Option<Vec<f64>>,
 }
 
 impl Reached {
@@ -169,10 +169,23 @@ impl Reached {
             .map(|factors| original_units.iter().map(|&unit| factors[unit as usize]).collect());
         Self { units: renumbered.map(|(units, _)| units), strata, original_strata, unit_factors }
     }
+
+    /// The unit and the stratum of one of the domain's rows.
+    #[inline]
+    pub fn place(&self, row: usize) -> (usize, usize) {
+        let unit = self.units.as_ref().map_or(row, |units| units[row] as usize);
+        (unit, self.strata[unit] as usize)
+    }
+
+    /// The factor on a unit's term.
+    #[inline]
+    pub fn factor(&self, unit: usize) -> f64 {
+        self.unit_factors.as_ref().map_or(1.0, |factors| factors[unit])
+    }
 }
 
 /// Numbers `ids[picked]`, all below `count`, by first appearance. Also gives each number's id.
-fn renumber(ids: &[u32], picked: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
+pub(super) fn renumber(ids: &[u32], picked: &[u32], count: usize) -> (Vec<u32>, Vec<u32>) {
     const NEW: u32 = u32::MAX;
     if count == 1 && !picked.is_empty() {
         return (vec![0; picked.len()], vec![0]);
@@ -250,6 +263,13 @@ impl DomainStage {
         Ok(Self { reached, strata })
     }
 
+    /// The units whose mean a lone unit is measured from, and the sum of the lone units' scales.
+    pub fn lone_terms(&self) -> (f64, f64) {
+        let lone = self.strata.iter().filter(|stratum| stratum.centred_overall);
+        let sampled = self.strata.iter().map(|stratum| stratum.sampled).sum();
+        (sampled, lone.map(|stratum| stratum.root_scale.powi(2)).sum())
+    }
+
     /// One deviation per unit reached, then one per stratum that stands for its absent units.
     fn len(&self) -> usize {
         self.reached.strata.len() + self.strata.len()
@@ -267,8 +287,7 @@ impl DomainStage {
             Some(totals) => add_by_group(totals, strata, &mut centres),
             None => add_scores(height, scores, column, strata, &mut centres),
         }
-        let sampled: f64 = self.strata.iter().map(|stratum| stratum.sampled).sum();
-        let overall = centres.iter().sum::<f64>() / sampled;
+        let overall = centres.iter().sum::<f64>() / self.lone_terms().0;
         for (centre, stratum) in centres.iter_mut().zip(&self.strata) {
             *centre = if stratum.centred_overall { overall } else { *centre / stratum.sampled };
         }

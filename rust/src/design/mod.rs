@@ -1,9 +1,12 @@
 //! Totals under a sample design: their weights, their linearized variance, and their replicates.
 
+mod bins;
 mod bootstrap;
 mod calibration;
 mod contrasts;
+mod covariance;
 mod effective_df;
+mod incremental;
 mod information;
 mod leverage;
 mod linearization;
@@ -12,10 +15,13 @@ mod rank;
 mod reweighting;
 mod running;
 mod totals;
+mod unit_totals;
 
+pub use bins::BinnedScores;
 pub use bootstrap::Bootstrap;
 pub use calibration::{Calibrated, Calibration, Distance};
 pub use contrasts::Regression;
+pub use covariance::GroupedScores;
 pub use information::{Information, Regressors, by_size};
 pub use leverage::Leverage;
 pub use linearization::{Linearization, Sample, SingleCluster, Stage};
@@ -24,3 +30,4 @@ pub use rank::ranks;
 pub use reweighting::{cell_sums, scaled_by_cell, trimmed};
 pub use running::RunningScores;
 pub use totals::{SparseRows, grouped_totals, sparse_totals};
+pub use unit_totals::{UnitTotals, factored_totals};

@@ -9,11 +9,16 @@ use rayon::prelude::*;
 
 use super::arrays::{Aligned1, Floats, Indices, Matrix, matrix, optional, slices};
 use super::run::run;
-use crate::design::{self, Bootstrap, Linearization, Sample, SingleCluster, SparseRows, Stage};
+use crate::design::{
+    self, Bootstrap, GroupedScores, Linearization, Sample, SingleCluster, SparseRows, Stage,
+};
 use crate::error::ensure;
 use crate::groups::{Groups, NO_GROUP};
 use crate::linalg::gram::gram;
 use crate::{Error, Job, Result};
+
+/// Up to this many groups, a covariance takes a pass over the rows for each.
+const FEW_GROUPS: usize = 6;
 
 /// Reads the attributes of a Python `Stage`.
 #[derive(FromPyObject)]
@@ -88,6 +93,16 @@ pub fn per_group<T: Send>(
     (0..count).into_par_iter().map(one).collect()
 }
 
+/// `None` for a group made of lone clusters, which has nothing to average. The others stand.
+pub fn group_estimator(sample: &Sample, rows: &[u32]) -> Result<Option<Linearization>> {
+    match Linearization::new(sample, rows) {
+        Err(Error::SingleCluster { .. }) if sample.single_cluster == SingleCluster::Average => {
+            Ok(None)
+        }
+        estimator => estimator.map(Some),
+    }
+}
+
 #[pyfunction]
 fn domain_sizes(
     py: Python,
@@ -148,14 +163,8 @@ fn linearized_variances<'py>(
     ensure(scores.iter().all(|column| column.len() == rows.len()), "one score per row")?;
     let variances: Vec<Vec<f64>> = run(py, threads, None, |job| {
         per_group(rows, (codes, count), job, |members, rows| {
-            let estimator = match Linearization::new(&sample, rows) {
-                // A group made of lone clusters has nothing to average, but the others stand.
-                Err(Error::SingleCluster { .. })
-                    if sample.single_cluster == SingleCluster::Average =>
-                {
-                    return Ok(vec![f64::NAN; scores.len()]);
-                }
-                estimator => estimator?,
+            let Some(estimator) = group_estimator(&sample, rows)? else {
+                return Ok(vec![f64::NAN; scores.len()]);
             };
             let fill = |column: usize, range: Range<usize>, out: &mut [f64]| {
                 for (out, &member) in out.iter_mut().zip(&members[range]) {
@@ -183,14 +192,23 @@ fn linearized_covariance<'py>(
     let covariance = run(py, threads, None, |job| {
         ensure(codes.len() == rows.len(), "one group per row")?;
         let members: Vec<_> = (0..rows.len()).filter(|&at| codes[at] != NO_GROUP).collect();
+        let rows: Vec<_> = members.iter().map(|&at| rows[at]).collect();
+        let estimator = Linearization::new(&sample, &rows)?;
+        if count > FEW_GROUPS {
+            let kept = |column: &&[f64]| members.iter().map(|&at| column[at]).collect();
+            let columns: Vec<Vec<f64>> = scores.iter().map(kept).collect();
+            let columns: Vec<_> = columns.iter().map(Vec::as_slice).collect();
+            let groups: Vec<_> = members.iter().map(|&at| codes[at]).collect();
+            let scores = GroupedScores { columns: &columns, groups: &groups, count };
+            return scores.covariance(&estimator, job);
+        }
         let fill = |total: usize, range: Range<usize>, out: &mut [f64]| {
             let (group, column) = (total / scores.len(), scores[total % scores.len()]);
             for (out, &at) in out.iter_mut().zip(&members[range]) {
                 *out = if codes[at] as usize == group { column[at] } else { 0.0 };
             }
         };
-        let rows: Vec<_> = members.iter().map(|&at| rows[at]).collect();
-        Linearization::new(&sample, &rows)?.covariance(count * scores.len(), fill, job)
+        estimator.covariance(count * scores.len(), fill, job)
     })?;
     Ok(matrix(py, covariance.as_ref()))
 }

@@ -8,8 +8,8 @@ mod interrupts;
 mod leverage;
 mod linalg;
 mod matrix;
+mod one_pass;
 mod run;
-mod running;
 mod tree;
 mod weighting;
 
@@ -34,7 +34,7 @@ mod _core {
         matrix_gram, matrix_times, matrix_transposed, number_moments, solve_equations,
     };
     #[pymodule_export]
-    use super::running::running_variances;
+    use super::one_pass::{binned_variances, factored_totals, points_passed, running_variances};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
