@@ -9,7 +9,8 @@ import pytest
 import survey_rs as sv
 from weighting.samples import AGES, SEXES, SHARES, by_age, clustered, people
 
-FRAME = people().with_columns(size=pl.col("x").exp(), owns=pl.col("x") > 0.5)
+FRAME = people().with_columns(size=pl.col("x").exp(), owns=pl.col("x") > 0.5, net=pl.col("x") + 1)
+AREA = pl.col("size") + 20
 DESIGN = clustered(FRAME)
 BY_SEX = {"f": AGES, "m": {"young": 35, "middle": 45, "old": 20}}
 BY_AGE = {
@@ -47,6 +48,13 @@ def published(design, **columns):
         (DESIGN.mean("size"), "looks like a mean"),
         ([DESIGN.total("sex"), DESIGN.mean("size", by="sex")], "looks like a mean"),
         (DESIGN.quantile("size", 0.5), "holds no totals"),
+        (DESIGN.ratio("size", over=AREA), "from ratio"),
+        (DESIGN.ratio(["size", "owns"], over=AREA), "from ratio"),
+        (DESIGN.ratio("age", over=AREA), "from ratio"),
+        (DESIGN.ratio("age", over=AREA, by="sex"), "from ratio"),
+        (DESIGN.ratio("net", over=AREA), "from ratio"),
+        (DESIGN.mean(["size", "owns"]), "from ratio or mean"),
+        ([DESIGN.total("sex"), DESIGN.ratio("size", over=AREA, by="sex")], "from ratio"),
     ],
 )
 def test_what_is_no_total_is_refused(totals, message):
@@ -63,6 +71,17 @@ def test_their_right_forms_are_met():
     raked = DESIGN.calibrate(sexes(257.3) | {"age": {"middle": 115.8}, "owns": 77})
     totals = raked.total([pl.col("age") == "middle", "owns"])
     assert totals["estimate"].to_list() == pytest.approx([115.8, 77])
+
+
+def test_tables_of_totals_at_any_scale_are_met():
+    shares = DESIGN.calibrate({"sex": {"f": 0.5, "m": 0.5}})
+    for table in shares.total("age", by="sex"), DESIGN.mean("age"), DESIGN.total(["size", "net"]):
+        by = "sex" if "sex" in table.columns else None
+        met = DESIGN.calibrate(table).total(table["variable"].unique(maintain_order=True), by=by)
+        assert met["estimate"].to_list() == pytest.approx(table["estimate"].to_list())
+    centred = DESIGN.total("x").with_columns(estimate=1e-3)
+    met = DESIGN.calibrate([DESIGN.total("sex"), centred])
+    assert met.total("x")["estimate"].item() == pytest.approx(1e-3, abs=1e-4)
 
 
 @pytest.mark.parametrize("upper", [95, 99.5, 60])

@@ -16,7 +16,12 @@ from survey_rs._variance.steps import cell_sums
 from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers
 from survey_rs.weighting.calibration import Calibration, check_size
 from survey_rs.weighting.population import AGREEMENT, Margin, Reconciled, reconcile
-from survey_rs.weighting.slips import check_not_a_mean, check_not_conditional
+from survey_rs.weighting.slips import (
+    check_not_a_mean,
+    check_not_a_ratio,
+    check_not_conditional,
+    check_not_ratios_of_counts,
+)
 from survey_rs.weighting.system import UNBOUNDED, Bounds, Method
 from survey_rs.weighting.targets import Level, Target, describe, levels_of
 
@@ -46,6 +51,8 @@ def read_margins(
         raise SurveyError("There is no row with a positive weight to calibrate. Widen the subset.")
     sample = _Sample(frame, None if used.all() else used, tuple(within))
     counted_targets = [target for target in targets if target.variable is None]
+    for target in counted_targets:
+        check_not_ratios_of_counts(target)
     crossings = [sample.crossing(target) for target in counted_targets]
     by_target = [sample.by_wave(target) for target in counted_targets]
     for counts in zip(*by_target, strict=True):
@@ -67,8 +74,8 @@ def read_margins(
         reconcile([margin.by_wave[wave] for margin in matched], place)
         for wave, place in enumerate(sample.places)
     ]
-    scaled = None
-    if is_numeric and (matched or len(targets) == 1):
+    scaled, is_sized = np.empty(0), bool(matched) or len(targets) == 1
+    if is_numeric:
         scaled = own[used]
         if matched:
             populations = np.array([each[0].counts.sum() for each in by_wave])
@@ -76,7 +83,9 @@ def read_margins(
             scaled = scaled * (populations / np.bincount(waves_of_rows, scaled)).take(waves_of_rows)
     margins = iter(m.columns([each[at] for each in by_wave]) for at, m in enumerate(matched))
     parts = [
-        next(margins) if target.variable is None else _numbers(sample, target, cells, scaled)
+        next(margins)
+        if target.variable is None
+        else _numbers(sample, target, cells, scaled, is_sized)
         for target in targets
     ]
     names = tuple(name for part in parts for name in part.names)
@@ -354,10 +363,13 @@ def _nulls(crossing: _Crossing, is_null: Bools) -> SurveyError:
     )
 
 
-def _numbers(sample: _Sample, target: Target, cells: _Cells, scaled: Floats | None) -> _Columns:
+def _numbers(
+    sample: _Sample, target: Target, cells: _Cells, scaled: Floats, is_sized: bool
+) -> _Columns:
     """A column for the variable in each of the target's groups.
 
-    `scaled` has the weights at the population's size, unless other numbers may set that size.
+    `scaled` has the weights. They are at the population's size if `is_sized`; otherwise other
+    numbers may set that size.
     """
     assert target.variable is not None
     (values,), (has_nulls,) = read_numbers([sample.series(target.variable)])
@@ -382,10 +394,14 @@ def _numbers(sample: _Sample, target: Target, cells: _Cells, scaled: Floats | No
             raise SurveyError(f"The sample or some wave has nothing for the total of {names[-1]}.")
         inside = groups.codes == groups.levels.index(level)
         own = values * inside if group else values
-        if scaled is not None and values.min() >= 0 and values.min() < values.max():
+        if is_sized and values.min() >= 0 and values.min() < values.max():
             sums, sizes = (np.bincount(sample.waves.codes, scaled * v) for v in (own, inside))
             for totals, total, size in zip(given, sums, sizes, strict=True):
                 check_not_a_mean(names[-1], totals[level], total, size, values.max() == 1)
+        if target.sample_size is not None:
+            for wave, totals in enumerate(given):
+                terms = (scaled * own)[sample.waves.codes == wave]
+                check_not_a_ratio(names[-1], totals[level], terms)
         columns.append(own if cells.order is None else own.take(cells.order))
     units = np.array([np.abs(own).max() or 1 for own in columns])
     totals = np.array([[each[level] for level in levels] for each in given]) / units

@@ -6,11 +6,14 @@ from itertools import combinations
 import numpy as np
 
 from survey_rs._errors import SurveyError
+from survey_rs._frames import Floats
 from survey_rs.weighting.population import AGREEMENT, ROUNDED
-from survey_rs.weighting.targets import Level
+from survey_rs.weighting.targets import Level, Target
 
 #: A figure is a mean if it is within `NEAR` times the sample's, and `FAR` times under its total.
 NEAR, FAR = 3, 20
+#: Chance moves a total by up to this many standard errors.
+NOISE = 5
 
 
 def check_not_conditional(
@@ -62,3 +65,31 @@ def check_not_a_mean(name: str, given: float, total: float, size: float, is_shar
                 f"{given / unit * size:,.10g}, or for a share give both levels, as in "
                 "{True: 30, False: 70}."
             )
+
+
+def check_not_ratios_of_counts(target: Target) -> None:
+    """A table from `ratio` has the columns of one from `total`, so only its figures can tell.
+
+    Counts come to at least about the number of rows, unless they are shares of some wholes.
+    """
+    total = sum(target.values.values())
+    is_whole = np.isclose(total, [round(total), 1, 100], rtol=[1e-9, ROUNDED, ROUNDED], atol=0)
+    if target.sample_size and FAR * total < target.sample_size and not is_whole.any():
+        rows = f"{target.sample_size:,.0f} rows"
+        raise _not_totals(f"The counts of {target.name!r} sum to {total:,.6g}, from {rows}")
+
+
+def check_not_a_ratio(name: str, given: float, terms: Floats) -> None:
+    """A table gives this figure for a total, which in the sample is the sum of these `terms`."""
+    total = terms.sum()
+    # Terms of both signs may cancel in the population, and by chance not in the sample.
+    noise = NOISE * np.linalg.norm(terms) if terms.min() < 0 < terms.max() else 0
+    if 0 < FAR * abs(given) < abs(total) - noise:
+        raise _not_totals(f"The total of {name!r} is {given:,.6g}, and the sample's {total:,.6g}")
+
+
+def _not_totals(sign: str) -> SurveyError:
+    return SurveyError(
+        f"{sign}, so the table looks like one from ratio or mean. Pass one from total. If these "
+        "are totals in other units, give them as a dict."
+    )

@@ -1,7 +1,7 @@
 """Known totals as users give them: a dict, or the tables that `total` makes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -31,6 +31,8 @@ class Target:
     columns: tuple[str, ...]
     values: dict[Level, float]
     variable: str | None = None
+    #: If it comes from a table of estimates, the number of rows that they rest on.
+    sample_size: float | None = None
 
     @property
     def name(self) -> str:
@@ -132,8 +134,11 @@ def _of_table(table: object, known: Sequence[str]) -> Iterator[Target]:
         levels = levels_of(rows[labels]) if labels else [()] * rows.height
         entries = list(zip(levels, rows["estimate"], strict=True))
         if is_category:
-            yield _target((*by, name), entries, None)
+            target = _target((*by, name), entries, None)
         else:
             # The total of `pl.lit(1)` counts the rows.
             is_count = name == "literal" and name not in known
-            yield _target(by, entries, None if is_count else name)
+            target = _target(by, entries, None if is_count else name)
+        # Each level of a group repeats the group's `n`.
+        sizes = float(rows["n"].sum()) / rows["level"].n_unique() if "n" in rows.columns else None
+        yield replace(target, sample_size=sizes)
