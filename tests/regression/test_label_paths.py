@@ -42,7 +42,7 @@ def test_every_point_is_stationary(family, options):
 @each_family
 def test_screened_candidates_are_stationary_too(family):
     frame, x = labelled(family, height=120, width=130)
-    model = select(family, frame, x, penalty="lasso", n_lambdas=4)
+    model = select(family, frame, x, penalty="lasso", n_lambdas=4, tune="cv", folds=2)
     assert model.path["size"].max() > 40
     assert violation(model, frame) < 1.1e-5
 

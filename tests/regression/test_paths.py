@@ -71,7 +71,10 @@ def test_screened_columns_are_checked_when_rows_are_plenty():
 @pytest.mark.parametrize(("family", "penalty"), [("gaussian", "scad"), ("binomial", "lasso")])
 def test_a_large_model_is_stationary_beyond_single_precision(family, penalty):
     frame, x = sample(family, height=900, width=1000)
-    model = fit(frame, x, penalty=penalty, n_lambdas=12, tol=1e-10, tune="bic")
+    top = fit(frame, x, n_lambdas=2, penalty="lasso", tol=0.1).path["lambda"][0]
+    grid = top * np.geomspace(1, 1e-2, 12)
+    # So few values are solved a thousand times closer than tol.
+    model = fit(frame, x, penalty=penalty, lambdas=grid, tol=1e-7, tune="bic")
     assert model.path["size"].max() > 330
     assert violation(model, frame) <= 1.01e-10 * model.path["lambda"][0]
 
@@ -147,7 +150,8 @@ def test_the_outcomes_units_change_nothing(scale, shift):
 @pytest.mark.parametrize(("height", "width"), [(40_000, 12), (300, 900)])
 def test_the_same_bits_on_any_number_of_threads(height, width):
     frame, x = sample("binomial", height, width)
-    one, three = (fit(frame, x, penalty="lasso", n_lambdas=20, threads=t) for t in (1, 3))
+    grid = np.geomspace(0.2, 2e-3, 25)
+    one, three = (fit(frame, x, penalty="lasso", lambdas=grid, threads=t) for t in (1, 3))
     assert_array_equal(one.solutions.values, three.solutions.values)
     assert one.path.equals(three.path)
 

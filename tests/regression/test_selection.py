@@ -1,5 +1,6 @@
 """The choice of λ, and the cases that make it hard."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -303,3 +304,27 @@ def test_one_cluster_cannot_give_design_effects():
     domain = sv.Design(frame, clusters="cluster").subset(pl.col("cluster") == 3)
     with pytest.raises(sv.SurveyError, match='pass tune="bic"'):
         sv.fit_penalized(domain, "y", x)
+
+
+@pytest.mark.parametrize("penalty", ["scad", "lasso"])
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_the_default_grid_ends_past_the_cap_with_the_choice_of_the_whole(family, penalty):
+    frame, x = sample(family, height=300, width=400)
+    model = fit(frame, x, penalty=penalty)
+    count, grid = model.path.height, model.path["lambda"][0] * np.geomspace(1, 1e-2, 100)
+    with warnings.catch_warnings(action="ignore"):
+        whole = fit(frame, x, penalty=penalty, lambdas=grid)
+    assert count < whole.path.height
+    assert model.path["bic"].null_count() == 1
+    assert "larger than these rows support" in " ".join(repr(model).split())
+    assert "rows support" not in " ".join(repr(whole).split())
+    assert (model.selected, model.chosen) == (whole.selected, whole.chosen)
+    assert_allclose(model.path.to_numpy(), whole.path.head(count).to_numpy(), rtol=1e-4)
+    if family == "gaussian":
+        assert_allclose(estimates(model.at(grid[-30])), estimates(whole.at(grid[-30])), atol=1e-3)
+
+
+def test_cross_validation_sees_the_whole_grid():
+    frame, x = sample(height=60, width=40)
+    assert fit(frame, x, penalty="lasso").path.height < 100
+    assert fit(frame, x, penalty="lasso", tune="cv", folds=3).path.height == 100

@@ -78,7 +78,7 @@ class PathModel(Regression):
         """A row per λ: `lambda`, `size` (variables), `deviance`, and the criteria.
 
         The deviance is for weights of mean 1. A BIC is null where the model is too large for the
-        rows to support, and `cv` where some fold's path has ended.
+        rows to support (a default grid then ends), and `cv` where some fold's path has ended.
         """
         return self.solutions.table.clone()
 

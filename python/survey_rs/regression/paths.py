@@ -117,14 +117,17 @@ class FittedPath:
         return Solutions(pl.DataFrame(table), columns, values)
 
 
-def fit_path(inputs: GlmInputs, options: PathOptions, progress: bool | None) -> FittedPath:
+def fit_path(
+    inputs: GlmInputs, options: PathOptions, progress: bool | None, cap: int | None = None
+) -> FittedPath:
+    """With a `cap`, the last point is the first that has more penalized coefficients than that."""
     variables, counts = inputs.training.predictors.variables, inputs.counts
     # These are all in the model at once, whatever λ is.
     together = [*options.keep, int(counts.argmax())] if options.selects else range(len(counts))
     together = sorted(set(together))
     check_width(tuple(variables[position] for position in together), counts[together])
     with progress_bar(len(options.lambdas or range(options.n_lambdas)), "λ", progress) as watch:
-        core = _core.Path(inputs, options, thread_count(), watch)
+        core = _core.Path(inputs, options, cap, thread_count(), watch)
     if not (points := core.summary()):
         raise SurveyError(
             f"The largest λ has no fit: {_FAILURES[core.ending()]}. The model is empty at "

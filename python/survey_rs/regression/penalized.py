@@ -67,7 +67,7 @@ class Penalized(PathModel):
             model = replace(self, tuning=tuning, chosen=nearest)
         else:
             inputs = self._glm_inputs(f"at({value:g}), which is not on the path,")
-            grid = (*lambdas[lambdas > value].tolist(), value)
+            grid = (*(each for each in self._whole_grid() if each > value), value)
             fitted_path = fit_path(inputs, replace(self.options, lambdas=grid), None)
             notes = path_notes(fitted_path)
             if len(fitted_path.lambdas) < len(grid):
@@ -79,6 +79,14 @@ class Penalized(PathModel):
         if self.training and (caveat := diverging(model, model._glm_inputs("at"))):
             warn(caveat)
         return model
+
+    def _whole_grid(self) -> list[float]:
+        """The path's λ, then any that a default grid left out: a long step can miss SCAD's fit."""
+        lambdas = self.solutions.lambdas
+        if self.options.lambdas or len(lambdas) < 2:
+            return list(lambdas.tolist())
+        steps = np.arange(1, self.options.n_lambdas - len(lambdas) + 1)
+        return [*lambdas.tolist(), *(lambdas[-1] * (lambdas[1] / lambdas[0]) ** steps).tolist()]
 
     def refit(
         self,

@@ -37,6 +37,8 @@ def path_notes(fitted_path: FittedPath) -> tuple[str, ...]:
         notes.append(f"{end}. The next λ is left out, because {fitted_path.failure}.")
     elif fitted_path.core.ending() == "saturated":
         notes.append(f"{end}, where over 99.9% of the deviance is explained.")
+    elif fitted_path.core.ending() == "capped":
+        notes.append(f"{end}, where the model is larger than these rows support.")
     return tuple(notes)
 
 
@@ -92,10 +94,16 @@ def _capped(model: PathModel, fitted_path: FittedPath) -> str | None:
     if (count := fitted_path.count_within(criterion.cap)) == len(fitted_path.lambdas):
         return None
     # Points past the cap are never refitted, so none of those compared here may be.
-    scores, widths = fitted_path.scores(replace(criterion, refits=False)), fitted_path.widths
-    best = _core.first_minimum(scores[:count].tolist())
-    better = widths[count:][scores[count:] < scores[best]]
-    if widths[best] < widths[count - 1] or not (better <= 2 * widths[count]).any():
+    criterion = replace(criterion, refits=False)
+    best = _core.first_minimum(fitted_path.scores(criterion)[:count].tolist())
+    if fitted_path.widths[best] < fitted_path.widths[count - 1]:
+        return None
+    widest = 2 * int(fitted_path.widths[count])
+    if fitted_path.core.ending() == "capped":
+        fitted_path = fit_path(fitted_path.inputs, fitted_path.options, False, widest)
+    scores = fitted_path.scores(criterion)
+    better = fitted_path.widths[count:][scores[count:] < scores[best]]
+    if not (better <= widest).any():
         return None
     return (
         f"These rows support about {counted(criterion.cap, 'coefficient')}, and the choice stopped "

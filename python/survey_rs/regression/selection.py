@@ -84,8 +84,9 @@ def fit_penalized(
         a: Where SCAD (3.7) or MCP (3) levels off, in multiples of λ.
         power: The bridge's exponent, in (0, 2]; 0.5 by default. Above 1 it selects nothing, and
             is tuned by cross-validation.
-        lambdas: The values to fit. By default `n_lambdas` of them, from the empty model down.
-        n_lambdas: How many values to fit, unless `lambdas` gives them.
+        lambdas: The values to fit. By default, a grid from the empty model down.
+        n_lambdas: How many values the default grid has. Under a BIC it is followed only until the
+            model is too large to be chosen.
         tune: `"design_bic"`, which prices each coefficient by its design effect; the ordinary
             `"bic"`; or `"cv"`, the weighted deviance on `folds` folds of whole clusters.
         keep: Variables of `x` that are always in the model, with no penalty.
@@ -141,7 +142,7 @@ class PenalizedOptions(RegressionOptions):
         a: As in `fit_penalized`.
         power: As in `fit_penalized`.
         lambdas: The values to fit.
-        n_lambdas: How many to fit, unless they are given.
+        n_lambdas: How many the default grid has.
         tune: `"design_bic"`, `"bic"` or `"cv"`.
         keep: Variables that are always in the model, with no penalty.
         tol: As in `fit_penalized`.
@@ -177,9 +178,11 @@ class PenalizedOptions(RegressionOptions):
             # Nothing shrinks these, so they must be estimable on their own.
             solve_glm(inputs.select(options.keep).training, family=inputs.family, missing=missing)
         inputs = inputs.per(inputs.natural_unit)
-        fitted_path = fit_path(inputs, options, run.progress)
-        tune = self.tune if options.selects else "cv"
-        scores, criterion, effects = _criteria(inputs, fitted_path, tune, strict)
+        tune, plain = self.tune if options.selects else "cv", plain_bic(inputs)
+        # Cross-validation can choose past the cap, and given values are wanted for their own sake.
+        cap = None if tune == "cv" or options.lambdas else plain.cap
+        fitted_path = fit_path(inputs, options, run.progress, cap)
+        scores, criterion, effects = _criteria(fitted_path, plain, tune, strict)
         if tune == "cv":
             scores["cv"] = _cross_validate(fitted_path, folds, run)
         model = Penalized(
@@ -220,10 +223,10 @@ def _read_lambdas(lambdas: float | Iterable[float]) -> tuple[float, ...]:
 
 
 def _criteria(
-    inputs: GlmInputs, fitted_path: FittedPath, tune: Tune, strict: bool
+    fitted_path: FittedPath, plain: Criterion, tune: Tune, strict: bool
 ) -> tuple[dict[str, Floats], Criterion | None, Floats | None]:
     """Each criterion's scores, NaN past the cap; the one that tunes; and the design effects."""
-    plain = plain_bic(inputs)
+    inputs = fitted_path.inputs
     scores, effects = {"bic": fitted_path.scores(plain)}, None
     criterion = None if tune == "cv" else plain
     if tune == "design_bic" and inputs.training.scheme.degrees_of_freedom > 0:

@@ -73,12 +73,13 @@ impl Path {
         py: Python,
         glm: GlmInputs,
         options: PathOptions,
+        cap: Option<usize>,
         threads: usize,
         watch: Py<PyAny>,
     ) -> PyResult<Self> {
         let (inputs, penalty) = (glm.inputs()?, options.penalty()?);
-        let ((data, weights), settings) =
-            (glm.data(&inputs)?, options.settings(&*penalty, usize::MAX));
+        let (data, weights) = glm.data(&inputs)?;
+        let settings = options.settings(&*penalty, cap.unwrap_or(usize::MAX));
         let path = run(py, threads, Some(watch), |job| {
             penalized::path(&Model::new(data, weights)?, &settings, job)
         })?;

@@ -173,10 +173,9 @@ impl Path {
             let past_cap = point.size() > cap;
             self.points.push(point);
             solver.job.advance(1);
-            if (few_rows || can_separate) && excess < SATURATED * null && step + 1 < lambdas.len() {
-                self.ending = Ending::Saturated;
-            }
-            if past_cap || self.ending != Ending::Complete {
+            let is_saturated = (few_rows || can_separate) && excess < SATURATED * null;
+            if (is_saturated || past_cap) && step + 1 < lambdas.len() {
+                self.ending = if is_saturated { Ending::Saturated } else { Ending::Capped };
                 break;
             }
         }

@@ -34,6 +34,8 @@ const OBJECTIVE_ROUNDING: f64 = 1e-13;
 pub enum Ending {
     Complete,
     Saturated,
+    /// The last fit has more coefficients than were wanted.
+    Capped,
     /// The next fit has no finite coefficients.
     Separated,
     /// The next fit did not converge.

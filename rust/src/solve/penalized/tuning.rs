@@ -157,8 +157,8 @@ pub fn select(
             }
             Tuning::Last => count - 1,
         };
-        let cut_short =
-            chosen + 1 == count && !matches!(ending, Ending::Complete | Ending::Saturated);
+        let failed = !matches!(ending, Ending::Complete | Ending::Saturated | Ending::Capped);
+        let cut_short = failed && chosen + 1 == count;
         let means = model.columns(moments.len()).map(|column| moments[column].0).collect();
         Ok(Some(Selection { point: points.swap_remove(chosen), means, cut_short }))
     })
