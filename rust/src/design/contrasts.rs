@@ -1,13 +1,16 @@
 //! The [leverage](super::leverage) of clusters on contrasts θ = ℓ'β of a regression.
 
+mod sums;
+
 use std::borrow::Cow;
 use std::ops::Range;
 
-use faer::{Mat, MatRef};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, Mat, MatRef, Par};
 use rayon::prelude::*;
 
+use self::sums::ClusterSums;
 use super::leverage::{ALONE, Leverage};
-use crate::groups::Groups;
 use crate::linalg::gram::{Buffer, blocks};
 use crate::linalg::kernels::dot;
 use crate::linalg::{Cholesky, Shape};
@@ -21,11 +24,15 @@ const CLUSTERS_PER_COLUMN: usize = 20;
 /// The exact form holds this many numbers (80 MB), and takes about ten times this many operations.
 const MAX_CELLS: usize = 10_000_000;
 const MAX_WORK: usize = 500_000_000;
-/// The most contrasts in one pass over the rows.
-const MAX_BATCH: usize = 16;
+/// The contrasts that one pass over the clusters' sums serves.
+const BATCH: usize = 16;
 
 /// In some rows, w·v for a pair of linear predictors. v is their residuals' working covariance.
 type Information<'a> = dyn Fn((usize, usize), Range<usize>) -> Cow<'a, [f64]> + Sync + 'a;
+/// Writes w·u'vu for a block of rows, given the change u in each predictor.
+type InformationAlong<'a> = dyn Fn(&[Buffer], Range<usize>, &mut [f64]) + Sync + 'a;
+/// Per cluster, the sums of w·v·x², w²·v·x² and w·x·e for one column x.
+type Totals = Vec<[f64; 3]>;
 
 /// A weighted regression on `x`, over the rows of a domain.
 pub struct Regression<'a, X> {
@@ -33,45 +40,73 @@ pub struct Regression<'a, X> {
     pub x: &'a X,
     pub shape: Shape,
     pub information: &'a Information<'a>,
+    pub information_along: &'a InformationAlong<'a>,
     pub weights: &'a [f64],
     /// That of A = Σ w·v·xx'.
     pub factor: &'a Cholesky,
 }
 
 impl<X: Coordinates> Regression<'_, X> {
-    /// Per column of `contrasts`: its variance, the same once adjusted, and K. The residuals have a
-    /// column for each predictor, end to end.
+    /// Per column ℓ of `contrasts`: its variance, the same once adjusted, and K. `solved` holds A⁻¹ℓ.
+    /// The residuals have a column for each predictor, end to end.
     pub fn variances(
         &self,
         contrasts: &Mat<f64>,
+        solved: &Mat<f64>,
         weighted_residuals: &[f64],
         job: &Job,
     ) -> Result<Vec<[f64; 3]>> {
-        let (leverage, solved) = (self.leverage, self.factor.solve_all(contrasts.clone(), job)?);
-        let solved: Vec<_> = (0..solved.ncols()).map(|j| solved.col_as_slice(j)).collect();
-        let figures = |plain: &[f64], adjusted: Vec<f64>, df| {
-            [leverage.variance(plain), leverage.variance(&adjusted), df]
+        let (leverage, count) = (self.leverage, contrasts.ncols());
+        let figures = |plain: Vec<f64>, adjusted: Vec<f64>, df| {
+            [leverage.variance(&plain), leverage.variance(&adjusted), df]
         };
-        if let Some(clusters) = self.exact(contrasts, weighted_residuals, job)? {
-            let one = |(contrast, solved): (usize, &&[f64])| {
+        if let Some(clusters) = self.exact(contrasts, solved, weighted_residuals, job)? {
+            let one = |contrast| {
+                job.check()?;
                 let (scale, df) = scale_and_df(leverage, &clusters, contrast);
+                let plain = |g: &Deleted| dot(solved.col_as_slice(contrast), &g.score);
                 let deleted = |g: &Deleted| scale * dot(g.c.col_as_slice(contrast), &g.score);
-                let plain: Vec<_> = clusters.iter().map(|g| dot(solved, &g.score)).collect();
-                figures(&plain, clusters.iter().map(deleted).collect(), df)
+                let plain = clusters.iter().map(plain).collect();
+                Ok(figures(plain, clusters.iter().map(deleted).collect(), df))
             };
-            return Ok(solved.par_iter().enumerate().map(one).collect());
+            return (0..count).into_par_iter().map(one).collect();
         }
-        let one = |totals: &Totals| {
-            let (factors, df) = self.partial(totals);
-            let adjusted = totals.scores.iter().zip(factors).map(|(u, factor)| u * factor);
-            figures(&totals.scores, adjusted.collect(), df)
+        let one = |totals: Totals| {
+            let (factors, df) = self.partial(&totals);
+            let scores = || totals.iter().map(|[.., score]| *score);
+            figures(scores().collect(), scores().zip(factors).map(|(u, by)| u * by).collect(), df)
         };
-        // The information of several predictors is worked out for each pass, so contrasts share one.
-        let batches = solved.par_chunks((2 * self.shape.predictors() - 1).min(MAX_BATCH));
-        let batches = batches.map(|batch| {
-            Ok(self.totals_along(batch, weighted_residuals, job)?.iter().map(one).collect())
+        if !self.sums_are_quicker(count) {
+            let along = |j| self.totals_along(solved.col_as_slice(j), weighted_residuals, job);
+            return (0..count).into_par_iter().map(|j| along(j).map(one)).collect();
+        }
+        let sums = self.cluster_sums(weighted_residuals, job)?;
+        let batches = (0..count).into_par_iter().step_by(BATCH).map(|start| {
+            let batch = solved.subcols(start, BATCH.min(count - start));
+            Ok(ClusterSums::along(&sums, batch, job)?.into_iter().map(one).collect())
         });
         Ok(batches.collect::<Result<Vec<Vec<_>>>>()?.concat())
+    }
+
+    /// Whether summing the clusters first beats a pass over the rows for each of `count` contrasts.
+    fn sums_are_quicker(&self, count: usize) -> bool {
+        let [rows, clusters, width, pairs, predictors, size, count] = [
+            self.weights.len(),
+            self.leverage.count(),
+            self.x.size(),
+            self.shape.pairs().count(),
+            self.shape.predictors(),
+            self.shape.size(self.x.size()),
+            count,
+        ]
+        .map(|number| number as f64);
+        // All in about nanoseconds.
+        let of_a_pair = rows * (4.0 + width * width / 8.0) + clusters * 8.0 * width * width;
+        let summing = 4.0 * rows * width + pairs * of_a_pair;
+        let from_sums = clusters * (40.0 + size * size / 4.0);
+        let from_rows = rows * (2.0 + predictors * self.x.slots().passes_per_gram());
+        2.0 * clusters * size * size <= MAX_CELLS as f64
+            && summing + count * from_sums < count * from_rows
     }
 
     /// For one contrast and one predictor: the change in what multiplies each row's weighted residual, and K.
@@ -79,9 +114,10 @@ impl<X: Coordinates> Regression<'_, X> {
         let (leverage, width) = (self.leverage, self.x.size());
         let solved = self.factor.solve(contrast);
         let mut column = self.x.times(&solved, job)?;
-        let contrasts = Mat::from_fn(width, 1, |j, _| contrast[j]);
-        let Some(clusters) = self.exact(&contrasts, self.weights, job)? else {
-            let (factors, df) = self.partial(&self.totals_along(&[&solved], self.weights, job)?[0]);
+        let as_matrix = |values: &[f64]| Mat::from_fn(width, 1, |j, _| values[j]);
+        let exact = self.exact(&as_matrix(contrast), &as_matrix(&solved), self.weights, job)?;
+        let Some(clusters) = exact else {
+            let (factors, df) = self.partial(&self.totals_along(&solved, self.weights, job)?);
             column
                 .iter_mut()
                 .enumerate()
@@ -90,7 +126,9 @@ impl<X: Coordinates> Regression<'_, X> {
         };
         let (scale, df) = scale_and_df(leverage, &clusters, 0);
         column.iter_mut().for_each(|x| *x = -*x);
-        for (j, values) in self.columns(job)?.iter().enumerate() {
+        for j in 0..width {
+            job.check()?;
+            let values = self.column(j, 0..column.len());
             for (row, (change, x)) in column.iter_mut().zip(values).enumerate() {
                 *change += scale * x * clusters[leverage.unit(row)].c[(j, 0)];
             }
@@ -98,126 +136,57 @@ impl<X: Coordinates> Regression<'_, X> {
         Ok((column, df))
     }
 
-    /// For each of `solved`, A⁻¹ℓ, the totals of a model whose one column is x'A⁻¹ℓ.
-    fn totals_along(&self, solved: &[&[f64]], residuals: &[f64], job: &Job) -> Result<Vec<Totals>> {
-        let (shape, height) = (self.shape, self.weights.len());
-        let steps = solved.iter().flat_map(|solved| shape.split(solved, self.x.size()));
-        let effects: Vec<_> = steps.map(|step| self.x.to_slots(&step)).collect();
-        let zeros = || vec![0.0; self.leverage.count()];
-        let empty = |_| Totals { information: zeros(), variance: zeros(), scores: zeros() };
-        let mut all: Vec<_> = solved.iter().map(empty).collect();
-        let (mut columns, mut scratch) =
-            (vec![Buffer::default(); effects.len()], Scratch::default());
-        let mut squares = vec![Buffer::default(); solved.len()];
+    /// For `solved`, A⁻¹ℓ, the totals of a model whose one column is x'A⁻¹ℓ.
+    fn totals_along(&self, solved: &[f64], residuals: &[f64], job: &Job) -> Result<Totals> {
+        let (steps, height) = (self.shape.split(solved, self.x.size()), self.weights.len());
+        let effects: Vec<_> = steps.iter().map(|step| self.x.to_slots(step)).collect();
+        let mut totals = vec![[0.0; 3]; self.leverage.count()];
+        let mut changes = vec![Buffer::default(); effects.len()];
+        let (mut scratch, mut squares, mut scores) = <(Scratch, Buffer, Buffer)>::default();
         for rows in blocks(0..height) {
             job.check()?;
-            columns.iter_mut().chain(&mut squares).for_each(|buffer| buffer.0.fill(0.0));
-            for (column, effects) in columns.iter_mut().zip(&effects) {
-                self.x.slots().add_times(
-                    effects,
-                    rows.clone(),
-                    &mut column.0[..rows.len()],
-                    &mut scratch,
+            let (squares, scores) = (&mut squares.0[..rows.len()], &mut scores.0[..rows.len()]);
+            scores.fill(0.0);
+            for (at, (change, effects)) in changes.iter_mut().zip(&effects).enumerate() {
+                let change = &mut change.0[..rows.len()];
+                change.fill(0.0);
+                self.x.slots().add_times(effects, rows.clone(), change, &mut scratch);
+                let residuals = &residuals[at * height..][rows.clone()];
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        let terms = scores.iter_mut().zip(&*change).zip(residuals);
+                        terms.for_each(|((score, change), residual)| *score += change * residual);
+                    },
                 );
             }
-            for (a, b) in shape.pairs() {
-                let information = (self.information)((a, b), rows.clone());
-                let copies = if a == b { 1.0 } else { 2.0 };
-                for (own, squares) in columns.chunks(shape.predictors()).zip(&mut squares) {
-                    vectorized(
-                        #[inline(always)]
-                        || {
-                            let terms = information.iter().zip(&own[a].0).zip(&own[b].0);
-                            for (sum, ((by, a), b)) in squares.0.iter_mut().zip(terms) {
-                                *sum += copies * by * a * b;
-                            }
-                        },
-                    );
-                }
-            }
-            let contrasts = columns.chunks(shape.predictors()).zip(&squares).zip(&mut all);
-            for ((own, squares), totals) in contrasts {
-                for (at, row) in rows.clone().enumerate() {
-                    let unit = self.leverage.unit(row);
-                    let scores =
-                        own.iter().enumerate().map(|(k, x)| x.0[at] * residuals[k * height + row]);
-                    totals.information[unit] += squares.0[at];
-                    totals.variance[unit] += squares.0[at] * self.weights[row];
-                    totals.scores[unit] += scores.sum::<f64>();
-                }
+            (self.information_along)(&changes, rows.clone(), squares);
+            let by_row = squares.iter().zip(&self.weights[rows.clone()]).zip(&*scores);
+            for (row, ((square, weight), score)) in rows.zip(by_row) {
+                let own = &mut totals[self.leverage.unit(row)];
+                *own = [own[0] + square, own[1] + square * weight, own[2] + score];
             }
         }
-        Ok(all)
+        Ok(totals)
     }
 
     /// Each cluster's factor, and K, taking a contrast as a model of its own, with the usual
     /// n/(n − p) for the rest. This serves where the exact form is needless or too large.
     fn partial(&self, totals: &Totals) -> (Vec<f64>, f64) {
         let leverage = self.leverage;
-        let (factors, df) = leverage.of_one_column(&totals.information, &totals.variance);
+        let (information, variance): (Vec<_>, Vec<_>) = totals.iter().map(|t| (t[0], t[1])).unzip();
+        let (factors, df) = leverage.of_one_column(&information, &variance);
         let height = self.weights.len() as f64;
         let spent = ((height - 1.0) / (height - self.x.size() as f64).max(1.0)).sqrt();
         let factors = factors.unwrap_or_else(|| vec![1.0; leverage.count()]);
         (factors.iter().map(|factor| spent * factor).collect(), df)
     }
 
-    fn columns(&self, job: &Job) -> Result<Vec<Vec<f64>>> {
-        let identity = Mat::<f64>::identity(self.x.size(), self.x.size());
-        let column = |j| self.x.times(identity.col_as_slice(j), job);
-        (0..self.x.size()).into_par_iter().map(column).collect()
-    }
-
-    /// Each cluster's A_g, B_g and score, side by side.
-    fn cluster_sums(&self, residuals: &[f64], job: &Job) -> Result<Vec<Mat<f64>>> {
-        let (shape, height, clusters) = (self.shape, self.weights.len(), self.leverage.count());
-        let units: Vec<u32> = (0..height).map(|row| self.leverage.unit(row) as u32).collect();
-        let (members, columns) = (Groups::new(&units, clusters)?, self.columns(job)?);
-        let size = shape.size(columns.len());
-        let mut sums = vec![Mat::zeros(size, 2 * size + 1); clusters];
-        for (a, b) in shape.pairs() {
-            job.check()?;
-            let information = (self.information)((a, b), 0..height);
-            let [of_a, of_b] = [a, b].map(|predictor| shape.columns(predictor, columns.len()));
-            sums.par_iter_mut().enumerate().for_each(|(cluster, sums)| {
-                let rows = members.members(cluster);
-                let own = |values: &[f64]| -> Vec<_> {
-                    rows.iter().map(|&row| values[row as usize]).collect()
-                };
-                // The later predictor's columns lead the earlier one's.
-                let x: Vec<f64> = columns[of_b.clone()].iter().flat_map(|x| own(x)).collect();
-                let information = own(&information);
-                let variance =
-                    information.iter().zip(own(self.weights)).map(|(v, w)| v * w).collect();
-                let mut scaled = Vec::with_capacity((2 * of_a.len() + 1) * rows.len());
-                for by in [information, variance] {
-                    for column in x.chunks(rows.len()).take(of_a.len()) {
-                        scaled.extend(column.iter().zip(&by).map(|(x, by)| x * by));
-                    }
-                }
-                scaled.extend(own(&residuals[b * height..]));
-                let view =
-                    |values, width| MatRef::from_column_major_slice(values, rows.len(), width);
-                let products = view(&x, of_b.len()).transpose() * view(&scaled, 2 * of_a.len() + 1);
-                for (i, row) in of_b.clone().map(|column| shape.position(column, b)).enumerate() {
-                    for (j, at) in of_a.clone().map(|column| shape.position(column, a)).enumerate()
-                    {
-                        for half in 0..2 {
-                            let product = products[(i, half * of_a.len() + j)];
-                            sums[(at, half * size + row)] = product;
-                            sums[(row, half * size + at)] = product;
-                        }
-                    }
-                    sums[(row, 2 * size)] = products[(i, 2 * of_a.len())];
-                }
-            });
-        }
-        Ok(sums)
-    }
-
     /// The regression refitted without each cluster in turn, where that is worth its cost.
     fn exact(
         &self,
         contrasts: &Mat<f64>,
+        solved: &Mat<f64>,
         residuals: &[f64],
         job: &Job,
     ) -> Result<Option<Vec<Deleted>>> {
@@ -231,33 +200,27 @@ impl<X: Coordinates> Regression<'_, X> {
             return Ok(None);
         }
         let sums = self.cluster_sums(residuals, job)?;
-        let whole = sums.iter().fold(Mat::zeros(width, 2 * width + 1), |whole, own| whole + own);
-        let (information, variance) = (whole.subcols(0, width), whole.subcols(width, width));
-        let bread = &self.factor.solve_all(Mat::identity(width, width), job)?;
-        let solved = bread * contrasts;
-        let delete = |own: &Mat<f64>| {
-            let (own_information, own_variance) =
-                (own.subcols(0, width), own.subcols(width, width));
+        let whole = ClusterSums::total(&sums);
+        let (information, variance) = (whole.information(), whole.variance());
+        let delete = |own: &ClusterSums| {
             let floor = |j: usize| ALONE * information[(j, j)];
-            let rest = Cholesky::new(information - own_information, floor, job)?;
+            let rest = Cholesky::new(information - own.information(), floor, job)?;
             let c = rest.solve_all(contrasts.clone(), job)?;
-            let (m, weighted) = (bread * (own_information * &c), own_variance * &c);
-            let plain = own_variance * &solved;
+            // m = A⁻¹A_g·c, which is c − A⁻¹ℓ unless some direction is this cluster's alone.
+            let m = match rest.skipped == self.factor.skipped {
+                true => &c - solved,
+                false => self.factor.solve_all(own.information() * &c, job)?,
+            };
+            let (weighted, plain) = (own.variance() * &c, own.variance() * solved);
             let along = |a: &Mat<f64>, b: &Mat<f64>, j| dot(a.col_as_slice(j), b.col_as_slice(j));
             let variances =
-                (0..count).map(|j| (along(&c, &weighted, j), along(&solved, &plain, j))).collect();
-            let n = weighted - faer::Scale(0.5) * (variance * &m);
-            Ok(Deleted { c, m, n, variances, score: own.col_as_slice(2 * width).to_vec() })
+                (0..count).map(|j| (along(&c, &weighted, j), along(solved, &plain, j))).collect();
+            let mut n = weighted;
+            matmul(&mut n, Accum::Add, variance, &m, -0.5, Par::Seq);
+            Ok(Deleted { c, m, n, variances, score: own.score().to_vec() })
         };
         sums.par_iter().map(delete).collect::<Result<_>>().map(Some)
     }
-}
-
-/// Per cluster, the sums of w·v·x², w²·v·x² and w·x·e for one column x.
-struct Totals {
-    information: Vec<f64>,
-    variance: Vec<f64>,
-    scores: Vec<f64>,
 }
 
 /// For one cluster, a column per contrast.
@@ -273,8 +236,13 @@ struct Deleted {
 
 fn scale_and_df(leverage: &Leverage, clusters: &[Deleted], contrast: usize) -> (f64, f64) {
     let width = clusters[0].score.len();
-    let m = Mat::from_fn(clusters.len(), width, |g, j| clusters[g].m[(j, contrast)]);
-    let n = Mat::from_fn(clusters.len(), width, |g, j| clusters[g].n[(j, contrast)]);
+    let of_clusters = |factor: fn(&Deleted) -> &Mat<f64>| {
+        let mut rows = Vec::with_capacity(clusters.len() * width);
+        clusters.iter().for_each(|g| rows.extend_from_slice(factor(g).col_as_slice(contrast)));
+        rows
+    };
+    let (m, n) = (of_clusters(|g| &g.m), of_clusters(|g| &g.n));
+    let [m, n] = [&m, &n].map(|rows| MatRef::from_row_major_slice(rows, clusters.len(), width));
     let (d, variances): (Vec<_>, Vec<_>) = clusters.iter().map(|g| g.variances[contrast]).unzip();
     leverage.scale_and_df(&d, m, n, &variances)
 }

@@ -5,18 +5,21 @@
 //! the working model, u would have a covariance Σ. Then u'Qu is scaled by its expectation tr(QΣ) to
 //! be unbiased, and its degrees of freedom K follow from the traces of the powers of QΣ.
 
-use faer::{Mat, MatRef};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, Mat, MatRef, Par};
 
 use super::effective_df::effective_df;
 use super::linearization::{DomainStage, Sample};
 use crate::Result;
 use crate::linalg::ALIASED;
-use crate::linalg::kernels::dot;
+use crate::linalg::kernels::{add_columns, add_scaled, dot};
 
 /// Below this leverage, deleting a cluster changes the variance by under a percent or so.
 const SLIGHT: f64 = 0.01;
 /// A cluster that leaves less than this share of the information to the others has all of it.
 pub(super) const ALONE: f64 = 1e-9;
+/// With no more clusters than this for each column of Σ's part of low rank, Σ is formed whole.
+const CLUSTERS_PER_RANK: usize = 4;
 
 /// The first-stage clusters that a domain reaches.
 pub struct Leverage(DomainStage);
@@ -57,7 +60,7 @@ impl Leverage {
         let m = Mat::from_fn(c.len(), 1, |g, _| information[g] * c[g] / whole);
         let n = Mat::from_fn(c.len(), 1, |g, _| variances[g] * c[g] - variance * m[(g, 0)] / 2.0);
         let d: Vec<f64> = c.iter().zip(variances).map(|(c, variance)| c * c * variance).collect();
-        let (scale, df) = self.scale_and_df(&d, m, n, variances);
+        let (scale, df) = self.scale_and_df(&d, m.as_ref(), n.as_ref(), variances);
         (Some(c.iter().map(|c| scale * c).collect()), df)
     }
 
@@ -75,10 +78,74 @@ impl Leverage {
     pub(super) fn scale_and_df(
         &self,
         d: &[f64],
-        m: Mat<f64>,
-        n: Mat<f64>,
+        m: MatRef<f64>,
+        n: MatRef<f64>,
         variances: &[f64],
     ) -> (f64, f64) {
+        let diagonal = self.diagonal_traces(d);
+        let traces = match d.len() <= CLUSTERS_PER_RANK * m.ncols() {
+            true => self.traces_in_full(d, m, n),
+            false => self.traces_by_low_rank(d, m, n, diagonal),
+        };
+        // Nothing is left where one cluster alone decides θ.
+        if diagonal[0] > 0.0 && traces[0] <= ALIASED * diagonal[0] {
+            return (1.0, 0.0);
+        }
+        let scale = self.diagonal_traces(variances)[0] / traces[0];
+        (if traces[0] > 0.0 { scale.sqrt() } else { 1.0 }, effective_df(traces))
+    }
+
+    /// The traces of QΣ, (QΣ)² and (QΣ)³, which are those of the powers of R'ΣR for Q = RR'.
+    fn traces_in_full(&self, d: &[f64], m: MatRef<f64>, n: MatRef<f64>) -> [f64; 3] {
+        // Σ = H + H'.
+        let mut half = Mat::zeros(d.len(), d.len());
+        d.iter().enumerate().for_each(|(g, d)| half[(g, g)] = d / 2.0);
+        matmul(&mut half, Accum::Add, m, n.transpose(), -1.0, Par::Seq);
+        let half = self.times_root(&self.times_root(&half).transpose().to_owned());
+        let whole = &half + half.transpose();
+        let (square, whole) = (&whole * &whole, whole.as_ref());
+        [trace(whole), trace(square.as_ref()), inner(square.as_ref(), whole)]
+    }
+
+    /// X·R, for a column of X per cluster. R holds Helmert's contrasts within each stratum, and the
+    /// stratum's sum wherever centring leaves some of it.
+    fn times_root(&self, columns: &Mat<f64>) -> Mat<f64> {
+        let DomainStage { reached, strata } = &self.0;
+        let (height, mut rank) = (columns.nrows(), 0);
+        let mut found = Mat::zeros(height, columns.ncols());
+        let (mut sums, mut counts) =
+            (Mat::zeros(height, strata.len()), vec![0.0_f64; strata.len()]);
+        for (g, h) in reached.strata.iter().map(|&h| h as usize).enumerate() {
+            let (own, earlier) = (columns.col_as_slice(g), counts[h]);
+            if earlier > 0.0 {
+                let scale = strata[h].root_scale / (earlier * (earlier + 1.0)).sqrt();
+                let terms = [(own, 0.0), (sums.col_as_slice(h), 0.0)];
+                add_columns(terms, [earlier * scale, -scale], found.col_as_slice_mut(rank));
+                rank += 1;
+            }
+            add_scaled(own, 1.0, sums.col_as_slice_mut(h));
+            counts[h] += 1.0;
+        }
+        for (h, (stratum, count)) in strata.iter().zip(counts).enumerate() {
+            let left = count.recip() - stratum.centring();
+            if left > 0.0 {
+                let scale = stratum.root_scale * left.sqrt();
+                add_scaled(sums.col_as_slice(h), scale, found.col_as_slice_mut(rank));
+                rank += 1;
+            }
+        }
+        found.truncate(height, rank);
+        found
+    }
+
+    /// The same traces without forming Σ, from those of its `diagonal` part.
+    fn traces_by_low_rank(
+        &self,
+        d: &[f64],
+        m: MatRef<f64>,
+        n: MatRef<f64>,
+        diagonal: [f64; 3],
+    ) -> [f64; 3] {
         let rank = m.ncols();
         let centred = |columns: &Mat<f64>| {
             let found: Vec<_> =
@@ -93,22 +160,14 @@ impl Leverage {
         // V'QU and V'QDQU.
         let (plain, once) = (swapped(&u).transpose() * &qu, swapped(&qu).transpose() * &dqu);
         let twice = inner(swapped(&dqu).as_ref(), centred(&dqu).as_ref());
-        let trace = |a: &Mat<f64>| a.diagonal().column_vector().sum();
         let product = |a: &Mat<f64>, b: &Mat<f64>| inner(a.transpose(), b.as_ref());
-        let diagonal = self.diagonal_traces(d);
-        let traces = [
-            diagonal[0] - trace(&plain),
-            diagonal[1] - 2.0 * trace(&once) + product(&plain, &plain),
+        [
+            diagonal[0] - trace(plain.as_ref()),
+            diagonal[1] - 2.0 * trace(once.as_ref()) + product(&plain, &plain),
             diagonal[2]
                 - 3.0 * (twice - product(&once, &plain))
                 - product(&(&plain * &plain), &plain),
-        ];
-        // Nothing is left where one cluster alone decides θ.
-        if diagonal[0] > 0.0 && traces[0] <= ALIASED * diagonal[0] {
-            return (1.0, 0.0);
-        }
-        let scale = self.diagonal_traces(variances)[0] / traces[0];
-        (if traces[0] > 0.0 { scale.sqrt() } else { 1.0 }, effective_df(traces))
+        ]
     }
 
     /// Q·v. Clusters outside the domain have v = 0, and are left out of the result.
@@ -150,4 +209,8 @@ impl Leverage {
 
 fn inner(a: MatRef<f64>, b: MatRef<f64>) -> f64 {
     (0..a.ncols()).map(|j| a.col(j).transpose() * b.col(j)).sum()
+}
+
+fn trace(a: MatRef<f64>) -> f64 {
+    a.diagonal().column_vector().sum()
 }

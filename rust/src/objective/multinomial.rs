@@ -18,6 +18,8 @@ pub struct Multinomial {
     /// Per predictor, each label's log share for a unit of it. A label with no weight has none.
     contrasts: Vec<Vec<f64>>,
     origin: Vec<f64>,
+    /// The labels that have weight, the most common first.
+    order: Vec<usize>,
 }
 
 impl Multinomial {
@@ -29,7 +31,9 @@ impl Multinomial {
             (true, true) => 0.0,
         };
         let origin = shares[1..].iter().map(|share| start(share) - start(&shares[0])).collect();
-        Self { contrasts: helmert(shares), origin }
+        let mut order: Vec<_> = (0..shares.len()).filter(|&label| shares[label] > 0.0).collect();
+        order.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
+        Self { contrasts: helmert(shares, &order), origin, order }
     }
 
     fn labels(&self) -> usize {
@@ -38,9 +42,7 @@ impl Multinomial {
 }
 
 /// Each label against all that are more common, so that the labels' order changes no step.
-fn helmert(shares: &[f64]) -> Vec<Vec<f64>> {
-    let mut order: Vec<_> = (0..shares.len()).filter(|&label| shares[label] > 0.0).collect();
-    order.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
+fn helmert(shares: &[f64], order: &[usize]) -> Vec<Vec<f64>> {
     let contrast = |rank: usize| {
         let mut contrast = vec![0.0; shares.len()];
         // With one label there is nothing to contrast, but a model needs a predictor.
@@ -123,6 +125,44 @@ impl Loss for Multinomial {
             );
         });
         column.into()
+    }
+
+    /// The variance of the change in a row's log shares. A label's change comes from its own
+    /// contrast, and from those of the rarer labels, which move all before them alike.
+    fn curvature_along(
+        &self,
+        kept: &[f64],
+        (_, weights): (&[f64], &[f64]),
+        changes: &[Buffer],
+        rows: Range<usize>,
+        out: &mut [f64],
+    ) {
+        let kept = |column: usize| &kept[column * weights.len()..][rows.clone()];
+        // The part that the labels still to come have in common, less the mean of all.
+        let mut common = Buffer::default();
+        out.fill(0.0);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (at, change) in changes.iter().enumerate() {
+                    let terms = common.0.iter_mut().zip(&change.0).zip(kept(self.labels() + at));
+                    terms.for_each(|((common, change), mean)| *common -= change * mean);
+                }
+                let contrasts = self.order[1..].iter().zip(&self.contrasts).zip(changes);
+                for ((&label, contrast), change) in contrasts.rev() {
+                    let (own, earlier) = (contrast[label], contrast[self.order[0]]);
+                    let terms = out.iter_mut().zip(&mut common.0).zip(&change.0).zip(kept(label));
+                    for (((out, common), change), share) in terms {
+                        *out += share * (*common + own * change).powi(2);
+                        *common += earlier * change;
+                    }
+                }
+                let terms = out.iter_mut().zip(&common.0).zip(kept(self.order[0]));
+                for (((out, common), share), weight) in terms.zip(&weights[rows.clone()]) {
+                    *out = weight * (*out + share * common * common);
+                }
+            },
+        );
     }
 }
 

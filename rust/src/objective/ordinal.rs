@@ -13,6 +13,7 @@ use super::predictors::{AT_BOUND, Loss, column_by_blocks};
 use crate::Result;
 use crate::linalg::Shape;
 use crate::linalg::gram::Buffer;
+use crate::linalg::kernels::add_scaled;
 use crate::matrix::slots::ONES;
 
 /// The gap of a label with no weight. Were it zero, a fold that holds the label could not be scored.
@@ -70,15 +71,15 @@ impl<'a> Ordinal<'a> {
         }
         Self { moves, given, origin, open_gaps }
     }
+}
 
-    /// Per label, a predictor's move in its lower threshold, in its upper one, and in its gap.
-    fn moves_by_label(&self, predictor: usize) -> Vec<[f64; 3]> {
-        let both = |(lower, upper): (Option<f64>, Option<f64>)| {
-            let gap = lower.zip(upper).map_or(0.0, |(lower, upper)| upper - lower);
-            [lower.unwrap_or(0.0), upper.unwrap_or(0.0), gap]
-        };
-        around_labels(&self.moves[predictor]).map(both).collect()
-    }
+/// Per label, the move in its lower threshold, in its upper one, and in its gap.
+fn moves_by_label(moves: &[f64]) -> Vec<[f64; 3]> {
+    let both = |(lower, upper): (Option<f64>, Option<f64>)| {
+        let gap = lower.zip(upper).map_or(0.0, |(lower, upper)| upper - lower);
+        [lower.unwrap_or(0.0), upper.unwrap_or(0.0), gap]
+    };
+    around_labels(moves).map(both).collect()
 }
 
 /// Each label's entries among values per threshold. The first has no lower, and the last no upper.
@@ -130,7 +131,7 @@ impl Loss for Ordinal<'_> {
             (sides, barrier.unwrap_or_default())
         };
         let labels: Vec<_> = around_labels(&thresholds).map(label).collect();
-        let moves: Vec<_> = (0..self.moves.len()).map(|at| self.moves_by_label(at)).collect();
+        let moves: Vec<_> = self.moves.iter().map(|moves| moves_by_label(moves)).collect();
         pass.by_blocks((self.shape(), 3), at, |Rows { range, eta, residual, curvature }| {
             let (y, weights, count) =
                 (&pass.y[range.clone()], &pass.weights[range.clone()], range.len());
@@ -176,7 +177,7 @@ impl Loss for Ordinal<'_> {
         (a, b): (usize, usize),
         rows: Range<usize>,
     ) -> Cow<'a, [f64]> {
-        let pairs = self.moves_by_label(a).into_iter().zip(self.moves_by_label(b));
+        let pairs = moves_by_label(&self.moves[a]).into_iter().zip(moves_by_label(&self.moves[b]));
         let products: Vec<_> = pairs.map(|(a, b)| [0, 1, 2].map(|at| a[at] * b[at])).collect();
         let [lower, upper, gap] = [0, 1, 2].map(|column| &kept[column * y.len()..]);
         let column = column_by_blocks(rows, |start, values| {
@@ -186,6 +187,27 @@ impl Loss for Ordinal<'_> {
             }
         });
         column.into()
+    }
+
+    /// But for the first, each predictor changes by as much in every row.
+    fn curvature_along(
+        &self,
+        kept: &[f64],
+        (y, _): (&[f64], &[f64]),
+        changes: &[Buffer],
+        rows: Range<usize>,
+        out: &mut [f64],
+    ) {
+        let mut thresholds = vec![0.0; self.origin.len()];
+        for (moves, change) in self.moves.iter().zip(changes).skip(1) {
+            add_scaled(moves, change.0[0], &mut thresholds);
+        }
+        let (constant, per_eta) = (moves_by_label(&thresholds), moves_by_label(&self.moves[0]));
+        for ((row, out), eta) in rows.zip(out).zip(&changes[0].0) {
+            let label = y[row] as usize;
+            let moved = |side: usize| constant[label][side] + eta * per_eta[label][side];
+            *out = (0..3).map(|side| kept[side * y.len() + row] * moved(side).powi(2)).sum();
+        }
     }
 
     /// A narrow gap's curvature goes as its inverse square.

@@ -10,7 +10,7 @@ use super::pass::{Equations, Pass};
 use super::risk_sets::RiskSets;
 use crate::Result;
 use crate::linalg::Shape;
-use crate::linalg::gram::BLOCK_ROWS;
+use crate::linalg::gram::{BLOCK_ROWS, Buffer};
 
 /// An intercept at which a mean is within rounding error of its bound: e⁻⁴⁰ is 4e-18.
 pub const AT_BOUND: f64 = 40.0;
@@ -41,6 +41,21 @@ pub trait Loss: Send + Sync {
         pair: (usize, usize),
         rows: Range<usize>,
     ) -> Cow<'a, [f64]>;
+
+    /// Writes a block of rows' weighted second derivatives along these `changes` in the predictors.
+    /// A loss of several predictors must give its own, which need not go through their pairs.
+    fn curvature_along(
+        &self,
+        kept: &[f64],
+        y_and_weights: (&[f64], &[f64]),
+        changes: &[Buffer],
+        rows: Range<usize>,
+        out: &mut [f64],
+    ) {
+        let curvature = self.curvature(kept, y_and_weights, (0, 0), rows);
+        let terms = out.iter_mut().zip(&*curvature).zip(&changes[0].0);
+        terms.for_each(|((out, curvature), change)| *out = curvature * change * change);
+    }
 
     /// Where the rows' losses are not apart, what takes from that curvature.
     fn risk_sets<'a>(&'a self, _kept: &'a [f64]) -> Option<RiskSets<'a>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use faer::Mat;
+use faer::{Mat, MatRef};
 use rayon::prelude::*;
 
 use super::likelihood::Likelihood;
@@ -12,7 +12,7 @@ use super::risk_sets::{Centring, RiskSets};
 use crate::design::{Leverage, Linearization, Regression, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
-use crate::linalg::gram::{BLOCK_ROWS, blocks, congruence};
+use crate::linalg::gram::{BLOCK_ROWS, Buffer, blocks, congruence};
 use crate::linalg::kernels::{add_scaled, dot};
 use crate::linalg::{Cholesky, VANISHED};
 use crate::matrix::Direction;
@@ -98,7 +98,7 @@ impl<'a> Sandwich<'a> {
 
     /// A⁻¹, which is zero for aliased coordinates.
     pub fn bread(&self, job: &Job) -> Result<Mat<f64>> {
-        self.factor(job)?.solve_all(Mat::identity(self.size(), self.size()), job)
+        inverse(&self.factor(job)?, self.size(), job)
     }
 
     fn factor(&self, job: &Job) -> Result<Cholesky> {
@@ -123,7 +123,7 @@ impl<'a> Sandwich<'a> {
         let (shape, weights) = (*shape, &model.weights[..]);
         let information = |pair| model.curvature(&self.at.curvature, pair);
         let variance = |pair| information(pair).iter().zip(weights).map(|(a, w)| a * w).collect();
-        let bread = factor.solve_all(Mat::identity(self.size(), self.size()), job)?;
+        let bread = inverse(factor, self.size(), job)?;
         let (mut independent, mut poisson) =
             (likelihood.products(likelihood, variance, job)?, None);
         if let Some(risk_sets) = self.risk_sets() {
@@ -138,7 +138,8 @@ impl<'a> Sandwich<'a> {
             totals.into_iter().fold(0.0, f64::max).sqrt()
         };
         let heaviest: Vec<_> = (0..shape.predictors()).map(heaviest).collect();
-        let solved = factor.solve_all(contrasts.clone(), job)?;
+        let solved =
+            by_panels(contrasts.as_ref(), job, |panel| factor.solve_all(panel.to_owned(), job))?;
         let matters = |&j: &usize| {
             let steps = shape.split(solved.col_as_slice(j), x.size);
             let largest: Vec<f64> = steps.iter().map(|s| x.movements(s).iter().sum()).collect();
@@ -146,12 +147,21 @@ impl<'a> Sandwich<'a> {
                 > NEGLIGIBLE * (contrasts.col(j).transpose() * solved.col(j))
         };
         let chosen: Vec<_> = (0..contrasts.ncols()).filter(matters).collect();
-        let swayed = Mat::from_fn(self.size(), chosen.len(), |i, j| contrasts[(i, chosen[j])]);
+        let of_chosen =
+            |all: &Mat<f64>| Mat::from_fn(self.size(), chosen.len(), |i, j| all[(i, chosen[j])]);
+        let swayed = of_chosen(contrasts);
         let information = &|pair, rows| model.curvature_in(&self.at.curvature, pair, rows);
-        let regression = Regression { leverage, x, shape, information, weights, factor };
-        let mut found = regression.variances(&swayed, &self.at.residual, job)?;
+        let information_along = &|changes: &[Buffer], rows: Range<usize>, out: &mut [f64]| {
+            let (kept, y) = (&self.at.curvature, model.data.y);
+            model.loss.curvature_along(kept, (y, weights), changes, rows, out);
+        };
+        let regression =
+            Regression { leverage, x, shape, information, information_along, weights, factor };
+        let mut found =
+            regression.variances(&swayed, &of_chosen(&solved), &self.at.residual, job)?;
         if poisson.is_some() && !found.is_empty() {
-            let variances = self.variances_along(leverage, &(&bread * &swayed), job)?;
+            let steps = by_panels(swayed.as_ref(), job, |panel| Ok(&bread * panel))?;
+            let variances = self.variances_along(leverage, &steps, job)?;
             for ([plain, adjusted, _], own) in found.iter_mut().zip(variances) {
                 (*plain, *adjusted) =
                     (own, if *plain > 0.0 { own * *adjusted / *plain } else { own });
@@ -249,6 +259,30 @@ impl<'a> Sandwich<'a> {
         let rows = self.at.residual.iter().zip(&self.at.curvature);
         rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
     }
+}
+
+/// A linear `map` of each of the `columns`, on all threads, and ready to stop between panels.
+pub fn by_panels(
+    columns: MatRef<f64>,
+    job: &Job,
+    map: impl Fn(MatRef<f64>) -> Result<Mat<f64>> + Sync,
+) -> Result<Mat<f64>> {
+    const PANEL: usize = 96;
+    let count = columns.ncols();
+    if count <= PANEL {
+        return map(columns);
+    }
+    let panels = (0..count).into_par_iter().step_by(PANEL).map(|start| {
+        job.check()?;
+        map(columns.subcols(start, PANEL.min(count - start)))
+    });
+    let panels: Vec<_> = panels.collect::<Result<_>>()?;
+    Ok(Mat::from_fn(panels[0].nrows(), count, |i, j| panels[j / PANEL][(i, j % PANEL)]))
+}
+
+fn inverse(factor: &Cholesky, size: usize, job: &Job) -> Result<Mat<f64>> {
+    let identity = Mat::identity(size, size);
+    by_panels(identity.as_ref(), job, |panel| factor.solve_all(panel.to_owned(), job))
 }
 
 fn factored(information: Mat<f64>, job: &Job) -> Result<Cholesky> {

@@ -1,6 +1,7 @@
 //! Effective degrees of freedom, and the corrections for leverage that go with them.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
@@ -11,6 +12,7 @@ use super::matrix::MatrixArrays;
 use super::run::run;
 use crate::design::{self, Leverage, Regression};
 use crate::error::ensure;
+use crate::linalg::gram::Buffer;
 use crate::linalg::{ALIASED, Cholesky, Shape};
 use crate::matrix::Coordinates;
 
@@ -93,7 +95,12 @@ pub fn calibration_leverage<'py>(
         let factor = &Cholesky::new(products.clone(), |j| ALIASED * products[(j, j)], job)?;
         let leverage = &Leverage::new(&sample, rows)?;
         let information = &|_, rows| Cow::from(&weights[rows]);
-        Regression { leverage, x: &x, shape: Shape::SINGLE, information, weights, factor }
+        let information_along = &|changes: &[Buffer], rows: Range<usize>, out: &mut [f64]| {
+            let terms = out.iter_mut().zip(&weights[rows]).zip(&changes[0].0);
+            terms.for_each(|((out, weight), change)| *out = weight * change * change);
+        };
+        let (x, shape) = (&x, Shape::SINGLE);
+        Regression { leverage, x, shape, information, information_along, weights, factor }
             .changes(totals, job)
     })?;
     Ok((changes.into_pyarray(py), df))

@@ -9,7 +9,7 @@ use super::inputs::GlmInputs;
 use crate::design::Leverage;
 use crate::error::ensure;
 use crate::linalg::gram::congruence;
-use crate::objective::{Likelihood, Model, Sandwich};
+use crate::objective::{Likelihood, Model, Sandwich, by_panels};
 use crate::python::arrays::{Aligned2, Floats, Matrix, dense, matrix, slices};
 use crate::python::design::SchemeArrays;
 use crate::python::run::run;
@@ -120,7 +120,8 @@ pub fn glm_leverage<'py>(
         let map = to_coefficients(likelihood);
         ensure(rows.len() == likelihood.model.weights.len(), "one row of the design per row")?;
         ensure(contrasts.ncols() == map.nrows(), "one column per coefficient")?;
-        let in_coordinates = map.transpose() * contrasts.transpose();
+        let in_coordinates =
+            by_panels(contrasts.transpose(), job, |panel| Ok(map.transpose() * panel))?;
         let leverage = &Leverage::new(&sample, rows)?;
         let (figures, working) =
             Sandwich::new(likelihood, job)?.adjustments(leverage, &in_coordinates, job)?;
