@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import survey_rs as sv
 from nonprob.pairs import CENSUS, FRAME, SAMPLE, draw, mass, pseudo, robust
+from scipy.sparse import csr_array
 from survey_rs.nonprob.donors import Donors
 
 
@@ -25,17 +26,18 @@ def test_shares_equal_a_brute_force_search(seed):
     donors = Donors.find(0.1 * scores[:, None] + 7, weights, 0.1 * points[:, None] + 7, k)
     expected = np.array([brute_force(scores, weights, point, k) for point in points])
     found = np.zeros_like(expected)
-    rows, columns, shares = donors.pairs()
+    ((rows, columns, shares),) = donors.pairs()
     found[rows, columns] = shares
     assert np.allclose(found, expected)
     assert np.allclose(donors.impute(values), expected @ values)
-    assert np.allclose(donors.usage(points), points @ expected)
 
     others = np.array([brute_force(scores, weights, score, k + 1) for score in scores])
     np.fill_diagonal(others, 0)
     residuals = values - others @ values / others.sum(1)
     assert np.allclose(donors.residuals(values), residuals)
-    assert donors.residual_usage(weights) @ values == pytest.approx(weights @ residuals)
+    (usage,) = donors.usage(*(csr_array(row[None]) for row in (points, weights, scores)))
+    combined = points @ expected @ values + weights @ residuals + scores @ values
+    assert usage @ values == pytest.approx([combined])
 
 
 def test_tied_donors_give_the_post_stratified_distribution():

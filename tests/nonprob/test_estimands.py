@@ -14,10 +14,8 @@ from nonprob.pairs import (
     draw,
     mass,
     pseudo,
-    robust,
 )
 from survey_rs import stats
-from survey_rs.nonprob import scores
 
 each = pytest.mark.parametrize("method", METHODS)
 #: `keen` goes with the outcome beyond x, and `choice` is asked more often of the old.
@@ -180,21 +178,3 @@ def test_a_source_that_is_most_of_the_population_varies_less(method):
             **options,
         ).total()
     assert other["se"][0] == pytest.approx(expected.total("spend")["se"][0], rel=0.15)
-
-
-@pytest.mark.parametrize("replicated", [False, True])
-@pytest.mark.parametrize(
-    ("method", "options"), [(pseudo, {"trim": 0.99}), (mass, {"learner": "glm"}), (robust, {})]
-)
-def test_many_groups_at_once_have_the_errors_of_each_alone(
-    method, options, replicated, monkeypatch
-):
-    area = (pl.int_range(pl.len()) % 120).clip(0, 110)
-    rows = ROWS.with_columns(area=area, psu=pl.int_range(pl.len()) // 10)
-    design = sv.Design(rows, weights="w", clusters="psu")
-    pair = LARGE.with_columns(area=area), design.bootstrap(30) if replicated else design
-    result = method(*pair, **options)
-    together = result.mean("spend", "area"), result.total("spend", "area")
-    monkeypatch.setattr(scores, "FEW_GROUPS", 1000)
-    for found, expected in zip(together, (result.mean, result.total), strict=True):
-        np.testing.assert_allclose(found["se"], expected("spend", "area")["se"], rtol=0.01)

@@ -138,7 +138,8 @@ class DesignColumns(Distributed):
         return map(partial(Estimate.with_bounds, bounds=replace(counts, sizes=sizes)), ratios)
 
     def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
-        return self.rows.means([partial(function, self.rows.groups) for function in functions])
+        rows, numbers = self.rows, self.numbers
+        return rows.means([partial(function, rows.groups, numbers) for function in functions])
 
     def as_share(self, estimate: Estimate) -> Estimate:
         return estimate.with_bounds(self.rows.share_bounds)

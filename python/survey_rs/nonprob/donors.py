@@ -1,25 +1,31 @@
 """Each recipient's nearest volunteers in predicted mean, with ties shared evenly."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats
 from survey_rs._jobs import check_cancelled
+from survey_rs._variance import Grouping
+from survey_rs._variance.steps import Sparse
 from survey_rs.learners.bins import Positions, distinct_rows
 
 DEFAULT_DONORS = 10
 MAX_DONORS = 1000
 #: Rows times donors: the size of the search.
 MAX_PAIRS = 500_000_000
-#: The rows of a table of matches (3.2 GB).
-MAX_LISTED = 100_000_000
 #: Scores closer than this share of their range are tied, so rounding decides no match.
 TIE = 2.0**-30
 
 _BATCH_PAIRS = 1 << 19
+
+#: The values of some volunteers, each as it counts in a given group.
+GroupValues: TypeAlias = Callable[[Grouping, Positions], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,41 +69,100 @@ class Donors:
         """Each volunteer's value, less the mean of its own donors', itself left out."""
         return (values - (self.to_blocks @ self._block_means(values))[self.blocks]) / self._others
 
-    def usage(self, weights: Floats) -> Floats:
-        """The weights on volunteers for which Σ usage·v = Σ `weights`·impute(v)."""
-        return (weights @ self.to_reference)[self.blocks] * self.shares
+    def impute_by_group(self, value_of: GroupValues, groups: Grouping) -> Floats:
+        """`impute`, where a donor's value depends on the recipient's group."""
+        return self._received(self.to_reference, np.arange(len(groups.codes)), value_of, groups)
 
-    def residual_usage(self, weights: Floats) -> Floats:
-        """The weights on volunteers for which Σ usage·v = Σ `weights`·residuals(v)."""
-        scaled = weights / self._others
+    def residuals_by_group(self, values: Floats, value_of: GroupValues, groups: Grouping) -> Floats:
+        """`residuals`, likewise. The `values` are each volunteer's in its own group."""
         return (
-            scaled - (np.bincount(self.blocks, scaled) @ self.to_blocks)[self.blocks] * self.shares
-        )
+            values - self._received(self.to_blocks, self.blocks, value_of, groups)
+        ) / self._others
 
-    def pairs(self, recipients: int | None = None) -> tuple[Positions, Positions, Floats]:
-        """Every recipient, or the first so many, with each donor and its share."""
+    def usage(
+        self, on_imputed: Sparse, on_residuals: Sparse, on_values: Sparse
+    ) -> Iterator[Sparse]:
+        """Weights on the volunteers' v, from those on impute(v), on residuals(v) and on v itself.
+
+        Each has a row per group, and the result comes some groups at a time.
+        """
+        scaled = on_residuals @ _diagonal(1 / self._others)
+        by_block = scaled @ (self._members.T != 0)
+        on_blocks, direct = (
+            on_imputed @ self.to_reference - by_block @ self.to_blocks,
+            scaled + on_values,
+        )
+        for groups in _batches((on_blocks != 0) @ self._sizes):
+            yield on_blocks[groups] @ self._members + direct[groups]
+
+    def count_pairs(self, recipients: int) -> int:
+        """The length of `pairs`."""
+        return int(((self.to_reference[:recipients] != 0) @ self._sizes).sum())
+
+    def pairs(self, recipients: int | None = None) -> Iterator[tuple[Positions, Positions, Floats]]:
+        """Every recipient, or the first so many, with each donor and its share; in batches."""
+        to_recipients = self.to_reference[:recipients]
+        for rows in _batches((to_recipients != 0) @ self._sizes):
+            found = to_recipients[rows] @ self._members
+            found.sort_indices()
+            numbers = np.arange(rows.start, rows.stop).repeat(np.diff(found.indptr))
+            yield numbers, found.indices, found.data
+
+    def _received(
+        self, matrix: Sparse, places: Positions, value_of: GroupValues, groups: Grouping
+    ) -> Floats:
+        """Each row's mean over the blocks in its place of the matrix; zero if it has no group."""
+        received, width = np.zeros(len(places)), matrix.shape[1]
+        order = np.argsort(groups.codes, kind="stable")[: groups.sizes().sum()]
+        for batch in _batches(np.diff(matrix.indptr)[places[order]]):
+            rows = order[batch]
+            given = matrix[places[rows]]
+            codes = groups.codes[rows].astype(np.int64).repeat(np.diff(given.indptr))
+            # A block of tied donors is read once for each group, however many rows it gives to.
+            pairs, entries = np.unique(codes * width + given.indices, return_inverse=True)
+            owners, blocks = np.divmod(pairs, width)
+            means = np.empty(len(pairs))
+            for part in _batches(self._sizes[blocks]):
+                donors = self._members[blocks[part]]
+                each = owners[part].astype(np.uint32).repeat(np.diff(donors.indptr))
+                values = value_of(Grouping(each, groups.count), donors.indices)
+                means[part] = np.add.reduceat(donors.data * values, donors.indptr[:-1])
+            received[rows] = np.add.reduceat(given.data * means[entries], given.indptr[:-1])
+        return received
+
+    @cached_property
+    def _members(self) -> Sparse:
+        """The volunteers' shares, with a row for each block."""
         from scipy.sparse import csr_array
 
-        to_recipients = self.to_reference[:recipients]
-        sizes = np.bincount(self.blocks)[to_recipients.indices]
-        if (size := int(sizes.sum())) > MAX_LISTED:
-            raise SurveyError(
-                f"Ties make {size:,} pairs; the limit is {MAX_LISTED:,}. Use imputed, or match a "
-                "subset of the reference at a time."
-            )
-        members = csr_array((self.shares, (self.blocks, np.arange(len(self.blocks)))))
-        found = to_recipients @ members
-        found.sort_indices()
-        rows = np.repeat(np.arange(found.shape[0]), np.diff(found.indptr))
-        return rows, found.indices, found.data
+        return csr_array((self.shares, (self.blocks, np.arange(len(self.blocks)))))
 
-    @property
+    @cached_property
+    def _sizes(self) -> Positions:
+        return np.bincount(self.blocks)
+
+    @cached_property
     def _others(self) -> Floats:
         # The floor matters only where one volunteer's weight dwarfs all its neighbours'.
         return np.maximum(1 - self.to_blocks.diagonal()[self.blocks] * self.shares, 1e-6)
 
     def _block_means(self, values: Floats) -> Floats:
         return np.bincount(self.blocks, self.shares * values).astype(np.float64, copy=False)
+
+
+def _batches(sizes: Positions) -> Iterator[slice]:
+    """Runs of items whose sizes sum to about `_BATCH_PAIRS`."""
+    numbers = (np.cumsum(sizes) - sizes) // _BATCH_PAIRS
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(sizes)]):
+        check_cancelled()
+        yield slice(start, stop)
+
+
+def _diagonal(values: Floats) -> Sparse:
+    from scipy.sparse import csr_array
+
+    return csr_array((values, np.arange(len(values)), np.arange(len(values) + 1)))
 
 
 def _distinct(points: Floats) -> tuple[Floats, Positions]:

@@ -12,6 +12,7 @@ from survey_rs._inference import Estimate, Part
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated
 from survey_rs._inference.profiles import Profile
 from survey_rs._variance import Grouping, Scheme
+from survey_rs.nonprob.deviations import Scored
 from survey_rs.nonprob.linear import Linear, Run
 from survey_rs.nonprob.scores import Scores, group_sums
 from survey_rs.nonprob.unmatched import unmatched_of
@@ -76,14 +77,15 @@ def estimate_of(
 
     def part(side: int, design: Scheme, each: Sequence[_Errors], profile: Profile | None) -> Part:
         def array(group: int) -> Floats:
-            number, within = (0, group) if len(runs) == 1 else (group, 0)
-            return scored(number)[2][side].array(within)
+            return scored(group)[2][side].array(0)
 
         variances, is_known, df, inflation = map(np.hstack, zip(*each, strict=True))
         deviations: Deviations
         if design.replication:
             deviations = Replicated(design.replicates, values, values + variances)
             variances = deviations.variances()
+        elif len(runs) == 1:
+            deviations = Scored.of(design, scored(0)[2][side])
         else:
             deviations = Linearized(
                 design, Grouping.single(len(design.weights)), array, len(values)
@@ -106,7 +108,10 @@ def estimate_of(
 
 def _plain(scores: Scores, scheme: Scheme) -> _Errors:
     """Those of groups that each rest on the whole sample."""
-    found = scores.replicate_changes(scheme) if scheme.replication else scores.variances(scheme)
+    if scheme.replication:
+        found = scores.replicate_changes(scheme)
+    else:
+        found = Scored.of(scheme, scores).variances()
     ones = np.ones(scores.groups.count)
     return _Errors(found, ones > 0, scheme.degrees_of_freedom * ones, ones)
 

@@ -1,7 +1,9 @@
 """The two estimators: by weights alone, and by a model of y that the weights may correct."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,9 +11,12 @@ from survey_rs import _core
 from survey_rs._frames import Bools, Floats
 from survey_rs._inference import Estimate
 from survey_rs._inference.deviations import Replicated
+from survey_rs._variance import Grouping
+from survey_rs._variance.steps import Sparse
+from survey_rs.learners.bins import Positions
 from survey_rs.nonprob.linear import Linear, Run, Source
 from survey_rs.nonprob.matching import Imputation, Predicted
-from survey_rs.nonprob.observed import Quantity, Runs, VolunteerColumns, distributions_of
+from survey_rs.nonprob.observed import Quantity, Steps, VolunteerColumns, distributions_of
 from survey_rs.nonprob.scores import group_sums
 from survey_rs.nonprob.weighting import Weighting
 
@@ -69,7 +74,7 @@ class ImputingEstimator(VolunteerColumns):
         estimate = super().estimate(quantity, total)
         if self.corrects or quantity is None or not self.imputation.refitted:
             return estimate
-        runs, part = self._runs_for(quantity), estimate.parts["sample"]
+        runs, part = self.runs, estimate.parts["sample"]
         # Matching again in each replicate is inconsistent, so donors' residuals are resampled.
         if self._predicted(runs[0](), quantity).refitted is None:
             return estimate
@@ -88,15 +93,30 @@ class ImputingEstimator(VolunteerColumns):
         """Whether a function of the outcomes needs no donors."""
         return len(self.outcomes) == 1 and self.imputation.has_chances
 
-    def _runs_for(self, quantity: Quantity | None) -> Runs:
-        # A donor gives to every group, and a function may take it differently in each.
-        return self._single_runs if callable(quantity) else self.runs
-
     def _predicted(self, run: Run, quantity: Quantity) -> Predicted:
+        # The plain estimate and the corrected one ask for the same in turn.
+        if (run, quantity) not in self._last_predicted:
+            self._last_predicted.clear()
+            self._last_predicted[run, quantity] = self._predict(run, quantity)
+        return self._last_predicted[run, quantity]
+
+    @cached_property
+    def _last_predicted(self) -> dict[tuple[Run, Quantity], Predicted]:
+        return {}
+
+    def _predict(self, run: Run, quantity: Quantity) -> Predicted:
+        imputation = self.imputation
         if isinstance(quantity, int):
-            return self.imputation.of_level(quantity)
-        values = self._values(run, quantity)
-        return (self.imputation.of_values if self._is_modelled else self.imputation.donated)(values)
+            return imputation.of_level(quantity)
+        if run.sample.count == 1:
+            values = self._values(run, quantity)
+            return (imputation.of_values if self._is_modelled else imputation.donated)(values)
+
+        def value_of(groups: Grouping, rows: Positions) -> Floats:
+            return quantity(groups, [column[rows] for column in self.numbers])
+
+        predict = imputation.modelled if self._is_modelled else imputation.donated_by_group
+        return predict(value_of, run.sample, run.groups("reference"))
 
     def _mean(self, run: Run, quantity: Quantity, corrected: bool) -> Linear:
         predicted, chances = self._predicted(run, quantity), self.imputation.chances
@@ -111,17 +131,40 @@ class ImputingEstimator(VolunteerColumns):
     def _is_empty(self, run: Run) -> Bools:
         return run.total("reference").values == 0
 
-    def _masses(self, run: Run) -> Floats:
-        chances = self.imputation.chances
+    def _masses(self, run: Run) -> Iterator[Steps]:
+        """For each group, the answers that have weight in its distribution."""
+        chances, sample, reference = self.imputation.chances, run.sample, run.groups("reference")
         on_reference = run.shares("reference", chances.imputed)
         answers = run.shares("weighted", self.answered)
-        if not on_reference.any() or (not answers.any() and run.shares("weighted").any()):
-            return 0 * answers
-        if not self.corrects:
-            return self.imputation.usage(0 * answers, on_reference)
-        return answers + self.imputation.usage(
-            -run.shares("weighted", chances.fitted), on_reference
+        has_answers, has_volunteers = (
+            group_sums(sample, s) > 0 for s in (answers, run.shares("weighted"))
         )
+        is_defined = (group_sums(reference, on_reference) > 0) & (has_answers | ~has_volunteers)
+        corrections = is_defined & self.corrects
+        usage = self.imputation.usage(
+            _by_group(sample, answers, corrections),
+            _by_group(sample, -run.shares("weighted", chances.fitted), corrections),
+            _by_group(reference, on_reference, is_defined),
+        )
+        values, ranks = self._ranked
+        for batch in usage:
+            by_value = batch @ ranks
+            by_value.sort_indices()
+            for start, stop in pairwise(by_value.indptr):
+                yield values[by_value.indices[start:stop]], by_value.data[start:stop]
+
+    @cached_property
+    def _ranked(self) -> tuple[Floats, Sparse]:
+        """The distinct answers in order, and in a row for each donor, a mark at its own."""
+        values, ranks = np.unique(
+            self.numbers[0][self.imputation.outcome.known], return_inverse=True
+        )
+        marks = _by_group(
+            Grouping(ranks.astype(np.uint32), len(values)),
+            np.ones(len(ranks)),
+            np.ones(len(values), bool),
+        )
+        return values, marks.T.tocsr()
 
     def _refitted_changes(self, run: Run, quantity: Quantity, total: bool) -> Floats:
         """How far each replicate's models, in a row, move each group's estimate."""
@@ -167,3 +210,11 @@ def carried(run: Run, predicted: Predicted, chances: Predicted | None, corrected
         ("sample", None): noise,
     }
     return Linear(run, imputed.values + 0 * residual.values, slopes)
+
+
+def _by_group(groups: Grouping, weights: Floats, kept: Bools) -> Sparse:
+    """The rows' weights, in a row for each group. It is empty for one that is not `kept`."""
+    from scipy.sparse import csr_array
+
+    rows = np.flatnonzero(weights * groups.per_row(kept.astype(np.float64)))
+    return csr_array((weights[rows], (groups.codes[rows], rows)), (groups.count, len(weights)))

@@ -24,7 +24,7 @@ from survey_rs.nonprob.samples import Samples, Sources
 from survey_rs.nonprob.scope import as_expression, can_read, typed_as
 from survey_rs.nonprob.splines import splines_of
 
-#: Some statistics take a pass over both samples for each group.
+#: Groups that only the reference shows take a pass over both samples each.
 MAX_GROUPS = 20_000
 
 

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, counted, listing
 from survey_rs._frames import Columns, Outcome, inputs_of
 from survey_rs._frames.columns import check_row_by_row, expand, is_computed, label_of, refers_to
 from survey_rs._inference import Domains
-from survey_rs._jobs import using_threads
 from survey_rs._models import Summary
 from survey_rs._models.learner import Learner
 from survey_rs.learners.boosting import XGBoost
@@ -23,6 +21,9 @@ from survey_rs.nonprob.outcomes import Answers, Model
 from survey_rs.nonprob.quality import fit_bands, fit_table
 from survey_rs.nonprob.result import VolunteerResult
 from survey_rs.nonprob.weighting import Weighting
+
+#: The rows of a table of matches (3.2 GB).
+MAX_LISTED = 100_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,22 +115,29 @@ class ImputationResult(VolunteerResult):
         first, *others = map(self._imputation_of, self._outcomes(y))
         if others:
             raise SurveyError(f"Name one outcome in y: {listing(self._imputations)}.")
-        with using_threads(self._threads):
-            recipients, donors, shares = first.donors.pairs(len(first.samples.reference_weights))
+        recipients = len(first.samples.reference_weights)
+        if (count := first.donors.count_pairs(recipients)) > MAX_LISTED:
+            raise SurveyError(
+                f"Ties make {count:,} pairs; the limit is {MAX_LISTED:,}. Use imputed, or match a "
+                "subset of the reference at a time."
+            )
         variable, known = first.outcome.variable, first.outcome.known
-        rows, values = first.samples.rows[known].astype(np.int64), first.outcome.values[known]
+        rows = pl.Series(first.samples.rows[known], dtype=pl.Int64)
+        answers = pl.Series(first.outcome.values[known])
         if variable.is_category:
-            answers = pl.Series(sorted(variable.levels)).gather(values.astype(np.uint32)[donors])
-        else:
-            answers = pl.Series(values[donors])
-        return pl.DataFrame(
-            {
-                "reference_row": recipients,
-                "sample_row": rows[donors],
-                "share": shares,
-                "value": answers,
-            }
+            answers = pl.Series(sorted(variable.levels)).gather(answers.cast(pl.UInt32))
+        parts = (
+            pl.DataFrame(
+                {
+                    "reference_row": numbers,
+                    "sample_row": rows.gather(donors),
+                    "share": shares,
+                    "value": answers.gather(donors),
+                }
+            )
+            for numbers, donors, shares in first.donors.pairs(recipients)
         )
+        return pl.concat(parts, rechunk=False)
 
     @property
     def _weighting(self) -> Weighting:

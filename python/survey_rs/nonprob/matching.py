@@ -1,6 +1,6 @@
 """An outcome's values for the reference: a model's predictions, or those of donors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -8,8 +8,10 @@ from typing import Self
 import numpy as np
 
 from survey_rs._frames import Floats, Predictors, raw_columns
-from survey_rs._variance import Scheme
-from survey_rs.nonprob.donors import Donors
+from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance.steps import Sparse
+from survey_rs.learners.bins import Positions
+from survey_rs.nonprob.donors import Donors, GroupValues
 from survey_rs.nonprob.outcomes import Answers, Model
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.scores import Scores
@@ -27,6 +29,8 @@ class Predicted:
     glm: Model | None = None
     #: `imputed` in each replicate of the volunteers.
     refitted: Floats | None = None
+    #: If these are a + b times another's, with b by group: that other, and b in each sample's rows.
+    multiple_of: "tuple[Predicted, Floats, Floats] | None" = None
 
     @classmethod
     def of(cls, model: Model, level: int = 0, refitted: Floats | None = None) -> Self:
@@ -38,6 +42,9 @@ class Predicted:
         return self.imputed if on_reference else self.fitted
 
     def influence(self, on_sample: Scores, on_reference: Scores) -> Scores:
+        if self.multiple_of:
+            other, in_sample, in_reference = self.multiple_of
+            return other.influence(on_sample.scaled(in_sample), on_reference.scaled(in_reference))
         assert self.glm is not None
         return self.glm.influence(on_sample, on_reference, self.observed - self.fitted)
 
@@ -95,18 +102,41 @@ class Imputation:
 
     def of_values(self, observed: Floats) -> Predicted:
         """For any function of the outcome."""
-        if self.model is None or not self.has_chances:
+        if not self.has_chances:
             return self.donated(observed)
-        model, outcome = self.model, self.model.outcome
-        rows = [outcome.column(level) == 1 for level in range(outcome.width)]
+        sample, reference = map(
+            Grouping.single, (len(observed), len(self.samples.reference_weights))
+        )
+        return self.modelled(lambda _, rows: observed[rows], sample, reference)
+
+    def modelled(self, value_of: GroupValues, sample: Grouping, reference: Grouping) -> Predicted:
+        """From the chance of each answer, for a function that may differ between groups."""
+        assert self.model is not None
+        model, outcome, count = self.model, self.model.outcome, sample.count
+        answers = [outcome.column(level) == 1 for level in range(outcome.width)]
         if not outcome.variable.is_category:
-            rows.append(outcome.values == 0)
+            answers.append(outcome.values == 0)
+        every_group = Grouping(np.arange(count, dtype=np.uint32), count)
         # The function's value at each answer, of which the last is the baseline.
-        *others, last = (observed[each.argmax()] if each.any() else 0.0 for each in rows)
-        slopes = np.pad(np.array(others) - last, (0, outcome.width - len(others)))
-        fitted, imputed = (last + slopes @ chances for chances in (model.fitted, model.imputed))
-        refitted = last + slopes @ self.refitted[model] if model in self.refitted else None
-        return Predicted(observed, fitted, imputed, model if model.glm else None, refitted)
+        *others, last = (
+            value_of(every_group, np.full(count, rows.argmax())) if rows.any() else np.zeros(count)
+            for rows in answers
+        )
+        slopes = [values - last for values in others]
+
+        def mean(groups: Grouping, by_level: Floats) -> Floats:
+            terms = (groups.per_row(slope) * by_level[level] for level, slope in enumerate(slopes))
+            return groups.per_row(last) + sum(terms)
+
+        refitted = None
+        if model in self.refitted:
+            refitted = np.array([mean(reference, each) for each in self.refitted[model]])
+        observed = value_of(sample, np.arange(len(sample.codes)))
+        fitted, imputed = mean(sample, model.fitted), mean(reference, model.imputed)
+        if not (model.glm and slopes):
+            return Predicted(observed, fitted, imputed, None, refitted)
+        first = Predicted.of(model), sample.per_row(slopes[0]), reference.per_row(slopes[0])
+        return Predicted(observed, fitted, imputed, model, refitted, first)
 
     def donated(self, observed: Floats) -> Predicted:
         known, fitted = self.outcome.known, observed.copy()
@@ -115,12 +145,34 @@ class Imputation:
         fitted[known] -= self.donors.residuals(observed[known])
         return Predicted(observed, fitted, imputed)
 
-    def usage(self, on_sample: Floats, on_reference: Floats) -> Floats:
-        """The weights on the answers that give this weighted sum of `donated` predictions."""
-        known, usage = self.outcome.known, np.zeros(len(on_sample))
-        given = self.donors.usage(np.concatenate([on_reference, on_sample[~known]]))
-        usage[known] = given + on_sample[known] - self.donors.residual_usage(on_sample[known])
-        return usage
+    def donated_by_group(
+        self, value_of: GroupValues, sample: Grouping, reference: Grouping
+    ) -> Predicted:
+        """A donor gives to every group, and a function may take it differently in each."""
+        known, givers = self.outcome.known, np.flatnonzero(self.outcome.known)
+
+        def of_donors(groups: Grouping, donors: Positions) -> Floats:
+            return value_of(groups, givers[donors])
+
+        observed = value_of(sample, np.arange(len(known)))
+        recipients = Grouping(np.concatenate([reference.codes, sample.codes[~known]]), sample.count)
+        fitted, received = observed.copy(), self.donors.impute_by_group(of_donors, recipients)
+        imputed, fitted[~known] = np.split(received, [len(reference.codes)])
+        own = Grouping(sample.codes[known], sample.count)
+        fitted[known] -= self.donors.residuals_by_group(observed[known], of_donors, own)
+        return Predicted(observed, fitted, imputed)
+
+    def usage(self, on_observed: Sparse, on_fitted: Sparse, on_imputed: Sparse) -> Iterator[Sparse]:
+        """The weights on the known answers that give these weighted sums of `donated` values.
+
+        Each has a row per group, and the result comes some groups at a time.
+        """
+        from scipy.sparse import csr_array, hstack
+
+        known, silent = np.flatnonzero(self.outcome.known), np.flatnonzero(~self.outcome.known)
+        on_recipients = csr_array(hstack([on_imputed, on_fitted[:, silent]], "csr"))
+        on_known = on_fitted[:, known]
+        return self.donors.usage(on_recipients, -on_known, on_observed[:, known] + on_known)
 
 
 def _scores(anchor: Model, samples: Samples) -> tuple[Floats, Floats]:

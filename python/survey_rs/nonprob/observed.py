@@ -1,7 +1,7 @@
 """Volunteers' answers as statistics see them: what the estimators share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -30,6 +30,8 @@ MAX_MASSES = 100_000_000
 
 #: A level of the first outcome, which for a number is 0, or any function of the outcomes.
 Quantity: TypeAlias = int | RowValues
+#: Some values in rising order, and the mass on each.
+Steps: TypeAlias = tuple[Floats, Floats]
 Runs: TypeAlias = Sequence[Callable[[], Run]]
 
 
@@ -124,10 +126,10 @@ class VolunteerColumns(Distributed):
 
     def estimate(self, quantity: Quantity | None, total: bool) -> Estimate:
         """A mean or a total. That of None is a count."""
-        runs = self._runs_for(quantity)
-        estimate = self.gather(partial(self._figure, quantity, total, self._is_corrected), runs)
+        runs = self.runs
+        estimate = self.gather(partial(self._figure, quantity, total, self._is_corrected))
         if not self._is_corrected:
-            corrected = self.gather(partial(self._figure, quantity, total, True), runs)
+            corrected = self.gather(partial(self._figure, quantity, total, True))
             estimate = replace(estimate, corrected=corrected, extrapolation=corrected.extrapolation)
         naive = np.ones(self.count)
         if quantity is not None:
@@ -149,17 +151,27 @@ class VolunteerColumns(Distributed):
 
         return replace(estimate, baseline=baseline)
 
-    def gather(self, figure_of: Callable[[Run], Figure], runs: Runs | None = None) -> Estimate:
+    def gather(self, figure_of: Callable[[Run], Figure]) -> Estimate:
         profile = Profile.of(self.scheme, self.members["n"])
-        return estimate_of(runs or self.runs, figure_of, self.scheme, profile)
+        return estimate_of(self.runs, figure_of, self.scheme, profile)
 
     @cached_property
     def runs(self) -> Runs:
         """All the groups at once, unless the volunteers belong to them only by chances."""
-        if (groups := self.membership.sample) is None:
-            return self._single_runs
-        run = Run(self.weighting, groups, self.membership.reference)
-        return [lambda: run]
+        groups, reference = self.membership.sample, self.membership.reference
+        if groups is not None:
+            run = Run(self.weighting, groups, reference)
+            return [lambda: run]
+        everyone, chances = Grouping.single(self.samples.height), self.membership.chances
+        assert reference is not None
+        assert chances is not None
+
+        def alone(number: int) -> Run:
+            check_cancelled()
+            own = Grouping.single(len(reference.codes)).where(reference.codes == number)
+            return Run(self.weighting, everyone, own, chances(number), number)
+
+        return [partial(alone, number) for number in range(self.count)]
 
     @cached_property
     def sample_sizes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -174,32 +186,15 @@ class VolunteerColumns(Distributed):
         groups = self.membership.sample
         return groups.sizes() if groups else np.full(self.count, self.samples.height)
 
-    def _runs_for(self, quantity: Quantity | None) -> Runs:
-        return self.runs
-
-    @property
-    def _single_runs(self) -> Runs:
-        membership = self.membership
-
-        def run(number: int) -> Run:
-            check_cancelled()
-            sample, reference = (
-                groups and Grouping.single(len(groups.codes)).where(groups.codes == number)
-                for groups in (membership.sample, membership.reference)
-            )
-            chances = membership.chances(number) if membership.chances else 1.0
-            sample = sample or Grouping.single(self.samples.height)
-            return Run(self.weighting, sample, reference, chances, number)
-
-        return [partial(run, number) for number in range(self.count)]
-
     def _values(self, run: Run, quantity: Quantity) -> Floats:
         """The volunteers' own. In a run of one group, all are taken as if they were in it."""
         if isinstance(quantity, int):
             return self.outcomes[0].column(quantity)
         if run.sample.count == self.count > 1:
-            return quantity(run.sample)
-        return quantity(Grouping(np.full(self.samples.height, run.start, np.uint32), self.count))
+            return quantity(run.sample, self.numbers)
+        return quantity(
+            Grouping(np.full(self.samples.height, run.start, np.uint32), self.count), self.numbers
+        )
 
     def _figure(self, quantity: Quantity | None, total: bool, corrected: bool, run: Run) -> Figure:
         is_zero = self._is_empty(run) & total & self.membership.is_conditional
@@ -233,17 +228,20 @@ class VolunteerColumns(Distributed):
 
     def _distributions_under(self, side: Side) -> _core.Distributions:
         if (groups := self._answering) is None:
-            return self._distributions(lambda run: run.shares(side, self.answered))
+            order = np.argsort(self.numbers[0])
+            ordered = self.numbers[0][order]
+            return self._distributions(
+                lambda run: [(ordered, run.shares(side, self.answered)[order])]
+            )
         weights = self.runs[0]().weights(side)
         codes = groups.where(weights > 0).codes
         return _core.Distributions(self.numbers[0], weights, codes, self.count, thread_count())
 
-    def _distributions(self, masses_of: Callable[[Run], Floats]) -> _core.Distributions:
+    def _distributions(self, masses_of: Callable[[Run], Iterable[Steps]]) -> _core.Distributions:
         """From the weights on the volunteers' answers, which are given for each group in turn."""
-        order = np.argsort(self.numbers[0])
-        ordered, size, steps = self.numbers[0][order], 0, []
-        for run in _made(self._single_runs):
-            steps.append(_steps(ordered, masses_of(run)[order]))
+        size, steps = 0, []
+        for ordered, masses in (each for run in _made(self.runs) for each in masses_of(run)):
+            steps.append(_steps(ordered, masses))
             if (size := size + len(steps[-1][0])) > MAX_MASSES:
                 raise SurveyError(
                     f"The distributions of {self.count:,} groups pass the limit of {MAX_MASSES:,} "
@@ -258,7 +256,7 @@ def summing_to_one(shares: Sequence[Estimate]) -> list[Estimate]:
     return [replace(share, values=share.values / whole) for share in shares]
 
 
-def distributions_of(steps: Sequence[tuple[Floats, Floats]]) -> _core.Distributions:
+def distributions_of(steps: Sequence[Steps]) -> _core.Distributions:
     """From each group's values and their masses."""
     values, masses = (np.concatenate(arrays) for arrays in zip(*steps, strict=True))
     groups = np.repeat(np.arange(len(steps), dtype=np.uint32), [len(v) for v, _ in steps])
@@ -269,13 +267,13 @@ def _made(runs: Runs) -> Iterator[Run]:
     return (make() for make in runs)
 
 
-def _steps(ordered: Floats, masses: Floats) -> tuple[Floats, Floats]:
+def _steps(ordered: Floats, masses: Floats) -> Steps:
     """The values at which F rises, and by how much.
 
     A correction may make a mass negative. F is then the least rising function above its sums.
     """
     masses = np.nan_to_num(masses)
-    if masses.min() < 0:
+    if masses.min(initial=0) < 0:
         ends = np.append(ordered[1:] > ordered[:-1], True)
         rising = np.maximum.accumulate(np.cumsum(masses)[ends].clip(0, max(masses.sum(), 0)))
         ordered, masses = ordered[ends], np.diff(rising, prepend=0)

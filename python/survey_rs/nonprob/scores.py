@@ -1,23 +1,24 @@
 """The scores of many groups' estimates, without an array of all the rows for each group."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from survey_rs._frames import Bools, Floats, Indices
-from survey_rs._inference.deviations import Linearized
 from survey_rs._jobs import check_cancelled
 from survey_rs._variance import NO_GROUP, Grouping, Scheme, batches
 from survey_rs.learners.bins import Positions
-from survey_rs.terms.matrix import ModelMatrix, dense, take_rows
+from survey_rs.terms.matrix import ModelMatrix
 
 #: Up to this many groups, or as many as there are coefficients, each takes a pass of its own.
 FEW_GROUPS = 24
-#: So does any group that holds this share of the rows.
-LARGE_SHARE = 0.02
-#: Rows times coefficients: the most that are stored to save those passes (400 MB).
-MAX_STORED_CELLS = 50_000_000
+#: Rows times coefficients: the most that are stored at once, to save those passes (200 MB).
+MAX_STORED_CELLS = 25_000_000
+
+_INTERCEPT = ModelMatrix([], 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Basis:
 
     @classmethod
     def constant(cls, height: int) -> Self:
-        return cls(ModelMatrix([], 1), np.zeros(height, np.intp), np.ones(height))
+        return cls(_INTERCEPT, np.zeros(height, np.intp), np.ones(height))
 
     def times(self, coefficients: Floats) -> Floats:
         return self.factors * self.matrix.times(coefficients)[self.places]
@@ -39,12 +40,21 @@ class Basis:
         sums = np.bincount(self.places, self.factors * values, self.matrix.height)
         return self.matrix.transposed(sums.astype(np.float64, copy=False))
 
-    def columns(self) -> Floats:
-        """Stored, with a row for each column."""
-        stored = dense(take_rows(self.matrix.blocks, self.places), len(self.places))
-        columns = np.delete(np.vstack([np.ones(len(stored)), stored.T]), self.matrix.dropped, 0)
-        columns *= self.factors
-        return columns
+    def columns(self) -> Iterator[Floats]:
+        matrix = self.matrix
+        parts = [ModelMatrix([], matrix.height)]
+        parts += [ModelMatrix([block], matrix.height, intercept=False) for block in matrix.blocks]
+        columns = ((part, position) for part in parts for position in range(part.width))
+        for number, (part, position) in enumerate(columns):
+            if number not in matrix.dropped:
+                yield replace(self, matrix=part).times((np.arange(part.width) == position) * 1.0)
+
+    def equals(self, other: Self) -> bool:
+        return (
+            self.matrix is other.matrix
+            and np.array_equal(self.factors, other.factors)
+            and np.array_equal(self.places, other.places)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +75,20 @@ class Scores:
         return cls(nowhere, np.zeros(height), ((basis, coefficients),))
 
     def __add__(self, other: Self) -> Self:
-        groups = self.groups.union(other.groups)
-        return type(self)(groups, self.local + other.local, self.terms + other.terms)
+        terms = list(self.terms)
+        for basis, coefficients in other.terms:
+            # Estimates from one fit share its bases, so that algebra adds no columns.
+            for at, (known, earlier) in enumerate(terms):
+                if known.equals(basis):
+                    terms[at] = known, earlier + coefficients
+                    break
+            else:
+                terms.append((basis, coefficients))
+        return type(self)(self.groups.union(other.groups), self.local + other.local, tuple(terms))
+
+    def times(self, by_group: Floats) -> Self:
+        terms = tuple((basis, coefficients * by_group) for basis, coefficients in self.terms)
+        return type(self)(self.groups, self.local * self.groups.per_row(by_group), terms)
 
     def scaled(self, factors: Floats | Bools | float) -> Self:
         terms = ((replace(b, factors=b.factors * factors), c) for b, c in self.terms)
@@ -106,33 +128,25 @@ class Scores:
 
     def products(self, basis: Basis) -> Floats:
         """Σ column·score, with a row for each column of the basis, and a column for each group."""
-        if self._takes_passes(basis.matrix.width):
+        if self.takes_passes(basis.matrix.width):
             return np.array([basis.transposed(self.array(g)) for g in range(self.groups.count)]).T
-        columns = basis.columns()
-        products = np.array([group_sums(self.groups, self.local * column) for column in columns])
-        for other, coefficients in self.terms:
-            products += columns @ other.columns().T @ coefficients
-        return products
+        by_stack = (self.split_products(stack) for stack in _stacks([basis], len(self.local)))
+        return np.vstack([of_local + of_terms for of_local, of_terms in by_stack])
 
-    def variances(self, scheme: Scheme) -> Floats:
-        """Those of the groups' totals, under a scheme that has no replicates."""
-        groups = self.groups
-        if self._takes_passes():
-            return self._by_passes(scheme, np.arange(groups.count))
-        columns, coefficients = self._stored()
-        own = np.zeros(len(self.local))
-        for column, by_group in zip(columns, coefficients, strict=True):
-            own += column * groups.per_row(by_group)
-        inside, terms_inside = scheme.variances([self.local + own, own], groups).T
-        terms = (
-            ((scheme.covariance(columns) @ coefficients) * coefficients).sum(0) if columns else 0
-        )
-        # This leaves out only the covariance of a group's local scores with the other rows'
-        # terms, which is of the order of its share of the rows.
-        variances = np.maximum(inside + terms - terms_inside, 0)
-        if len(large := np.flatnonzero(groups.sizes() > LARGE_SHARE * len(own))):
-            variances[large] = self._by_passes(scheme, large)
-        return variances
+    def split_products(self, stack: Floats) -> tuple[Floats, Floats]:
+        """The same for stored columns: their products with `local`, and with the terms."""
+        of_local = np.array([group_sums(self.groups, self.local * column) for column in stack])
+        crossed = np.hstack([np.empty((len(stack), 0)), *(stack @ own.T for own in self.stacks())])
+        return of_local, crossed @ self.coefficients
+
+    def stacks(self) -> Iterator[Floats]:
+        """The terms' columns, in rows, as many at a time as fit in memory."""
+        return _stacks([basis for basis, _ in self.terms], len(self.local))
+
+    @property
+    def coefficients(self) -> Floats:
+        """With a row for each of those columns."""
+        return np.vstack([np.empty((0, self.groups.count)), *(c for _, c in self.terms)])
 
     def replicate_changes(self, scheme: Scheme) -> Floats:
         """How far each replicate, in a row, moves each group's total."""
@@ -141,27 +155,29 @@ class Scores:
             found = scheme.replicate_totals(arrays, groups) - scheme.totals(arrays, groups)
             return found.reshape(len(found), found.shape[1] * len(arrays))
 
-        if self._takes_passes():
+        if self.takes_passes():
             runs = batches(self.groups.count, len(self.local))
             return np.hstack([changes([*map(self.array, run)]) for run in runs])
-        columns, coefficients = self._stored()
         local = changes([self.local], self.groups)
-        return local + changes(columns) @ coefficients if columns else local
+        if not self.terms:
+            return local
+        return local + np.hstack([changes(list(s)) for s in self.stacks()]) @ self.coefficients
 
-    def _takes_passes(self, more_columns: int = 0) -> bool:
+    def takes_passes(self, more_columns: int = 0) -> bool:
+        """Whether a pass for each group is quicker than one for each column."""
         width = more_columns + sum(basis.matrix.width for basis, _ in self.terms)
-        is_too_large = width * len(self.local) > MAX_STORED_CELLS
-        return is_too_large or self.groups.count <= max(FEW_GROUPS, width)
+        return self.groups.count <= max(FEW_GROUPS, width)
 
-    def _by_passes(self, scheme: Scheme, chosen: np.ndarray) -> Floats:
-        everyone = Grouping.single(len(self.local))
-        return Linearized(
-            scheme, everyone, lambda at: self.array(chosen[at]), len(chosen)
-        ).variances()
 
-    def _stored(self) -> tuple[list[Floats], Floats]:
-        columns = [column for basis, _ in self.terms for column in basis.columns()]
-        return columns, np.vstack([np.empty((0, self.groups.count)), *(c for _, c in self.terms)])
+def _stacks(bases: Sequence[Basis], height: int) -> Iterator[Floats]:
+    columns = (column for basis in bases for column in basis.columns())
+    width, size = sum(basis.matrix.width for basis in bases), max(1, MAX_STORED_CELLS // height)
+    for start in range(0, width, size):
+        stack = np.empty((min(size, width - start), height))
+        for row, column in zip(stack, islice(columns, size), strict=True):
+            check_cancelled()
+            row[:] = column
+        yield stack
 
 
 def group_sums(groups: Grouping, values: Floats) -> Floats:

@@ -12,7 +12,7 @@ from survey_rs._frames import Bools, Floats, Outcome, read_points
 from survey_rs._inference import Estimate
 from survey_rs._inference.intervals import critical_value
 from survey_rs._variance import Grouping
-from survey_rs.stats.observed import Distributed, Functional
+from survey_rs.stats.observed import Distributed, Functional, column_at
 from survey_rs.stats.statistic import Request, Statistic, leaf
 
 #: Intervals take a possible jump as this many standard errors. With 2 they would end just at its
@@ -211,34 +211,35 @@ def _heaps_within_reach(
 
 
 def _gini(_: Request, observed: Distributed) -> Estimate:
-    (y,), functions = observed.numbers, observed.distribution
+    functions = observed.distribution
     centres = _mean_of(functions)
 
-    def distance(groups: Grouping) -> Floats:
+    def distance(groups: Grouping, columns: Sequence[Floats]) -> Floats:
         """E |y − Y|, from each row to the others of its group."""
+        (y,) = columns
         return 2 * functions.shortfall(y, groups.codes) - y + groups.per_row(centres)
 
     def exact(functions: _core.Distributions) -> Floats:
         return np.array(functions.mean_difference()) / _positive(2 * _mean_of(functions))
 
-    distances, mean = observed.means([distance, lambda _: y])
+    distances, mean = observed.means([distance, column_at(0)])
     # A row stands on both sides of the double sum, so it counts twice in the error.
     return _evaluated(observed, (distances - distances.values / 2) / mean, exact)
 
 
 def _lorenz(_: Request, observed: Distributed, q: float) -> Estimate:
-    (y,), cuts = observed.numbers, _quantile_of(observed.distribution, q)
+    cuts = _quantile_of(observed.distribution, q)
 
-    def held(groups: Grouping) -> Floats:
+    def held(groups: Grouping, columns: Sequence[Floats]) -> Floats:
         """Its mean is what the lowest q hold, and is flat in the cut, which so adds no error."""
         cut = groups.per_row(cuts)
-        return q * cut - np.maximum(cut - y, 0)
+        return q * cut - np.maximum(cut - columns[0], 0)
 
     def exact(functions: _core.Distributions) -> Floats:
         cut, groups = _quantile_of(functions, q), np.arange(len(cuts), dtype=np.uint32)
         return (q * cut - functions.shortfall(cut, groups)) / _positive(_mean_of(functions))
 
-    lowest, mean = observed.means([held, lambda _: y])
+    lowest, mean = observed.means([held, column_at(0)])
     return _evaluated(observed, lowest / mean, exact)
 
 

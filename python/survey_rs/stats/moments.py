@@ -1,5 +1,7 @@
 """Counts, totals, means, and what is built from means."""
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 import polars as pl
@@ -8,7 +10,7 @@ from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Floats, Outcome, label_strings
 from survey_rs._inference import Estimate
 from survey_rs._variance import Grouping
-from survey_rs.stats.observed import Distributed, Observed
+from survey_rs.stats.observed import Distributed, Observed, column_at
 from survey_rs.stats.statistic import Request, Statistic, leaf
 
 
@@ -114,17 +116,17 @@ def _correlation(_: Request, observed: Distributed) -> Estimate:
 
 def _covariances(observed: Distributed, pairs: list[tuple[int, int]]) -> list[Estimate]:
     """E ab − E a · E b, with a and b measured from their estimated means, to keep the digits."""
-    columns = observed.numbers
-    means = list(observed.means([lambda _, y=y: y for y in columns]))
+    means = list(observed.means([column_at(at) for at in range(len(observed.numbers))]))
 
-    def centred(at: int, groups: Grouping) -> Floats:
+    def centred(at: int, groups: Grouping, columns: Sequence[Floats]) -> Floats:
         centres = groups.per_row(means[at].values)
         gaps = columns[at] - centres
         # A constant's mean is off by a rounding error, which must not pass for variation.
         return gaps * (abs(gaps) > 1e-13 * abs(centres))
 
-    products = observed.means(
-        [lambda groups, a=a, b=b: centred(a, groups) * centred(b, groups) for a, b in pairs]
-    )
+    def product(a: int, b: int, groups: Grouping, columns: Sequence[Floats]) -> Floats:
+        return centred(a, groups, columns) * centred(b, groups, columns)
+
+    products = observed.means([partial(product, *pair) for pair in pairs])
     shifts = [estimate - estimate.values for estimate in means]
     return [both - shifts[a] * shifts[b] for both, (a, b) in zip(products, pairs, strict=True)]

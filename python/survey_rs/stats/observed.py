@@ -14,8 +14,8 @@ from survey_rs._frames import Floats, Points, Variable, read_cutoffs
 from survey_rs._inference import Estimate, GroupedRows
 from survey_rs._variance import Grouping
 
-#: A number for each row, which may depend on the group that the row is counted in.
-RowValues: TypeAlias = Callable[[Grouping], Floats]
+#: A number for each of some rows, from the group that it is counted in and its columns' numbers.
+RowValues: TypeAlias = Callable[[Grouping, Sequence[Floats]], Floats]
 #: A number for each group, from its distribution function.
 Functional: TypeAlias = Callable[[_core.Distributions], Floats]
 
@@ -76,10 +76,9 @@ class Distributed(Observed):
 
     def shares_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
         """F at each array of points, which has one for each group. All groups rank them alike."""
-        (y,) = self.numbers
 
-        def is_below(by_group: Floats, groups: Grouping) -> Floats:
-            return (y <= groups.per_row(by_group)).astype(np.float64)
+        def is_below(by_group: Floats, groups: Grouping, columns: Sequence[Floats]) -> Floats:
+            return (columns[0] <= groups.per_row(by_group)).astype(np.float64)
 
         return map(self.as_share, self.means([partial(is_below, t) for t in points]))
 
@@ -108,6 +107,10 @@ class Distributed(Observed):
     def cutoffs(self, at: Points) -> Floats:
         """The points of a distribution function, ready to be compared with `numbers`."""
         return read_cutoffs(at, self.variable.name, self.variable.dtype)
+
+
+def column_at(position: int) -> RowValues:
+    return lambda _, columns: columns[position]
 
 
 def count_rows(members: Mapping[str, Grouping | None]) -> dict[str, np.ndarray]:

@@ -1,0 +1,101 @@
+"""Many groups at once have the figures that each has alone."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+import survey_rs as sv
+from nonprob.pairs import X, draw, mass, pseudo, robust
+from survey_rs import stats
+from survey_rs.nonprob import donors, scores
+from survey_rs.nonprob.scores import Scores
+
+ROW = pl.int_range(pl.len())
+PLACES = {"area": (ROW % 13).clip(0, 10), "psu": ROW // 10, "stratum": ROW // 200}
+SAMPLE, FRAME = (frame.with_columns(**PLACES) for frame in draw(1, 900, 800))
+SAMPLE = SAMPLE.with_columns(
+    asked=pl.when(pl.col("owner") < ROW % 7).then("spend"), wealth=pl.col("spend") + ROW % 50
+)
+CLUSTERED = sv.Design(FRAME, weights="w", clusters="psu", strata="stratum")
+REFERENCES = {
+    "plain": sv.Design(FRAME, weights="w"),
+    "clustered": CLUSTERED,
+    "two stages": sv.Design(
+        FRAME.with_columns(person=ROW, psus=50, people=40),
+        weights="w",
+        strata="stratum",
+        clusters=["psu", "person"],
+        fpc=["psus", "people"],
+    ),
+    "calibrated subset": CLUSTERED.calibrate({"side": {"left": 18e3, "right": 22e3}}).subset(
+        pl.col("age") > 24
+    ),
+    "replicated": CLUSTERED.bootstrap(30),
+}
+TIED = ["group", "owner"]
+FIGURES = ["estimate", "se", "se_sample", "se_reference", "naive", "residual"]
+
+
+@pytest.mark.parametrize(
+    ("method", "reference"),
+    [
+        (partial(pseudo, trim=0.99), "clustered"),
+        (partial(mass, learner="glm"), "plain"),
+        *((robust, name) for name in ("two stages", "calibrated subset", "replicated")),
+    ],
+)
+def test_a_pass_for_each_column_gives_what_one_for_each_group_does(method, reference, monkeypatch):
+    result = method(sv.Design(SAMPLE, clusters="psu"), REFERENCES[reference], ["spend", "party"])
+    mean, owners = stats.mean("spend"), stats.total("spend", where="owner")
+
+    def figures():
+        tables = (
+            result.estimate(mean=mean, ratio=owners / mean, gap=mean - mean.overall(), by="area"),
+            result.compare("spend", "area", against=0),
+            result.test(["spend", "party"], "area"),
+        )
+        return np.concatenate([t.select(pl.col(pl.Float64)).to_numpy().ravel() for t in tables])
+
+    monkeypatch.setattr(Scores, "takes_passes", lambda *_: True)
+    expected = figures()
+    monkeypatch.setattr(Scores, "takes_passes", lambda *_: False)
+    monkeypatch.setattr(scores, "MAX_STORED_CELLS", 20 * SAMPLE.height)
+    np.testing.assert_allclose(figures(), expected, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("method", "y", "x"),
+    [
+        (mass, "spend", TIED),
+        (robust, "asked", X),
+        (partial(mass, learner="glm", variance="bootstrap", replicates=5), "votes", X),
+        (partial(robust, learner="glm"), "votes", X),
+    ],
+)
+def test_functions_that_differ_by_group_are_those_of_each_group_alone(method, y, x, monkeypatch):
+    monkeypatch.setattr(donors, "_BATCH_PAIRS", 2000)
+    result = method(SAMPLE, CLUSTERED, [y, "wealth"], x)
+
+    def named(where=None):
+        return {
+            "cdf": stats.cdf(y, 0.5, where=where),
+            "quantile": stats.quantile(y, 0.3, where=where),
+            "variance": stats.variance(y, where=where),
+            "gini": stats.gini(y, where=where),
+            "lorenz": stats.lorenz(y, 0.8, where=where),
+            "correlation": stats.correlation(y, "wealth", where=where),
+        }
+
+    for by, level in ("area", 3), ("group", "b"):
+        together = result.estimate(by=by, **named()).filter(pl.col(by) == level)
+        alone = result.estimate(**named(pl.col(by) == level))
+        np.testing.assert_allclose(together[FIGURES], alone[FIGURES], rtol=1e-7, atol=1e-10)
+
+
+def test_matches_are_the_same_in_batches(monkeypatch):
+    result = mass(SAMPLE, CLUSTERED, "party", ["group", "owner"])
+    whole = result.matches()
+    monkeypatch.setattr(donors, "_BATCH_PAIRS", 2000)
+    assert result.matches().equals(whole)
+    assert whole["share"].sum() == pytest.approx(FRAME.height)
