@@ -1,5 +1,6 @@
 """Natural cubic splines: where the knots go, and the basis."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,17 +35,40 @@ def choose_knots(name: str, values: Floats, df: int) -> tuple[float, ...]:
 
 def natural_basis(values: Floats, knots: Sequence[float]) -> list[Floats]:
     """The B-splines but the first, combined to have no curvature at the outer knots, as by `ns`."""
-    from scipy.interpolate import BSpline, PPoly
-
     # On the unit interval, no power of a distance overflows or vanishes.
     low, width = knots[0], knots[-1] - knots[0]
     points = (np.array(knots) - low) / width
-    splines = BSpline(np.r_[0, 0, 0, points, 1, 1, 1], np.eye(len(points) + 2)[:, 1:], 3)
-    natural = np.linalg.qr(splines([0, 1], nu=2).T, mode="complete")[0][:, 2:]
-    # Each piece is a Taylor series about its left end. A straight one is added on each side.
-    cubics = [splines(points, nu=power) @ natural / f for power, f in enumerate((1, 1, 2, 6))]
-    series = np.array(cubics[::-1])[:, np.r_[0, : len(points)]]
-    series[:2, [0, -1]] = 0
-    series[3, 0] -= series[2, 0]
-    edges, scaled = np.r_[-1, points, 2], (values - low) / width
-    return [PPoly(series[..., column], edges)(scaled) for column in range(len(points) - 1)]
+    derivatives = [_b_splines(points, 3, order)[:, 1:] for order in range(4)]
+    # Adding zero leaves no −0, whose sign would turn a reflection of the QR round.
+    natural = np.linalg.qr(derivatives[2][[0, -1]].T + 0.0, mode="complete")[0][:, 2:]
+    # Each piece is a Taylor series about its left knot. A straight one is added on each side.
+    starts = np.r_[0, : len(points)]
+    series = np.array([d[starts] @ natural / math.factorial(k) for k, d in enumerate(derivatives)])
+    series[2:, [0, -1]] = 0
+    scaled = (values - low) / width
+    pieces = points.searchsorted(scaled, "right")
+    distances = scaled - points[starts].take(pieces)
+    columns = []
+    for *lower, cubic in series.transpose(2, 0, 1):
+        column = cubic.take(pieces)
+        for coefficients in reversed(lower):
+            column *= distances
+            column += coefficients.take(pieces)
+        columns.append(column)
+    return columns
+
+
+def _b_splines(points: Floats, degree: int, order: int) -> Floats:
+    """A derivative of each B-spline at each of the knots, by the recursion of Cox and de Boor.
+
+    The outer knots are repeated as for cubics. SciPy has this too, but takes half a second to load.
+    """
+    knots, at = np.concatenate([[0, 0, 0], points, [1, 1, 1]]), points[:, None]
+    if degree == 0:
+        # The last knot belongs to the piece before it.
+        return np.eye(len(knots) - 1)[3 + np.arange(len(points)).clip(max=len(points) - 2)]
+    spans = knots[degree:] - knots[:-degree]
+    lower = _b_splines(points, degree - 1, max(order - 1, 0)) / np.where(spans > 0, spans, 1)
+    if order:
+        return degree * (lower[:, :-1] - lower[:, 1:])
+    return (at - knots[: -degree - 1]) * lower[:, :-1] + (knots[degree + 1 :] - at) * lower[:, 1:]
