@@ -77,6 +77,29 @@ def test_terms_take_the_labels_of_their_columns():
 
 
 @pytest.mark.parametrize(
+    ("x", "expected"),
+    [
+        (
+            ["stype", "ell", "meals", sv.interaction("stype", "ell")],
+            ["Kind of school, where ell = 0", "ell, where Kind of school = E", "Free meals"],
+        ),
+        (
+            ["yr.rnd", sv.interaction(sv.spline("meals", knots=[5, 50, 95]), "yr.rnd")],
+            ["yr.rnd, where Free meals = 5"],
+        ),
+        (
+            ["ell", sv.interaction("ell", "meals"), sv.interaction("ell", "stype")],
+            ["ell, where Free meals = 0 and Kind of school = E"],
+        ),
+    ],
+)
+def test_a_side_of_an_interaction_says_where_it_holds(x, expected):
+    (axes,) = sv.fit_glm(STRATIFIED, "api00", x).plot(labels=LABELS).axes
+    rows = [" ".join(label.get_text().split()) for label in axes.get_yticklabels()]
+    assert [row for row in rows if row in expected] == expected
+
+
+@pytest.mark.parametrize(
     ("y", "options", "measure"),
     [
         ("awards", {}, "Odds ratio"),

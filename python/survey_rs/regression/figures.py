@@ -1,6 +1,7 @@
 """What the figures of a regression show, in the user's own words for its variables."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -53,15 +54,19 @@ def coefficient_figure(
 def _all_rows(model: Regression, table: pl.DataFrame, labels: Labels) -> list[Row]:
     parts = table.partition_by("variable", as_dict=True)
     present = (variable for variable in model.variables if (variable.name,) in parts)
-    return [row for v in present for row in _rows(v, parts[v.name,], labels)]
+    return [row for v in present for row in _rows(v, parts[v.name,], model.variables, labels)]
 
 
-def _rows(variable: Variable, table: pl.DataFrame, labels: Labels) -> Iterator[Row]:
+def _rows(
+    variable: Variable, table: pl.DataFrame, variables: Sequence[Variable], labels: Labels
+) -> Iterator[Row]:
     name = variable_label(variable, labels)
     if any(factor.knots for factor in variable.factors):
         # One at a time, a spline's coefficients mean nothing. `margins` has its curve.
         yield Row(name, note="Curve, not shown")
         return
+    if conditions := _conditions(variable, variables, labels):
+        name += f", where {' and '.join(conditions)}"
     if table["level"][0] is not None:
         yield Row(name)
     if variable.levels:
@@ -70,6 +75,33 @@ def _rows(variable: Variable, table: pl.DataFrame, labels: Labels) -> Iterator[R
     for term, level, *figures in table["term", "level", "estimate", "lower", "upper"].rows():
         row = Row(name, 0, *figures)
         yield row if level is None else replace(row, label=labels.get(term, level), depth=1)
+
+
+def _conditions(side: Variable, variables: Sequence[Variable], labels: Labels) -> list[str]:
+    """A side's coefficients hold only where the rest of each of its interactions is zero."""
+    own = Counter(factor.name for factor in side.factors or [side])
+    conditions = []
+    for term in variables:
+        rest = Counter(factor.name for factor in term.factors)
+        if term.is_interaction and own < rest:
+            conditions.append([_origin(f, labels) for f in term.factors if f.name in rest - own])
+    # Of a term with two more factors, it is enough that either is zero.
+    needed: list[str] = []
+    for alternatives in sorted(conditions, key=len):
+        if set(alternatives).isdisjoint(needed):
+            needed.append(alternatives[0])
+    return needed
+
+
+def _origin(factor: Variable, labels: Labels) -> str:
+    """Where a factor's columns are all zero, such as: sex = F."""
+    if factor.levels:
+        value = labels.get(f"{factor.name}={factor.levels[0]}", factor.levels[0])
+    elif factor.kind == "boolean":
+        value = "false"
+    else:
+        value = factor.describe(float(f"{factor.knots[0]:.6g}") if factor.knots else 0.0)
+    return f"{labels.get(factor.name, factor.name)} = {value}"
 
 
 def path_figure(model: PathModel, ax: Any, labels: Labels | None) -> "Figure":
