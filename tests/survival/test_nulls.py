@@ -47,3 +47,18 @@ def test_the_empty_column_is_the_one_named():
         design.ratio("age", over="empty")
     with pytest.raises(sv.SurveyError, match=r"in all of .*age.*years"):
         design.ratio(pl.when("died").then("age"), over=pl.when(~pl.col("died")).then("years"))
+
+
+@pytest.mark.parametrize("analyse", ANALYSES)
+def test_a_few_null_statuses_are_counted(analyse):
+    row = pl.int_range(pl.len())
+    frame = pl.concat([FRAME] * 10).with_columns(
+        status=pl.when(row >= 3).then("died"), time=pl.when(row != 9, row != 0).then("years")
+    )
+    with pytest.warns(sv.SurveyWarning, match="'status' is null in 2 rows with a time") as caught:
+        result = analyse(sv.Design(frame), "time", "status")
+    assert len(caught) == 1
+    if not isinstance(result, pl.DataFrame):
+        # A row that has neither was not followed, as one with a null outcome is in any model.
+        assert (result.n, result.dropped) == (76, 3)
+        assert "76 rows (3 incomplete rows left out)" in str(result)

@@ -57,6 +57,8 @@ class Training:
     #: If `y` is a time: what its event is, such as "vital = dead", and the rows that had it.
     status: str | None = None
     events: Bools | None = None
+    #: The rows that were left out for having only one of a time and a status.
+    half_known: int = 0
 
     @property
     def height(self) -> int:
@@ -190,14 +192,16 @@ def prepare(
         scheme = scheme.take(used.arg_true().to_numpy().astype(np.uint32))
 
     whole = partial(design._in_whole_sample, y if status is None else status)
-    status_name, events = None, None
+    status_name, events, half_known = None, None, 0
     if status is None:
         response, values = Response.read(
             series, scheme.weights, whole, series.name in declared, event, several
         )
     else:
         follow_up = FollowUp.read(series, statuses[0], event, whole)
-        follow_up.check_left_out(with_nulls[0], with_nulls[1], design.scheme.weights > 0)
+        half_known = follow_up.check_left_out(
+            with_nulls[0], with_nulls[1], design.scheme.weights > 0
+        )
         response = Response(Variable(series.name, "number"), "number")
         values, events = follow_up.times, follow_up.events
         status_name = outcome_label(status, statuses[0].name)
@@ -207,7 +211,16 @@ def prepare(
     predictors = Predictors.learn(frame, items, declared)
     response, given = replace(response, variable=named), Source(design._data, design.scheme.rows)
     return Training(
-        response, values, predictors, scheme, offset, offsets, given, status_name, events
+        response,
+        values,
+        predictors,
+        scheme,
+        offset,
+        offsets,
+        given,
+        status_name,
+        events,
+        half_known,
     )
 
 

@@ -157,7 +157,7 @@ class GlmInputs:
             "event_count": 0 if rows.events is None else int(rows.events.sum()),
             "is_binary": rows.is_binary,
             "n": rows.height,
-            "dropped": given.height - rows.height,
+            "dropped": given.height - rows.height + given.half_known,
             "training": rows,
         }
 

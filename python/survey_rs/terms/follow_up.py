@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from survey_rs._errors import SurveyError, counted, listing
+from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import (
     Bools,
     Floats,
@@ -50,13 +50,14 @@ class FollowUp:
             )
         return cls(times, events, label)
 
-    def check_left_out(self, time: pl.Series, status: pl.Series, among: Bools) -> None:
+    def check_left_out(self, time: pl.Series, status: pl.Series, among: Bools) -> int:
         """Refuses nulls that seem to stand for censoring. The columns still have their nulls.
 
         A cause or a time of death is null for the living, and a curve of the dead alone is wrong.
+        Gives the number of rows that have just one of the two, and warns of those with a time.
         """
         if len(self.times) == len(time):
-            return
+            return 0
         has_time, has_status = (
             without_nan(each.alias("")).is_not_null().to_numpy() & among for each in (time, status)
         )
@@ -73,6 +74,13 @@ class FollowUp:
                 f"Time {time.name!r} is null in every censored row. Give those rows the time for "
                 "which they were followed, as with fill_null."
             )
+        if unknown:
+            warn(
+                f"Status {status.name!r} is null in {counted(unknown, 'row')} with a time, which "
+                "the result leaves out. If that means no event, pass a condition that is false "
+                "there, as with fill_null(False). If it means unknown, say so with subset()."
+            )
+        return int(np.count_nonzero(has_time != has_status))
 
 
 def read_times(time: pl.Series) -> Floats:
