@@ -20,6 +20,7 @@ from regression.label_oracle import (
 )
 from regression.samples import estimates
 from survey_rs._frames import Predictors
+from survey_rs._variance import Grouping
 
 SVYOLR = pl.read_csv(Path(__file__).parents[1] / "data" / "ordinal.csv")
 X = ["x0", "x1", "kind"]
@@ -138,8 +139,10 @@ def test_predictions_and_their_gradients(family):
     assert frame.select(model.expr()).to_series().equals(model.predict(frame))
     means = model._means(Predictors.read(frame, model.variables), 0.0)
     gradients = jacobian(lambda beta: shares(family, matrix, beta), estimates(model))
-    assert_allclose(means.gradients(), gradients, atol=1e-8)
-    assert_allclose(means.gradient(w), np.tensordot(w, gradients, 1), atol=1e-6)
+    each_row = Grouping(np.arange(len(w), dtype=np.uint32), len(w))
+    assert_allclose(means.gradients(np.ones(len(w)), each_row), gradients, atol=1e-8)
+    (whole,) = means.gradients(w, Grouping.single(len(w)))
+    assert_allclose(whole, np.tensordot(w, gradients, 1), atol=1e-6)
 
 
 @each_family

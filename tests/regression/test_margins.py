@@ -1,6 +1,7 @@
 """Margins and predicted means, against refits by hand, a jackknife and the design's own means."""
 
 import pickle
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,6 +11,8 @@ import survey_rs as sv
 from design.designs import DESIGNS, classic
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from survey_rs._variance import Grouping
+from survey_rs.regression.influence import Influence
 
 FIGURES = ["estimate", "se", "lower", "upper", "df"]
 
@@ -268,3 +271,74 @@ def test_imputed_copies_share_their_knots_and_are_pooled():
         assert_allclose(call(pooled)["estimate"], estimates.mean(0))
         rubin = np.square(se).mean(0) + 4 / 3 * estimates.var(0, ddof=1)
         assert_allclose(call(pooled)["se"], np.sqrt(rubin))
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "ordinal"])
+@pytest.mark.parametrize("rule", ["adjust", "average"])
+def test_totals_by_cluster_give_the_errors_of_the_rows(family, rule, monkeypatch):
+    frame = people().with_columns(
+        stratum=pl.col("psu") // 4 + (pl.col("psu") == 29), home=pl.col("age") // 10, N=40, M=12
+    )
+    design = sv.Design(
+        frame,
+        weights="w",
+        strata="stratum",
+        clusters=["psu", "home"],
+        fpc=["N", "M"],
+        single_cluster=rule,
+    ).subset(pl.col("psu") > 4)
+    model = sv.fit_glm(design, family, ["age", "male", "area"], family=family)
+    found = model.margins("age", [30, 50, 70], by="old", scale="ratio")
+
+    def rows_as_units(influence):
+        scheme = influence.fitted.training.scheme
+        return Grouping(np.arange(model.n, dtype=np.uint32), model.n), scheme
+
+    monkeypatch.setattr(Influence, "_units", property(rows_as_units))
+    monkeypatch.setattr(Influence, "_scores", None)
+    monkeypatch.setattr(Influence, "batch_size", 1)
+    expected = model.margins("age", [30, 50, 70], by="old", scale="ratio")
+    assert_allclose(found[FIGURES], expected[FIGURES], rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "ordinal"])
+def test_a_margins_interval_does_not_depend_on_how_many_are_asked_for(family):
+    """One takes a pass over the rows for its leverage, and many take the clusters' sums."""
+    design = sv.Design(people(9000, 150), weights="w", clusters="psu")
+    model = sv.fit_glm(design, family, "age", family=family)
+    one, many = model.margins("age", 20), model.margins("age", np.linspace(20, 80, 40))
+    assert_allclose(one[FIGURES], many.head(one.height)[FIGURES], rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_the_errors_of_predicted_shares_are_those_of_the_delta_method(family):
+    frame = people()
+    design = sv.Design(frame, weights="w", clusters="psu")
+    model, rows = sv.fit_glm(design, family, ["age", "area"], family=family), frame.head(7)
+
+    def shares(step):
+        return replace(model, estimates=model.estimates + step).predict_shares(rows).to_numpy()
+
+    steps = 1e-6 * np.eye(len(model.estimates))
+    gradients = np.array([(shares(step) - shares(-step)).ravel() / 2e-6 for step in steps])
+    variances = np.einsum("ie,ij,je->e", gradients, model.covariance, gradients)
+    assert_allclose(model.predict_mean(rows)["se"], np.sqrt(variances), rtol=1e-6)
+
+
+def test_a_rare_outcome_has_the_degrees_of_freedom_of_its_cases():
+    row = pl.int_range(pl.len())
+    frame = people().with_columns(rare=(pl.col("psu") < 4) & (row // 30 % 7 == 0))
+    design = sv.Design(frame, weights="w", clusters="psu")
+    cases, others = (design.subset(c).mean("age")["df"].item() for c in ("rare", ~pl.col("rare")))
+    most = 1 / (1 / cases - 1 / others)
+    assert most < 5
+    for y in ("rare", ~pl.col("rare")):
+        assert sv.fit_glm(design, y, "male").coefficients["df"].to_list() == pytest.approx(
+            [most] * 2
+        )
+    difference = sv.fit_glm(design, "rare", "male").margins("male", scale="difference")
+    assert difference["df"].item() == pytest.approx(most)
+    # An ordinary outcome keeps those of the same numbers when they are not known to be classes.
+    doubled = 2 * pl.col("binomial")
+    fits = (sv.fit_glm(design, y, "age", family="gaussian") for y in ("binomial", doubled))
+    assert_allclose(*(fit.coefficients["df"] for fit in fits))

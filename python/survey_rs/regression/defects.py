@@ -78,6 +78,14 @@ class Aliasing:
         """The equivalent coefficients, on the last axis, that are zero at the pinned columns."""
         return beta - beta[..., self.pinned] @ self.directions if self.pinned else beta
 
+    def contrasts(self, rows: Floats) -> Floats:
+        """For each row ℓ, the contrast of any equivalent β that equals ℓ'·resolve(β)."""
+        if not self.pinned:
+            return rows
+        resolved = rows.copy()
+        resolved[:, self.pinned] -= rows @ self.directions.T
+        return resolved
+
 
 def refuse_aliasing(layout: Layout, aliasing: Aliasing) -> None:
     """Indicators of nulls may coincide, as they are ours. The user's own columns may not."""

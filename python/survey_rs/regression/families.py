@@ -44,7 +44,10 @@ class Family:
 
 
 def _probability(eta: Floats) -> Floats:
-    return 1 / (1 + np.exp(np.minimum(-eta, _LARGEST_LOG)))
+    odds = np.negative(eta)
+    np.exp(np.minimum(odds, _LARGEST_LOG, out=odds), out=odds)
+    odds += 1
+    return np.reciprocal(odds, out=odds)
 
 
 def _exponential(what: str, eta: Floats) -> Floats:
@@ -69,7 +72,7 @@ def _multinomial_shares(eta: Floats) -> Floats:
 
 def _multinomial_slopes(shares: Floats, label: int) -> Floats:
     is_own = np.arange(1, shares.shape[1]) == label
-    return shares[:, label] * (is_own - shares[:, 1:]).T
+    return shares[:, label] * (is_own[:, None] - shares.T[1:])
 
 
 def _ordinal_shares(eta: Floats) -> Floats:
@@ -78,9 +81,11 @@ def _ordinal_shares(eta: Floats) -> Floats:
 
 
 def _ordinal_slopes(shares: Floats, label: int) -> Floats:
-    thresholds = np.arange(shares.shape[1] - 1)
-    signs = (thresholds == label - 1) * 1.0 - (thresholds == label)
-    return (signs * _share_variance(shares.cumsum(1)[:, :-1])).T
+    slopes = np.zeros((shares.shape[1] - 1, len(shares)))
+    for threshold, sign in ((label - 1, 1), (label, -1)):
+        if 0 <= threshold < len(slopes):
+            slopes[threshold] = sign * _share_variance(shares[:, : threshold + 1].sum(1))
+    return slopes
 
 
 FAMILIES: dict[FamilyName, Family] = {

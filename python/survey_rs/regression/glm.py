@@ -91,7 +91,8 @@ class Glm(Regression):
         columns = inferences(estimate, self.confidence)
         columns |= {"p_value": estimate.p_values(), "df": estimate.df} | missing_info(estimate)
         table = self.layout.labels.hstack([to_series(*column) for column in columns.items()])
-        return naming_event(table.filter(self.layout.shown), self.outcome)
+        shown = self.layout.shown
+        return naming_event(table if shown.all() else table.filter(shown), self.outcome)
 
     @property
     def covariance(self) -> Floats:

@@ -20,6 +20,9 @@ from survey_rs.terms.labels import MultinomialLayout
 from survey_rs.terms.layout import Layout
 from survey_rs.terms.products import least_in_cells
 
+#: A class of a binary outcome is rare if it has less than this share of the rows.
+RARE = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class CoefficientAdjustments:
@@ -50,12 +53,10 @@ class CoefficientAdjustments:
         scheme, width = fitted.training.scheme, layout.width
         levels = [_against_their_means(layout, factor) for factor in factors]
         contrasts = np.vstack([np.eye(width), *(contrasts for contrasts, _ in levels)])
-        resolve = aliasing.resolve(np.eye(width)).T
-        resolved = contrasts @ resolve if aliasing.pinned else contrasts
         figures, working = _core.glm_leverage(
-            fitted, scheme.first_random_stage(), resolved, thread_count()
+            fitted, scheme.first_random_stage(), aliasing.contrasts(contrasts), thread_count()
         )
-        working = resolve @ working @ resolve.T if aliasing.pinned else working
+        working = aliasing.resolve(aliasing.resolve(working).T)
         plain, adjusted, effective = figures.T
         ratios = np.divide(adjusted, plain, out=np.ones(len(plain)), where=plain > 0).clip(1)
         own, own_df = ratios[:width], effective[:width]
@@ -66,6 +67,7 @@ class CoefficientAdjustments:
             joint_df[factor.columns] = pooled_df(effective[rows], parts)
         if isinstance(layout, MultinomialLayout):
             own_df = np.fmin(own_df, _df_of_equations(fitted)[layout.equations])
+        own_df = np.minimum(own_df, df_of_rare_class(fitted))
         if (events := fitted.training.events) is not None:
             # The score is a sum over the events, which may lie in fewer clusters than expected.
             of_events = _df_of_classes(fitted, events, 2)[1]
@@ -137,6 +139,19 @@ def _df_of_equations(fitted: GlmInputs) -> Floats:
     """
     df = _df_of_classes(fitted, fitted.y, fitted.label_count)
     return np.fmin(df[1:], df[0])
+
+
+def df_of_rare_class(fitted: GlmInputs) -> float:
+    """The most that a contrast has if a binary outcome is rare, or nearly certain; else infinity.
+
+    The working model spreads both classes over every cluster, but a rare one has its rows in a few.
+    Only the unsteadiness that a mean has in that class beyond the other counts.
+    """
+    y = fitted.training.y
+    if not fitted.training.is_binary or RARE <= (share := y.mean()) <= 1 - RARE:
+        return np.inf
+    common, rare = _df_of_classes(fitted, y if share < RARE else 1 - y, 2)
+    return float(1 / (1 / rare - 1 / common)) if rare < common else np.inf
 
 
 def _df_of_classes(fitted: GlmInputs, classes: np.ndarray, count: int) -> Floats:

@@ -83,7 +83,8 @@ class SingleClusterTerms:
 
     def note(self, layout: Layout, estimable: Bools) -> str | None:
         """What users are told of those `estimable` terms that have no standard error."""
-        if not (terms := layout.terms(self.columns & estimable)):
+        lacking = self.columns & estimable
+        if not (lacking.any() and (terms := layout.terms(lacking))):
             return None
         note = (
             f"No standard error for {listing(terms, 8)}: each rests on the rows of one cluster, "

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from survey_rs import _core
-from survey_rs._frames import Codes, Floats
+from survey_rs._frames import Codes, Floats, Indices
 from survey_rs._jobs import thread_count
 
 #: The most columns whose cross-products are held at once: 128 MB, and seconds to factor.
@@ -47,6 +47,16 @@ class Indicators(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Indicators":
         return self._replace(values=self.values[rows])
+
+    @property
+    def slots(self) -> np.ndarray:
+        """Each row's code, where all the larger ones are `levels`, or else the last level."""
+        return np.minimum(self.values, self.levels - (self.shares is None), dtype=np.uint32)
+
+    def in_columns(self, by_slot: Floats) -> Floats:
+        """Sums for each of `levels` + 1 slots, on the last axis, as sums for each column."""
+        own = by_slot[..., self.first : self.levels]
+        return own if self.shares is None else own + by_slot[..., -1:] * self.shares[: self.width]
 
 
 class Product(NamedTuple):
@@ -97,6 +107,26 @@ class ModelMatrix:
         """X'v."""
         return _core.matrix_transposed(self, np.ascontiguousarray(values, float), thread_count())
 
+    def totals(self, sets: list[Floats], codes: Indices, count: int) -> Floats:
+        """X'v by set v, group and column. A row whose code is not below `count` is left out."""
+        if count == 1 and not codes.any():
+            return np.array([[self.transposed(values)] for values in sets])
+
+        def sums(columns: list[Floats], cells: Indices, size: int) -> Floats:
+            return np.array(_core.cell_sums(columns, cells, size, thread_count()))
+
+        found = [sums(sets, codes, count)[..., None]] if self.intercept else []
+        for block in self.blocks:
+            if isinstance(block, Indicators):
+                slots = block.levels + 1
+                cells = np.minimum(codes, count) * np.uint32(slots) + block.slots
+                by_slot = sums(sets, cells, count * slots).reshape(len(sets), count, slots)
+                found.append(block.in_columns(by_slot))
+            else:
+                for column in dense([block], self.height).T:
+                    found.append(sums([column * v for v in sets], codes, count)[..., None])
+        return np.delete(np.concatenate(found, axis=-1), list(self.dropped), axis=-1)
+
     def gram(self, weights: Floats) -> Floats:
         """X'·diag(w)·X. The weights may be negative."""
         return _core.matrix_gram(self, np.ascontiguousarray(weights, float), thread_count())
@@ -111,10 +141,18 @@ def take_rows(blocks: Sequence[Block], rows: np.ndarray) -> list[Block]:
 
 
 def dense(blocks: Sequence[Block], height: int) -> Floats:
-    """The blocks' columns, stored, for another library."""
-    parts = [ModelMatrix([block], height, intercept=False) for block in blocks]
-    columns = [(part, position) for part in parts for position in range(part.width)]
-    stored = np.empty((height, len(columns)), order="F")
-    for column, (part, position) in zip(stored.T, columns, strict=True):
-        column[:] = part.times((np.arange(part.width) == position) * 1.0)
+    """The blocks' columns, stored."""
+    stored, start = np.zeros((height, sum(block.width for block in blocks)), order="F"), 0
+    for block in blocks:
+        own = stored[:, start : (start := start + block.width)]
+        if isinstance(block, Indicators) and block.width:
+            slots = block.slots
+            rows = np.flatnonzero((slots >= block.first) & (slots < block.levels))
+            own[rows, slots[rows] - block.first] = 1
+            if block.shares is not None:
+                own[slots == block.levels] = block.shares[: block.width]
+            continue
+        part = ModelMatrix([block], height, intercept=False)
+        for column, unit in zip(own.T, np.eye(block.width), strict=True):
+            column[:] = part.times(unit)
     return stored
