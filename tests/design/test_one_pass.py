@@ -4,9 +4,20 @@ import numpy as np
 import polars as pl
 import pytest
 import survey_rs as sv
-from design.designs import CLUSTERED, DESIGNS, MARGINS, NESTED, SCHOOLS, TWO_STAGE, TYPES, lonely
+from design.designs import (
+    CLUSTERED,
+    DESIGNS,
+    MARGINS,
+    NESTED,
+    SCHOOLS,
+    TWO_STAGE,
+    TYPES,
+    classic,
+    lonely,
+)
 from polars.testing import assert_frame_equal
-from survey_rs._variance import Grouping, Scheme, bins, totals
+from survey_rs._inference import grouped
+from survey_rs._variance import Grouping, Scheme, bins, expansion, totals
 
 pytestmark = pytest.mark.filterwarnings("ignore::survey_rs.SurveyWarning")
 
@@ -31,7 +42,13 @@ OWN_REPLICATES = {
         "draws": lambda d: d.bootstrap(37),
     }.items()
 }
-EVERY = DESIGNS | OWN_REPLICATES | {"unequal": UNEQUAL, "answering": ANSWERING}
+STEPPED = {
+    "answering": ANSWERING,
+    "unequal_calibrated": UNEQUAL.calibrate({"stype": TYPES}),
+    **{f"calibrated_{rule}": lonely(rule).calibrate(MARGINS) for rule in ("adjust", "average")},
+    "answering_with_fpc": sv.adjust_nonresponse(TWO_STAGE, pl.col("snum") % 4 > 0, "stype").trim(3),
+}
+EVERY = DESIGNS | OWN_REPLICATES | STEPPED | {"unequal": UNEQUAL}
 every_design = pytest.mark.parametrize("design", EVERY.values(), ids=EVERY)
 FIGURES = ["estimate", "se", "lower", "upper", "df", "n", "cases", "deff"]
 
@@ -117,6 +134,41 @@ def test_the_covariance_of_many_groups_is_that_of_their_conditions(design):
         variances = matrix.diagonal()[1:] + matrix[0, 0] - 2 * matrix[0, 1:]
         each = pl.DataFrame({"se": np.sqrt(variances)})
     np.testing.assert_allclose(compared["se"], each["se"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("design", STEPPED.values(), ids=STEPPED)
+def test_steps_need_no_pass_for_each_group_or_time(design, monkeypatch):
+    design = design.with_columns(group=number % 9).subset(number % 13 > 0)
+
+    def tables():
+        yield design.total("api00", by="group")
+        yield design.compare("api00", by="group", against=0)
+        yield pl.DataFrame(design.survival("api00", status=number % 3 > 0, by=number % 2))
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Scheme, "_pulled_back")
+        together = list(tables())
+    monkeypatch.setattr(expansion, "MAX_WIDTH", 0)
+    for found, expected in zip(together, tables(), strict=True):
+        assert_frame_equal(found, expected, rel_tol=1e-7, abs_tol=1e-9)
+
+
+@every_design
+def test_tables_and_standardized_means_are_the_same_level_by_level(design, monkeypatch):
+    design = design.with_columns(GROUP, level=LEVEL, age=number % 5).subset(number % 13 > 0)
+    standard = {"age": {3: 2, 0: 1, 4: 0, 1: 5, 2: 1}}
+
+    def tables():
+        yield design.table("level", by="group").frame
+        yield classic(design).test("level", by="group")
+        yield design.mean(["api00", "level"], by="group", standardize=standard, details=True)
+        yield design.compare("api00", by="group", standardize=standard)
+
+    together = list(tables())
+    monkeypatch.setattr(grouped, "FEW_BINS", 100)
+    monkeypatch.setattr(sv.Design, "_observe_subgroups", lambda *_: None)
+    for found, expected in zip(together, tables(), strict=True):
+        assert_frame_equal(found, expected, rel_tol=1e-6, abs_tol=1e-7)
 
 
 def test_counts_that_the_design_fixes_have_no_error():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -44,6 +44,9 @@ class Baseline:
     def variances(self) -> Floats:
         """Those of the estimates from as many rows, drawn at random with replacement."""
         return self.dispersion / np.where(self.rows > 1, self.rows - 1, np.nan)
+
+    def take(self, entries: Any) -> Self:
+        return type(self)(self.rows[entries], self.cases[entries], self.dispersion[entries])
 
     def times(self, factors: Floats) -> Self:
         """For the estimates times these constants."""

@@ -101,6 +101,9 @@ class Linearized:
     groups: Grouping
     array: Callable[[int], Floats]
     count: int = 1
+    #: If a covariance with others is at hand: what gives it, and this one's place among them. It
+    #: has axes of groups, places, groups and places.
+    joint: tuple[Callable[[], Floats], int] | None = None
 
     @classmethod
     def through(cls, operation: Operation, inputs: dict[int, Self]) -> Self:
@@ -110,10 +113,11 @@ class Linearized:
         first = next(iter(inputs.values()))
 
         def array(number: int) -> Floats:
-            terms = []
+            terms: list[Floats] = []
             for at, z in inputs.items():
                 slopes = operation.slopes[at].reshape(z.groups.count, z.count)[:, number]
-                terms.append(z.groups.per_row(slopes) * z.array(number))
+                if slopes.any() or not terms:
+                    terms.append(z.groups.per_row(slopes) * z.array(number))
             return reduce(np.add, terms)
 
         groups = reduce(Grouping.union, (z.groups for z in inputs.values()))
@@ -121,6 +125,11 @@ class Linearized:
 
     @classmethod
     def covariance(cls, inputs: Sequence[Self]) -> Floats:
+        joints = [z.joint for z in inputs if z.joint]
+        if len(joints) == len(inputs) and len({make for make, _ in joints}) == 1:
+            places = [place for _, place in joints]
+            chosen = joints[0][0]()[:, places][..., places].transpose(1, 0, 3, 2)
+            return chosen.reshape(len(places) * inputs[0].groups.count, -1)
         groups, arrays = reduce(Grouping.union, (z.groups for z in inputs)), []
         for z in inputs:
             inside = z.groups.per_row(np.ones(groups.count))
@@ -136,7 +145,7 @@ class Linearized:
 
     def take(self, entries: np.ndarray) -> "Explicit | Linearized":
         if self.groups.count == self.count == 1:
-            return replace(self, array=lambda _: self.array(0), count=len(entries))
+            return type(self)(self.scheme, self.groups, lambda _: self.array(0), len(entries))
         return self._explicit.take(entries)
 
     def _with_an_array_each(self) -> Self:
@@ -149,6 +158,31 @@ class Linearized:
     @cached_property
     def _explicit(self) -> Explicit:
         return Explicit.with_covariance(self.covariance([self]))
+
+
+@dataclass(frozen=True, eq=False)
+class Subgroup:
+    """One of the `count` subgroups that each group has in turn in `cells`.
+
+    It combines with the other subgroups alone, and all of them then take one pass over the rows.
+    """
+
+    cells: Linearized
+    place: int
+    count: int
+
+    @classmethod
+    def through(cls, operation: Operation, inputs: dict[int, Self]) -> Linearized:
+        first = next(iter(inputs.values()))
+        cells, slopes = first.cells.groups, np.zeros((len(operation.slopes[0]), first.count))
+        for at, subgroup in inputs.items():
+            slopes[:, subgroup.place] += operation.slopes[at]
+        groups = Grouping(cells.codes // np.uint32(first.count), len(slopes))
+        return Linearized(
+            first.cells.scheme,
+            groups.where(cells.codes != NO_GROUP),
+            lambda _: cells.per_row(slopes.ravel()) * first.cells.array(0),
+        )
 
 
 @dataclass(frozen=True, eq=False)

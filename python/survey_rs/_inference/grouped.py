@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -22,6 +22,8 @@ from survey_rs._variance.scheme import check_replicated_size
 
 #: Up to this many sets of rows, each takes a pass of its own.
 FEW_BINS = 3
+#: Up to this many shares, a covariance of any of them is read from that of all.
+MAX_JOINT_CELLS = 2_000
 
 #: A finite number for each row. It is made on demand, since a category needs one per level.
 Values: TypeAlias = Callable[[], Floats]
@@ -72,7 +74,7 @@ class GroupedRows:
 
     @cached_property
     def weight_sums(self) -> Floats:
-        return self.scheme.totals([np.ones(len(self.groups.codes))], self.groups)[:, 0]
+        return self.scheme.totals([self._ones], self.groups)[:, 0]
 
     @property
     def count_bounds(self) -> CountBounds:
@@ -83,7 +85,7 @@ class GroupedRows:
 
     def means(self, arrays: Sequence[Values]) -> Iterator[Estimate]:
         """Σ w v / Σ w, for each array v."""
-        return self.ratios(arrays, np.ones(len(self.groups.codes)))
+        return self.ratios(arrays, self._ones)
 
     def totals(self, arrays: Sequence[Values]) -> Iterator[Estimate]:
         """Σ w v, for each array v. With no rows in a group, a total of zero would be a guess."""
@@ -100,7 +102,7 @@ class GroupedRows:
     def of_bins(self, bins: Bins, *, total: bool) -> Iterator[Estimate]:
         """The share of each of these sets of rows, or its weight in `total`."""
         arrays = [partial(bins.indicator, number) for number in range(bins.count)]
-        over = None if total else np.ones(len(bins.codes))
+        over = None if total else self._ones
         if not self._has_one_pass(bins):
             yield from self.ratios(arrays, over)
             return
@@ -113,39 +115,49 @@ class GroupedRows:
         """`of_bins` as one estimate to report, group after group, where that is the quicker way."""
         if not self._has_one_pass(bins):
             return None
-        over = None if total else np.ones(len(bins.codes))
+        over = None if total else self._ones
         adjustment, found = self._adjustment(over), []
         for batch in batches(bins.count, 2 * self._cells):
             summands = Indicators(self.scheme, self.groups, over, bins.take(batch))
             found.append([summands.values, *self._variances(summands, adjustment)[:2]])
         values, variances, adjusted = (np.hstack(each).ravel() for each in zip(*found, strict=True))
-        groups = np.repeat(np.arange(self.groups.count), bins.count)
+        groups, entries = np.divmod(np.arange(len(values)), bins.count)
         part = self.part_by_entry(groups, variances + 0 * values, adjusted, adjustment)
         values = np.where(self.sizes[0].take(groups) > 0, values, np.nan)
-        sizes = self.weight_sums.take(groups)
-
-        def baseline() -> Baseline:
-            cases = bins.totals(self.groups, Grouping.sizes)[:, :-1].ravel()
-            dispersion = values * (sizes - values) if total else values * (1 - values)
-            return Baseline(self.sizes[0].take(groups), cases, dispersion)
-
-        estimate, bounds = Estimate.of(values, {self.name: part}), self.share_bounds.take(groups)
-        estimate = replace(estimate, baseline=baseline)
-        return estimate.with_bounds(CountBounds(bounds, sizes) if total else bounds)
+        whole, bounds = (
+            Indicators(self.scheme, self.groups, over, bins),
+            self.share_bounds.take(groups),
+        )
+        estimate = Estimate.of(values, {self.name: part})
+        estimate = replace(estimate, baseline=lambda: whole.baseline().take((groups, entries)))
+        return estimate.with_bounds(
+            CountBounds(bounds, self.weight_sums.take(groups)) if total else bounds
+        )
 
     def _has_one_pass(self, bins: Bins) -> bool:
         if bins.count <= FEW_BINS:
             return False
         scheme = self.scheme
-        return bool(not scheme.steps or scheme.replication or scheme.expansion())
+        return bool(not scheme.steps or scheme.replication or scheme.expansions())
 
     @property
     def _cells(self) -> int:
         """The totals that are held for each summand."""
         return max(self.scheme.replicate_count, 1) * self.groups.count
 
+    @cached_property
+    def _ones(self) -> Floats:
+        """The divisor of a mean."""
+        return np.ones(len(self.groups.codes))
+
+    @cached_property
+    def _adjustment_of_means(self) -> Adjustment:
+        return Adjustment.of(self.scheme, self.groups, self._ones)
+
     def _adjustment(self, over: Floats | None) -> Adjustment | None:
         if self.adjustment is None and self.scheme.is_adjusted and not self.scheme.hides_clusters:
+            if over is self._ones:
+                return self._adjustment_of_means
             return Adjustment.of(self.scheme, self.groups, over)
         return self.adjustment
 
@@ -155,23 +167,30 @@ class GroupedRows:
         """An estimate of each summand, which `arrays` can make again."""
         scheme, groups, over, inverses = self.scheme, self.groups, summands.over, summands.inverses
         variances, adjusted, replicates = self._variances(summands, adjustment)
+        ratios, of_all, joint = summands.values.T, None, None
+        if isinstance(summands, Indicators):
+            of_all = cache(summands.baseline)
+            joint = cache(summands.covariance) if ratios.size <= MAX_JOINT_CELLS else None
 
-        def scores(array: Values, ratios: Floats, _: int = 0) -> Floats:
-            return linearized(array(), over, groups, ratios, inverses)
+        def scores(array: Values, own: Floats, _: int = 0) -> Floats:
+            return linearized(array(), over, groups, own, inverses)
 
-        def baseline(array: Values, ratios: Floats) -> Baseline:
-            of_scores = Baseline.of_mean(scores(array, ratios), scheme.weights, groups)
-            cases = groups.where(array() == 1).sizes()
+        def baseline(at: int) -> Baseline:
+            if of_all:
+                return of_all().take((slice(None), at))
+            of_scores = Baseline.of_mean(scores(arrays[at], ratios[at]), scheme.weights, groups)
+            cases = groups.where(arrays[at]() == 1).sizes()
             return replace(of_scores.times(self.weight_sums), cases=cases)
 
-        for at, (array, values) in enumerate(zip(arrays, summands.values.T, strict=True)):
-            deviations: Deviations = Linearized(scheme, groups, partial(scores, array, values))
+        for at, (array, values) in enumerate(zip(arrays, ratios, strict=True)):
+            z, place = partial(scores, array, values), joint and (joint, at)
+            deviations: Deviations = Linearized(scheme, groups, z, joint=place)
             if replicates is not None:
                 deviations = Replicated(scheme.replicates, values, replicates[..., at])
             part = self.part(values, variances[:, at], deviations, adjustment)
             part = replace(part, adjusted=adjusted[:, at])
             estimate = Estimate.of(np.where(self.sizes[0] > 0, values, np.nan), {self.name: part})
-            yield replace(estimate, baseline=partial(baseline, array, values))
+            yield replace(estimate, baseline=partial(baseline, at))
 
     def _variances(
         self, summands: Summands, adjustment: Adjustment | None

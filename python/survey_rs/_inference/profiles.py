@@ -15,10 +15,13 @@ import numpy as np
 from survey_rs._frames import Floats
 from survey_rs._variance import NO_GROUP, Grouping, Scheme
 
+#: Vectors of more entries in all than this are held sparse.
+MAX_DENSE = 10_000
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """Per entry, a sparse unit vector. The product of two is their variances' correlation."""
+    """Per entry, a unit vector. The product of two is their variances' correlation."""
 
     make: Callable[[], Any]
     #: No combination has more degrees of freedom than both this scheme and its terms.
@@ -63,10 +66,10 @@ def combined_df(
         )
     else:
         pairs = zip(known, lengths, strict=True)
-        vectors = reduce(add, (p.vectors.multiply(length[:, None]).tocsr() for p, length in pairs))
+        vectors = reduce(add, (_scaled(p.vectors, length) for p, length in pairs))
         scheme = known[0].scheme
         df = np.minimum(
-            1 / vectors.power(2).sum(1), np.maximum(scheme.degrees_of_freedom, np.max(dfs, axis=0))
+            1 / (vectors**2).sum(1), np.maximum(scheme.degrees_of_freedom, np.max(dfs, axis=0))
         )
         profile = Profile(lambda: _unit(vectors), scheme)
     return np.where(lacking, 0, df.round(9)), profile
@@ -85,8 +88,6 @@ def _by_cluster(scheme: Scheme, groups: Grouping) -> Any:
 
     Two estimates of a stratum's variance then covary as (1 − 2/n) Σ d d′ + Σ d · Σ d′ / n².
     """
-    from scipy.sparse import csr_array, hstack
-
     structure, rows = scheme.structure, np.flatnonzero(groups.codes != NO_GROUP)
     stage = structure.first_random_stage if scheme.is_adjusted else structure.first
     units, codes = stage.row_units.take(scheme.row_numbers.take(rows)), groups.codes.take(rows)
@@ -94,15 +95,22 @@ def _by_cluster(scheme: Scheme, groups: Grouping) -> Any:
     strata = stage.strata.take(units)
     # The classic rule asks only which entries are not zero.
     sampled = stage.sampled.take(strata).clip(2 if scheme.is_adjusted else 3)
-    by_unit = (squares * np.sqrt(1 - 2 / sampled), (codes, units))
-    by_stratum = (squares / sampled, (codes, strata))
-    blocks = [
-        csr_array(by_unit, (groups.count, len(stage.strata))),
-        csr_array(by_stratum, (groups.count, len(stage.fractions))),
-    ]
-    return _unit(csr_array(hstack(blocks)))
+    terms = np.concatenate([squares * np.sqrt(1 - 2 / sampled), squares / sampled])
+    columns = np.concatenate([units, strata + len(stage.strata)])
+    shape = groups.count, len(stage.strata) + len(stage.fractions)
+    if shape[0] * shape[1] <= MAX_DENSE:
+        cells = np.tile(codes, 2) * shape[1] + columns
+        return _unit(np.bincount(cells, terms, shape[0] * shape[1]).reshape(shape))
+    from scipy.sparse import csr_array
+
+    return _unit(csr_array((terms, (np.tile(codes, 2), columns)), shape))
 
 
 def _unit(vectors: Any) -> Any:
-    lengths = np.sqrt(vectors.power(2).sum(1))
-    return vectors.multiply(1 / np.where(lengths > 0, lengths, 1)[:, None]).tocsr()
+    lengths = np.sqrt((vectors**2).sum(1))
+    return _scaled(vectors, 1 / np.where(lengths > 0, lengths, 1))
+
+
+def _scaled(vectors: Any, factors: Floats) -> Any:
+    scaled = vectors * factors[:, None]
+    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()

@@ -11,8 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from survey_rs._frames import Floats
+from survey_rs._inference.baseline import Baseline
 from survey_rs._variance import Grouping, Scheme
 from survey_rs._variance.bins import Bins
+from survey_rs._variance.expansion import CANCELLED
 from survey_rs._variance.leverage import variances_in_batches
 
 
@@ -51,7 +53,11 @@ def linearized(
     """The values whose total errs as each group's ratio does."""
     if over is None:
         return values
-    return (values - groups.per_row(np.nan_to_num(ratios)) * over) * groups.per_row(inverses)
+    # In place, since a new array costs more than the arithmetic.
+    residuals = groups.per_row(np.where(np.isnan(ratios), 0, -ratios)) * over
+    residuals += values
+    residuals *= groups.per_row(inverses)
+    return residuals
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +117,28 @@ class Indicators(_Totalled):
         shares = np.nan_to_num(self.values)
         variances = self.bins.variances(self.groups, shares, scheme, factors, pulled_back)
         return variances * self.inverses[:, None] ** 2
+
+    def baseline(self) -> Baseline:
+        """With a row per group, and a column per set."""
+        counts, values = self.bins.totals(self.groups, Grouping.sizes), self.values
+        sizes = 1 if self.over is not None else self.scheme.totals(self._ones, self.groups)
+        rows = np.broadcast_to(counts[:, -1:], values.shape)
+        return Baseline(rows, counts[:, :-1], np.where(rows > 0, values * (sizes - values), np.nan))
+
+    def covariance(self) -> Floats:
+        """By linearization, with axes of groups, sets, groups and sets."""
+        bins, count = self.bins, self.groups.count
+        cells = self.scheme.covariance(self._ones, self.groups.crossed(bins.codes, bins.count + 1))
+        every = Bins(np.arange(bins.count + 1, dtype=np.uint32), bins.places, bins.is_cumulative)
+        slopes = np.array([[every.indicator(number) for number in range(bins.count)]])
+        if self.over is not None:
+            slopes = (slopes - np.nan_to_num(self.values)[..., None]) * self.inverses[:, None, None]
+        half = (slopes @ cells.reshape(count, bins.count + 1, -1)).reshape(count * bins.count, -1)
+        whole = slopes @ half.T.reshape(count, bins.count + 1, -1)
+        whole = whole.reshape(len(half), -1)
+        sizes = slopes**2 @ cells.diagonal().reshape(count, -1, 1)
+        varies = whole.diagonal() > CANCELLED * sizes.ravel()
+        return (whole * np.outer(varies, varies)).reshape(count, bins.count, count, bins.count)
 
     def distances(self) -> Floats:
         return 2 * self.values * (1 - self.values)

@@ -10,9 +10,8 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
-from survey_rs._variance.expansion import Columns
+from survey_rs._variance.expansion import Columns, Expansion
 from survey_rs._variance.groups import Grouping
-from survey_rs._variance.replication import at_rows
 from survey_rs._variance.scheme import Scheme
 from survey_rs._variance.totals import BATCH_CELLS, batches
 
@@ -76,24 +75,36 @@ class Bins:
     ) -> Floats:
         """By linearization, of Σ w·(indicator − share)·`factors`, with more factors `pulled_back`.
 
-        `shares` and the result have a row per group. Any steps must have an expansion.
+        `shares` and the result have a row per group. Any steps must have expansions.
         """
         scores = scheme.weights if factors is None else scheme.weights * factors
-        scaled = scores if pulled_back is None else scores * at_rows(pulled_back, scheme.rows)
+        if not scheme.steps:
+            return self._without_steps(scheme, scores, groups, shares)
+        expansions = scheme.expansions(pulled_back)
+        return np.sum(
+            [self._expanded(e, scheme, scores, groups, shares) for e in expansions], axis=0
+        )
+
+    def _without_steps(
+        self, scheme: Scheme, scores: Floats, groups: Grouping, shares: Floats
+    ) -> Floats:
         ordered, bins = shares[:, np.argsort(self.places)], (self.codes, self.is_cumulative)
         with scheme.structure.naming_strata():
-            variances = _core.binned_variances(
-                scheme, scaled, groups.codes, bins, ordered, thread_count()
-            )[:, self.places]
-        if not scheme.steps:
-            return variances
-        expansion = scheme.expansion(pulled_back)
-        assert expansion is not None
-        whole, height = replace(self, codes=scheme.in_sample(self.codes)), 8 * len(expansion.sizes)
+            found = _core.binned_variances(
+                scheme, scores, groups.codes, bins, ordered, thread_count()
+            )
+        return found[:, self.places]
+
+    def _expanded(
+        self, expansion: Expansion, scheme: Scheme, scores: Floats, groups: Grouping, shares: Floats
+    ) -> Floats:
+        plain, (scaled,) = scheme.before(expansion, [scores])
+        variances = self._without_steps(plain, scaled, groups, shares)
+        height = 8 * len(expansion.sizes)
         for sets in batches(self.count, height):
-            products = partial(whole.take(sets)._products, scheme.in_sample(scores))
+            products = partial(self.take(sets)._products, scheme, scores)
             size = max(1, BATCH_CELLS // (height * (len(sets) + 1)))
-            for chosen, batch in scheme.in_sample_groups(groups).batches(size):
+            for chosen, batch in groups.batches(size):
                 cells = chosen, slice(sets.start, sets.stop)
                 found = expansion.variances(
                     variances[cells].ravel(), partial(products, batch, shares[cells])
@@ -102,7 +113,7 @@ class Bins:
         return variances
 
     def _products(
-        self, scores: Floats, groups: Grouping, shares: Floats, columns: Columns
+        self, scheme: Scheme, scores: Floats, groups: Grouping, shares: Floats, columns: Columns
     ) -> Floats:
-        totals = self.totals(groups, lambda cells: columns.totals(scores, cells).T)
+        totals = self.totals(groups, lambda cells: scheme.products(columns, scores, cells).T)
         return (totals[..., :-1] - shares * totals[..., -1:]).reshape(len(totals), shares.size).T

@@ -5,7 +5,7 @@ design's quadratic form, the variance is s'Qs − 2·s'QU·B + B'U'QU·B. The fi
 design without steps, and the others need only each total's products with a few sparse matrices.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -46,6 +46,14 @@ class Columns:
             return cell_sums([scores], pairs, count * height)[0].reshape(count, height) @ self.x
         totals = _core.sparse_totals(scores, groups.codes, count, self._for_core, self.cells)
         return totals.reshape(count, width)
+
+    def take(self, rows: Indices | None) -> Self:
+        if rows is None:
+            return self
+        factors = None if self.factors is None else self.factors.take(rows)
+        taken = replace(self, cells=self.cells.take(rows), factors=factors)
+        vars(taken)["_for_core"] = self._for_core
+        return taken
 
     def times(self, factors: Floats | None) -> Self:
         """With each row multiplied by its factor."""
@@ -93,67 +101,129 @@ class _Slopes:
 
 
 @dataclass(frozen=True, eq=False)
+class _Centring:
+    """Lone clusters' totals t are measured from the mean m of all clusters' totals.
+
+    With c for their corrections, that adds 2·m·(m·Σ c / 2 − Σ c·t) to Σ c·t².
+    """
+
+    #: The two columns whose products with the scores are those factors, and their products with U.
+    columns: Columns
+    of_effects: Floats
+
+    @classmethod
+    def of(
+        cls, design: Structure, effects: Sequence[Columns], factors: Floats | None
+    ) -> Self | None:
+        from scipy.sparse import csr_array
+
+        first = design.first
+        if design.single_cluster != "adjust" or not first.is_single.any():
+            return None
+        lone, means = first.corrections * first.is_single, 1 / len(first.strata)
+        sides = np.column_stack([np.full(len(lone), means), means * lone.sum() / 2 - lone])
+        columns = Columns(first.row_strata, csr_array(sides))
+        of_effects = np.hstack([columns.products(u).toarray() for u in effects])
+        return cls(columns.times(factors), of_effects)
+
+    def sides(self, products: Products, slopes: Floats) -> Floats:
+        return products(self.columns).T - self.of_effects @ slopes
+
+
+@dataclass(frozen=True, eq=False)
 class Expansion:
+    """One sum of squares of (s − U·B)·`factors`."""
+
     slopes: Sequence[_Slopes]
+    #: The design without steps that gives s'Qs, for a domain as it would for the whole sample.
+    structure: Structure
     #: Matrices that sum to QU, each as blocks of columns.
     weighted: Sequence[Sequence[Columns]]
     #: U'QU, and its diagonal before the strata's means are taken out.
     products: Floats
     sizes: Floats
     factors: Floats | None
+    centring: _Centring | None = None
 
     @staticmethod
-    def suits(steps: Sequence[Step], structure: Structure) -> bool:
-        """Whether Q is the plain formula, the same in every domain, and U is not too wide."""
+    def suits(steps: Sequence[Step]) -> bool:
         regressions = [each for step in steps for each in step.linearization.regressions]
-        is_compared = structure.single_cluster in ("adjust", "average")
-        return not (
-            sum(regression.x.shape[1] for regression in regressions) > MAX_WIDTH
-            or any(stage.unit_factors is not None for stage in structure.stages)
-            or (is_compared and any(stage.is_single.any() for stage in structure.stages))
-        )
+        return sum(regression.x.shape[1] for regression in regressions) <= MAX_WIDTH
 
     @classmethod
-    def of(cls, steps: Sequence[Step], structure: Structure, factors: Floats | None) -> Self:
-        """`factors` act on the scores once they are pulled back."""
+    def of_sampling(cls, steps: Sequence[Step], design: Structure, factors: Floats | None) -> Self:
+        """The design's own formula. `factors` act on the scores once they are pulled back."""
         from scipy.sparse import csr_array, hstack
 
         slopes, effects = _regressions(steps)
-        effects = [u.times(factors) for u in effects]
+        effects, structure = [u.times(factors) for u in effects], design.without_single_clusters()
         width = sum(u.x.shape[1] for u in effects)
         weighted, products, sizes = [], np.zeros((width, width)), np.zeros(width)
-        with structure.naming_strata():
-            found = _core.stage_corrections(structure)
-        for stage, (corrections, _) in zip(structure.stages, found, strict=True):
-            if not corrections.any():
+
+        def by(codes: Indices, count: int, times: Floats | None = None) -> Sparse:
+            return csr_array(hstack([u.times(times).by(codes, count) for u in effects]))
+
+        for stage in structure.stages:
+            if not stage.corrections.any():
                 continue
             sampled = stage.sampled.clip(1).astype(np.float64)
-            scales = corrections * sampled / np.maximum(sampled - 1, 1)
+            scales = stage.corrections * sampled / np.maximum(sampled - 1, 1)
             by_unit = scales.take(stage.strata)
+            by_unit = by_unit if stage.unit_factors is None else by_unit * stage.unit_factors
             if stage.units is None:
                 scaled = [u.times(by_unit) for u in effects]
                 squares = np.block([[u.products(v).toarray() for v in scaled] for u in effects])
             else:
-                totals = csr_array(hstack([u.by(stage.units, len(by_unit)) for u in effects]))
+                totals = by(stage.units, len(by_unit))
                 scaled = [Columns(stage.units, _scaled_rows(totals, by_unit))]
                 squares = (totals.T @ scaled[0].x).toarray()
-            strata = stage.row_strata
-            by_stratum = csr_array(hstack([u.by(strata, len(scales)) for u in effects]))
-            centres = _scaled_rows(by_stratum, -scales / sampled)
-            weighted += [[u.times(factors) for u in scaled], [Columns(strata, centres, factors)]]
-            products += squares + (by_stratum.T @ centres).toarray()
+            weighted.append([u.times(factors) for u in scaled])
+            products += squares
             sizes += squares.diagonal()
-        return cls(slopes, weighted, products, sizes, factors)
+            # With f for the units' factors, centring adds (Σ (1 − f) t)² − (Σ f t)², over n.
+            terms: list[tuple[int, Floats | None]] = [(-1, None)]
+            if stage.unit_factors is not None:
+                row_factors = stage.unit_factors.take(stage.row_units)
+                terms = [(-1, row_factors), (1, 1 - row_factors)]
+            for sign, times in terms:
+                by_stratum = by(stage.row_strata, len(scales), times)
+                centres = _scaled_rows(by_stratum, sign * scales / sampled)
+                weighted.append([Columns(stage.row_strata, centres, factors).times(times)])
+                products += (by_stratum.T @ centres).toarray()
+        centring = _Centring.of(design, effects, factors)
+        return cls(slopes, structure, weighted, products, sizes, factors, centring)
+
+    @classmethod
+    def of_responding(cls, steps: Sequence[Step], unseen: Floats) -> Iterator[Self]:
+        """For each phase of response, its part of the variance of which the design misses the
+        `unseen` share. That is a plain sum of squares, of the respondents' residuals.
+        """
+        for at, step in enumerate(steps):
+            if (chances := step.linearization.nonresponse) is None:
+                continue
+            (slopes, effects), factors = _regressions(steps[at:]), np.sqrt(unseen * chances)
+            effects[-1] = replace(effects[-1], factors=step.after)
+            effects = [u.times(factors) for u in effects]
+            squares = np.block([[u.products(v).toarray() for v in effects] for u in effects])
+            weighted, structure = (
+                [u.times(factors) for u in effects],
+                Structure.of_squares(len(unseen)),
+            )
+            yield cls(slopes, structure, [weighted], squares, squares.diagonal(), factors)
 
     def variances(self, plain: Floats, products: Products) -> Floats:
         """Those of totals whose scores have the `plain` variances before they are pulled back."""
         slopes, shared = self._terms(products)
         variances = plain + np.einsum("gj,jg->g", slopes.T @ self.products - 2 * shared, slopes)
+        if self.centring:
+            variances += np.prod(self.centring.sides(products, slopes), axis=0) * 2
         return np.where(self._is_cancelled(variances, plain, slopes), 0, variances)
 
     def covariance(self, plain: Floats, products: Products) -> Floats:
         slopes, shared = self._terms(products)
         half = (slopes.T @ self.products / 2 - shared) @ slopes
+        if self.centring:
+            half += np.outer(*self.centring.sides(products, slopes))
         covariance = plain + (half + half.T)
         varies = ~self._is_cancelled(covariance.diagonal(), plain.diagonal(), slopes)
         return covariance * np.outer(varies, varies)

@@ -8,8 +8,8 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import check_cancelled, thread_count
-from survey_rs._variance.expansion import Columns, Products
-from survey_rs._variance.groups import NO_GROUP, Grouping
+from survey_rs._variance.expansion import Columns, Expansion, Products
+from survey_rs._variance.groups import Grouping
 from survey_rs._variance.scheme import Scheme
 from survey_rs._variance.totals import BATCH_CELLS
 
@@ -40,43 +40,41 @@ class RunningValues:
         self, scheme: Scheme, factors: Floats | None = None, pulled_back: Floats | None = None
     ) -> Floats:
         """By linearization, of each point's Σ w·v·`factors`, with more factors `pulled_back`."""
-        weights = scheme.weights.take(self.rows)
-        if factors is not None:
-            weights *= factors.take(self.rows)
+        own = scheme.take(self.rows)
+        weights = own.weights if factors is None else own.weights * factors.take(self.rows)
         if not scheme.steps:
-            return self._without_steps(scheme, weights)
-        if (expansion := scheme.expansion(pulled_back)) is None:
+            return self._without_steps(own, weights)
+        if not (expansions := scheme.expansions(pulled_back)):
             return self._point_by_point(scheme, factors, pulled_back)
-        places = scheme.row_numbers.take(self.rows)
-        scaled = weights if pulled_back is None else weights * pulled_back[places]
-        variances = self._without_steps(scheme, scaled)
+        return np.sum([self._expanded(each, own, weights) for each in expansions], axis=0)
+
+    def _expanded(self, expansion: Expansion, own: Scheme, weights: Floats) -> Floats:
+        plain, (scaled,) = own.before(expansion, [weights])
+        variances = self._without_steps(plain, scaled)
         size = max(1, BATCH_CELLS // (8 * len(expansion.sizes)))
         for start in range(0, len(variances), size):
             check_cancelled()
             points = slice(start, start + size)
             batch = replace(self, stops=self.stops[points], pending=self.pending[points])
             variances[points] = expansion.variances(
-                variances[points], batch._products(scheme, weights)
+                variances[points], batch._products(own, weights)
             )
         return variances
 
-    def _without_steps(self, scheme: Scheme, weights: Floats) -> Floats:
+    def _without_steps(self, own: Scheme, weights: Floats) -> Floats:
         scores = weights * self.settled, weights, self.stops, self.pending
-        with scheme.structure.naming_strata():
-            return _core.running_variances(scheme.take(self.rows), *scores, thread_count())
+        with own.structure.naming_strata():
+            return _core.running_variances(own, *scores, thread_count())
 
-    def _products(self, scheme: Scheme, weights: Floats) -> Products:
+    def _products(self, own: Scheme, weights: Floats) -> Products:
         """Each point's products with any columns, from the totals between one stop and the next."""
-        places, height = scheme.row_numbers.take(self.rows), len(scheme.sample_weights)
-        sizes = np.diff(self.stops, prepend=0, append=len(self.rows))
-        codes, (early, late) = np.full(height, NO_GROUP), np.zeros((2, height))
-        codes[places] = np.repeat(np.arange(len(sizes)), sizes)
-        early[places], late[places] = weights * self.settled, weights
-        between = Grouping(codes, len(sizes))
+        sizes, early = np.diff(self.stops, prepend=0, append=len(self.rows)), weights * self.settled
+        between = Grouping(np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes), len(sizes))
 
         def products(columns: Columns) -> Floats:
+            columns = columns.take(own.rows)
             before = np.cumsum(columns.totals(early, between)[:-1], axis=0)
-            after = np.cumsum(columns.totals(late, between)[:0:-1], axis=0)[::-1]
+            after = np.cumsum(columns.totals(weights, between)[:0:-1], axis=0)[::-1]
             return before + self.pending[:, None] * after
 
         return products
@@ -87,7 +85,7 @@ class RunningValues:
         count, height = len(self.stops), len(scheme.sample_weights)
         if count * height > MAX_PASSED_ROWS:
             raise SurveyError(
-                f"With these adjusted weights, each of {count:,} times takes a pass over "
+                f"With so many calibration totals, each of {count:,} times takes a pass over "
                 f"{height:,} rows. Choose fewer in at=, or call bootstrap() on the design."
             )
         variances, values = np.empty(count), np.zeros(len(scheme.weights))

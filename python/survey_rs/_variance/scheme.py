@@ -14,7 +14,7 @@ from survey_rs._jobs import thread_count
 from survey_rs._linalg import cross_products
 from survey_rs._variance.expansion import Columns, Expansion
 from survey_rs._variance.folds import assign_folds
-from survey_rs._variance.groups import NO_GROUP, Grouping
+from survey_rs._variance.groups import Grouping
 from survey_rs._variance.pools import Pools
 from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
 from survey_rs._variance.steps import ReplicateBatch, Step, pull_back
@@ -24,6 +24,8 @@ from survey_rs._variance.totals import BATCH_CELLS, factored_totals, grouped_tot
 MAX_REPLICATE_GROUPS = 50_000_000
 #: Our own replicates are kept once they are adjusted, up to this many weights in all (512 MB).
 MAX_KEPT_WEIGHTS = 1 << 26
+#: Without an `Expansion`, a covariance holds up to this many scores (8 GB).
+MAX_PULLED_BACK = 1_000_000_000
 #: Up to this many groups, a pass over the sample for each costs less than an `Expansion`.
 FEW_GROUPS = 6
 
@@ -108,7 +110,9 @@ class Scheme:
     def first_random_stage(self) -> Self:
         """The bare scheme of the clusters that chance picked, from which leverage is judged."""
         rule = "adjust" if self.structure.single_cluster == "adjust" else "certainty"
-        structure = Structure((self.structure.first_random_stage,), rule)
+        return self._bare(Structure((self.structure.first_random_stage,), rule))
+
+    def _bare(self, structure: Structure) -> Self:
         bare = replace(self, structure=structure, replication=None, steps=())
         # It has the same rows, so it need not gather them again.
         vars(bare).update(row_numbers=self.row_numbers, weights=self.weights)
@@ -176,8 +180,9 @@ class Scheme:
         groups = groups or Grouping.single(len(self.weights))
         if not self.steps:
             return self._linearized([self.weights * column for column in values], groups)
-        if groups.count > FEW_GROUPS and (expansion := self.expansion(factors)):
-            return self._expanded_variances(expansion, values, groups, factors)
+        if groups.count > FEW_GROUPS and (expansions := self.expansions(factors)):
+            weighted = [self.weights * column for column in values]
+            return np.sum([self._expanded(each, weighted, groups) for each in expansions], axis=0)
         # A step spreads a group's scores over the whole sample, so each group takes its own pass.
         whole, everyone = replace(self, rows=None), Grouping.single(len(self.sample_weights))
         found = []
@@ -195,15 +200,24 @@ class Scheme:
         groups = groups or Grouping.single(len(self.weights))
         if not self.steps:
             return self._linearized_covariance([self.weights * v for v in values], groups)
-        if groups.count > FEW_GROUPS and (expansion := self.expansion()):
+        if groups.count > FEW_GROUPS and (expansions := self.expansions()):
             scores = [self.weights * column for column in values]
-            spread, within = [*map(self.in_sample, scores)], self.in_sample_groups(groups)
 
             def products(columns: Columns) -> Floats:
-                by_column = [columns.totals(each, within) for each in spread]
+                by_column = [self.products(columns, each, groups) for each in scores]
                 return np.stack(by_column, axis=1).reshape(groups.count * len(values), -1)
 
-            return expansion.covariance(self._linearized_covariance(scores, groups), products)
+            def covariance_by(expansion: Expansion) -> Floats:
+                plain, scaled = self.before(expansion, scores)
+                return expansion.covariance(plain._linearized_covariance(scaled, groups), products)
+
+            return np.sum([*map(covariance_by, expansions)], axis=0)
+        if (count := groups.count * len(values)) * len(self.sample_weights) > MAX_PULLED_BACK:
+            raise SurveyError(
+                f"With so many calibration totals, each of these {count:,} figures takes a column "
+                "of the sample's length, and they would not fit in memory. Ask for fewer, or call "
+                "bootstrap() on the design."
+            )
         pulled, unseen = zip(*self._pulled_back(values, groups), strict=True)
         whole, everyone = replace(self, rows=None), Grouping.single(len(self.sample_weights))
         covariance = whole._linearized_covariance(list(pulled), everyone)
@@ -223,13 +237,23 @@ class Scheme:
 
     # Through the steps
 
-    def expansion(self, factors: Floats | None = None) -> Expansion | None:
-        """The quick way to many variances through the steps, if this design has one."""
-        if self._unseen is not None or not Expansion.suits(self.steps, self.structure):
-            return None
+    def expansions(self, factors: Floats | None = None) -> list[Expansion]:
+        """The quick way to many variances through the steps, in terms. Very wide ones lack it."""
+        if not Expansion.suits(self.steps):
+            return []
+        kept = partial(self.steps[-1].kept, self.structure)
         # It keeps the factors, so that no other array can come to have their id.
-        make = partial(Expansion.of, self.steps, self.structure, factors)
-        return self.steps[-1].kept(self.structure, ("expansion", id(factors)), make)
+        make = partial(Expansion.of_sampling, self.steps, self.structure, factors)
+        found = [kept(("expansion", id(factors)), make)]
+        if (unseen := self._unseen) is not None:
+            found += kept("responding", lambda: [*Expansion.of_responding(self.steps, unseen)])
+        return found
+
+    def before(self, expansion: Expansion, scores: list[Floats]) -> tuple[Self, list[Floats]]:
+        """The scheme and the scores that give an expansion its first term."""
+        if expansion.factors is not None:
+            scores = [at_rows(expansion.factors, self.rows) * each for each in scores]
+        return self._bare(expansion.structure), scores
 
     def in_sample(self, values: np.ndarray, outside: float = 0) -> np.ndarray:
         """The domain's values among the whole sample's rows."""
@@ -239,23 +263,17 @@ class Scheme:
         whole[self.rows] = values
         return whole
 
-    def in_sample_groups(self, groups: Grouping) -> Grouping:
-        return Grouping(self.in_sample(groups.codes, int(NO_GROUP)), groups.count)
+    def products(self, columns: Columns, scores: Floats, groups: Grouping) -> Floats:
+        """Those of columns of the whole sample with each group's scores, in a row per group."""
+        return columns.take(self.rows).totals(scores, groups)
 
-    def _expanded_variances(
-        self,
-        expansion: Expansion,
-        values: Sequence[Floats],
-        groups: Grouping,
-        factors: Floats | None,
-    ) -> Floats:
-        scores = [self.weights * column for column in values]
-        scaled = scores if factors is None else [at_rows(factors, self.rows) * s for s in scores]
-        variances = self._linearized(scaled, groups)
+    def _expanded(self, expansion: Expansion, scores: list[Floats], groups: Grouping) -> Floats:
+        plain, scaled = self.before(expansion, scores)
+        variances = plain._linearized(scaled, groups)
         size = max(1, BATCH_CELLS // (4 * len(expansion.sizes)))
-        for chosen, batch in self.in_sample_groups(groups).batches(size):
+        for chosen, batch in groups.batches(size):
             for at, each in enumerate(scores):
-                products = partial(Columns.totals, scores=self.in_sample(each), groups=batch)
+                products = partial(self.products, scores=each, groups=batch)
                 variances[chosen, at] = expansion.variances(variances[chosen, at], products)
         return variances
 

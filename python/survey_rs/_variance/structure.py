@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from survey_rs import _core
 from survey_rs._errors import SingleClusterError, SurveyError
 from survey_rs._frames import Bools, Floats, Indices
 
@@ -48,6 +49,15 @@ class Stage:
         """Per stratum, whether it has one unit, which was not certain."""
         return (self.sampled == 1) & (self.corrections > 0)
 
+    def paired(self) -> Self:
+        """With an empty unit beside each lone one, whose term is then its squared total."""
+        if not (lone := np.flatnonzero(self.is_single).astype(np.uint32)).size:
+            return self
+        factors = self.unit_factors
+        factors = None if factors is None else np.append(factors, np.ones(len(lone)))
+        strata = np.append(self.strata, lone)
+        return replace(self, units=self.row_units, strata=strata, unit_factors=factors)
+
     @property
     def row_units(self) -> Indices:
         return np.arange(len(self.strata), dtype=np.uint32) if self.units is None else self.units
@@ -70,6 +80,12 @@ class Structure:
         """Independent clusters, numbered from zero, or else independent rows."""
         count = height if clusters is None else int(clusters.max()) + 1
         return cls((Stage.with_replacement(clusters, np.zeros(count, np.uint32)),))
+
+    @classmethod
+    def of_squares(cls, height: int) -> Self:
+        """Its variance is the sum of the rows' squared scores."""
+        rows = np.arange(height, dtype=np.uint32)
+        return cls((Stage.with_replacement(None, rows).paired(),))
 
     @property
     def first(self) -> Stage:
@@ -99,6 +115,21 @@ class Structure:
             factors = 1 if stage.unit_factors is None else stage.unit_factors.take(stage.row_units)
             shares -= factors * stage.corrections.take(stage.row_strata)
         return shares.clip(0) if shares.max() > 1e-12 else None
+
+    def without_single_clusters(self) -> Self:
+        """The same variance for the whole sample, from a formula that is alike in every domain.
+
+        But under the rule "adjust", lone clusters are measured from zero.
+        """
+        if not any(stage.is_single.any() for stage in self.stages):
+            return self
+        with self.naming_strata():
+            found = _core.stage_corrections(self)
+        stages = [
+            replace(stage, fractions=0 * own, earlier_fractions=own * inflation).paired()
+            for stage, (own, inflation) in zip(self.stages, found, strict=True)
+        ]
+        return replace(self, stages=tuple(stages))
 
     def superpopulation(self) -> Self:
         """The structure with f_h = 0, for questions about the process behind the population.

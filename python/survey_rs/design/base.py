@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import polars as pl
@@ -10,7 +11,7 @@ from survey_rs._errors import SurveyError
 from survey_rs._frames import Columns, Floats, Outcome, evaluate, inputs_of
 from survey_rs._frames.columns import expand, outcomes_of
 from survey_rs._inference import Domains
-from survey_rs._variance import Intervals, Scheme
+from survey_rs._variance import BATCH_CELLS, NO_GROUP, Intervals, Scheme
 from survey_rs.design.data import DesignData
 from survey_rs.design.observed import DesignColumns
 from survey_rs.stats.descriptive import Descriptive
@@ -94,6 +95,15 @@ class DesignBase(Descriptive):
         items = outcomes_of(self._data.header, y, {*self._columns, *domains.keys.columns})
         self._data.preload(items)
         return items
+
+    def _observe_subgroups(
+        self, outcome: Outcome, domains: Domains, subgroups: Domains
+    ) -> Observed | None:
+        own = self._domains(subgroups.by).regrouped(subgroups)
+        if domains.groups.count * own.count * max(self._scheme.replicate_count, 1) > BATCH_CELLS:
+            return None
+        cells = domains.groups.where(own.codes != NO_GROUP).crossed(own.codes, own.count)
+        return self._observe([outcome], replace(domains, groups=cells), None)
 
     def _observe(
         self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None

@@ -26,7 +26,7 @@ from survey_rs._inference.deviations import Replicated
 from survey_rs._inference.grouped import FEW_BINS
 from survey_rs._inference.intervals import skewed, symmetric
 from survey_rs._jobs import check_cancelled, thread_count
-from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance import NO_GROUP, Grouping, Scheme
 from survey_rs._variance.bins import Bins
 from survey_rs.design.data import DesignData
 from survey_rs.stats.observed import Distributed, Functional, RowValues
@@ -66,7 +66,7 @@ class DesignColumns(Distributed):
             if series.has_nulls() or (series.dtype.is_float() and series.is_nan().any()):
                 known = known.where(without_nan(series).is_not_null().to_numpy())
         rows = GroupedRows.of(scheme, known)
-        if columns and not rows.sizes[0].any():
+        if columns and (rows.groups.codes == NO_GROUP).all():
             raise _nothing_known(columns, scheme.weights > 0)
         if where is None:
             return cls(data, columns, rows, whole)

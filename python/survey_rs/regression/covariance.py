@@ -1,7 +1,7 @@
 """The design covariance of regression coefficients, by linearization or from replicates."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Self
@@ -82,8 +82,8 @@ def _scores(fitted: GlmInputs) -> list[Floats]:
 def _through_steps(fitted: GlmInputs, scheme: Scheme, width: int) -> Floats:
     """Where the scores would be large, their products with the steps' columns stand in."""
     size = len(fitted.y) * width
-    expansion = scheme.expansion() if size > MAX_STORED_SCORES else None
-    if expansion is None or len(expansion.sizes) > PASSES_PER_SCORE * width:
+    expansions = scheme.expansions() if size > MAX_STORED_SCORES else []
+    if len(expansions) != 1 or len(expansions[0].sizes) > PASSES_PER_SCORE * width:
         return scheme.covariance(_scores(fitted))
 
     def products(columns: Columns) -> Floats:
@@ -93,7 +93,8 @@ def _through_steps(fitted: GlmInputs, scheme: Scheme, width: int) -> Floats:
             totals += _core.glm_score_totals(fitted, sets, thread_count())
         return np.transpose(totals)
 
-    return expansion.covariance(Sandwich.of(fitted, replace(scheme, steps=())).meat, products)
+    plain, _ = scheme.before(expansions[0], [])
+    return expansions[0].covariance(Sandwich.of(fitted, plain).meat, products)
 
 
 def _replicated(fitted: GlmInputs, scheme: Scheme) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from typing import Self
 
@@ -23,12 +23,11 @@ from survey_rs._inference.joint import (
 )
 from survey_rs._inference.shares import ShareBounds
 from survey_rs._variance import Grouping
+from survey_rs._variance.bins import Bins
 from survey_rs.stats.observed import Observed
 
 #: A test holds the covariance of its cells, which are the groups times the levels.
 MAX_CELLS = 2_000
-#: The classic test of a two-way table holds a few arrays of the rows for each cell (2 GB each).
-MAX_ROWS_BY_CELLS = 250_000_000
 #: Past this many rows, summed over the pairs, each pair is taken to share all its clusters. That
 #: can only lower its degrees of freedom, and saves a pass over its rows.
 MAX_ROWS_IN_PAIRS = 2_000_000
@@ -190,17 +189,10 @@ class Association:
         """Rao and Scott's correction of Pearson's statistic, from the shares of all the cells."""
         together, codes = self._together(rows), rows.groups.codes
         occurring = np.unique(levels[together.groups.codes == 0])
-        if (cells := len(occurring) * len(groups)) * len(codes) > MAX_ROWS_BY_CELLS:
-            raise SurveyError(
-                f"The classic test of {self.observed.variable.name!r} has {cells:,} cells on "
-                f"{len(codes):,} rows; the limit of their product is {MAX_ROWS_BY_CELLS:,}. Merge "
-                'levels or groups, or use intervals="adjusted".'
-            )
-
-        def in_cell(level: float, group: int) -> Floats:
-            return ((levels == level) & (codes == group)).astype(np.float64)
-
-        shares = list(together.means([partial(in_cell, a, b) for a in occurring for b in groups]))
+        count, places = len(occurring) * len(groups), np.zeros(rows.groups.count + 1, np.int64)
+        places[groups] = np.arange(len(groups))
+        cells = occurring.searchsorted(levels) * len(groups) + places.take(codes, mode="clip")
+        shares = list(together.of_bins(Bins.of_levels(cells, count), total=False))
         table = np.reshape([share.values for share in shares], (len(occurring), len(groups)))
         return pearson_rao_scott(table, covariance(shares), rows.scheme.degrees_of_freedom)
 

@@ -229,6 +229,12 @@ class Estimator(ABC):
         self, columns: Sequence[Outcome], domains: Domains, where: Outcome | None
     ) -> Observed: ...
 
+    def _observe_subgroups(
+        self, outcome: Outcome, domains: Domains, subgroups: Domains
+    ) -> Observed | None:
+        """The outcome in each group's part of each of `subgroups`, if one pass gives them all."""
+        return None
+
     def _explain_gaps(self, domains: Domains, seen: Sequence[Observed]) -> str | None:
         """Why some of these groups have no interval, if the general causes would mislead."""
         return None
@@ -277,7 +283,8 @@ class Estimator(ABC):
             return
         population = StandardPopulation.read(standardize, request)
         for outcome in self._outcomes(y, request.domains):
-            cells = population.observe(request, outcome)
+            together = self._observe_subgroups(outcome, request.domains, population.domains)
+            cells = [together] if together else population.observe(request, outcome)
             check_size(cells[0], len(cells[0].variable.levels))
             yield from population.means(request, cells)
 

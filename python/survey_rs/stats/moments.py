@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Floats, Outcome, label_strings
 from survey_rs._inference import Estimate
+from survey_rs._inference.estimate import apply
 from survey_rs._variance import Grouping
 from survey_rs.stats.observed import Distributed, Observed, column_at
 from survey_rs.stats.statistic import Request, Statistic, leaf
@@ -106,27 +108,39 @@ def _position(observed: Observed, level: object) -> int:
 
 
 def _variance(_: Request, observed: Distributed) -> Estimate:
-    return _covariances(observed, [(0, 0)])[0]
+    (mean,), (square,) = _central_moments(observed, [(0, 0)])
+    return apply(lambda m, square: square - (m - mean.values) ** 2, lambda *_: (0, 1), mean, square)
 
 
 def _correlation(_: Request, observed: Distributed) -> Estimate:
-    both, first, second = _covariances(observed, [(0, 1), (0, 0), (1, 1)])
-    return both / (first.sqrt() * second.sqrt())
+    means, products = _central_moments(observed, [(0, 1), (0, 0), (1, 1)])
+
+    def correlation(a: Floats, b: Floats, both: Floats, first: Floats, second: Floats) -> Floats:
+        a, b = a - means[0].values, b - means[1].values
+        return (both - a * b) / (np.sqrt(first - a * a) * np.sqrt(second - b * b))
+
+    def derivatives(*moments: Floats) -> Sequence[Floats | float]:
+        r, (first, second) = correlation(*moments), moments[3:]
+        return 0, 0, 1 / (np.sqrt(first) * np.sqrt(second)), -r / 2 / first, -r / 2 / second
+
+    return apply(correlation, derivatives, *means, *products)
 
 
-def _covariances(observed: Distributed, pairs: list[tuple[int, int]]) -> list[Estimate]:
-    """E ab − E a · E b, with a and b measured from their estimated means, to keep the digits."""
+def _central_moments(
+    observed: Distributed, pairs: list[tuple[int, int]]
+) -> tuple[list[Estimate], list[Estimate]]:
+    """Each column's mean, and E ab for each pair, measured from those means to keep the digits."""
     means = list(observed.means([column_at(at) for at in range(len(observed.numbers))]))
 
     def centred(at: int, groups: Grouping, columns: Sequence[Floats]) -> Floats:
-        centres = groups.per_row(means[at].values)
-        gaps = columns[at] - centres
+        gaps = columns[at] - groups.per_row(means[at].values)
         # A constant's mean is off by a rounding error, which must not pass for variation.
-        return gaps * (abs(gaps) > 1e-13 * abs(centres))
+        gaps[abs(gaps) <= groups.per_row(1e-13 * abs(means[at].values))] = 0
+        return gaps
 
     def product(a: int, b: int, groups: Grouping, columns: Sequence[Floats]) -> Floats:
-        return centred(a, groups, columns) * centred(b, groups, columns)
+        gaps = centred(a, groups, columns)
+        gaps *= gaps if a == b else centred(b, groups, columns)
+        return gaps
 
-    products = observed.means([partial(product, *pair) for pair in pairs])
-    shifts = [estimate - estimate.values for estimate in means]
-    return [both - shifts[a] * shifts[b] for both, (a, b) in zip(products, pairs, strict=True)]
+    return means, list(observed.means([partial(product, *pair) for pair in pairs]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, cached_property, reduce
 from itertools import product
 from math import prod
 from operator import add, mul
@@ -16,17 +16,18 @@ from survey_rs._frames import Floats, Outcome, frame_of
 from survey_rs._frames.tables import exact
 from survey_rs._inference import Domains, Estimate, Labelled
 from survey_rs._inference.baseline import Baseline
+from survey_rs._inference.deviations import Linearized, Subgroup
 from survey_rs._inference.domains import describe_key
 from survey_rs._inference.estimate import apply
 from survey_rs._inference.shares import ShareBounds, StandardizedBounds
-from survey_rs._variance import NO_GROUP
+from survey_rs._variance import NO_GROUP, Grouping
 from survey_rs.stats.observed import Observed
 from survey_rs.stats.statistic import Request, rows_used
 
 #: Maps a column to each level's share or count. A tuple of columns has tuples for its levels.
 Standard: TypeAlias = Mapping[Any, Mapping[Any, float]]
 
-#: Each level takes a pass over the rows.
+#: Except on a Design, each level takes a pass over the rows.
 MAX_LEVELS = 1_000
 
 
@@ -47,6 +48,8 @@ class StandardPopulation:
     """The levels that have weight."""
 
     levels: Sequence[Level]
+    #: A row for each.
+    keys: pl.DataFrame
 
     @classmethod
     def read(cls, standard: Standard, request: Request) -> Self:
@@ -57,21 +60,39 @@ class StandardPopulation:
         taken = [*names, *request.domains.keys.columns]
         if repeated := dict.fromkeys(name for name in names if taken.count(name) > 1):
             raise SurveyError(f"standardize names {listing(repeated)} twice, or also in by.")
-        margins = [_read_margin(*margin, request.read_domains) for margin in standard.items()]
+        found = [_read_margin(*margin, request.read_domains) for margin in standard.items()]
+        margins = [levels for levels, _ in found]
         if (count := prod(map(len, margins))) > MAX_LEVELS:
             raise SurveyError(
                 f"standardize makes {count:,} levels; the limit is {MAX_LEVELS:,}. Merge some."
             )
-        return cls([_crossed(levels) for levels in product(*margins)])
+        levels = [_crossed(each) for each in product(*margins)]
+        schema = {name: dtype for _, types in found for name, dtype in types.items()}
+        return cls(levels, pl.DataFrame([level.key for level in levels], schema))
+
+    @cached_property
+    def domains(self) -> Domains:
+        """The levels as groups, in their order, with no rows."""
+        return Domains(
+            self.keys.columns, Grouping(np.empty(0, np.uint32), len(self.keys)), self.keys
+        )
 
     def observe(self, request: Request, outcome: Outcome) -> list[Observed]:
         """The outcome in each level."""
         return [request.observe([outcome], level.condition) for level in self.levels]
 
     def means(self, request: Request, cells: Sequence[Observed]) -> Iterator[Labelled]:
-        """Σ W ȳ / Σ W over the levels, for the outcome or for each of its own levels."""
-        variable, counts = cells[0].variable, rows_used(cells)
-        by_level = zip(*(cell.estimates(total=False) for cell in cells), strict=True)
+        """Σ W ȳ / Σ W over the levels, for the outcome or for each of its own levels.
+
+        `cells` is that of `observe`, or else one that has each group's levels as subgroups.
+        """
+        variable, counts, count = cells[0].variable, rows_used(cells), len(self.levels)
+        by_level: Iterator[Sequence[Estimate]]
+        if len(cells) == count:
+            by_level = zip(*(cell.estimates(total=False) for cell in cells), strict=True)
+        else:
+            by_level = (_subgroups(each, count) for each in cells[0].estimates(total=False))
+            counts = {name: rows.reshape(-1, count).sum(1) for name, rows in counts.items()}
         for at, means in enumerate(by_level):
             if at == 0:
                 request.causes.extend(self._explain_gaps(means, request.domains))
@@ -122,6 +143,26 @@ class StandardPopulation:
 _USAGE = 'standardize takes each level\'s weight, as in {"age": {"young": 0.6, "old": 0.4}}'
 
 
+def _subgroups(cells: Estimate, count: int) -> list[Estimate]:
+    """An estimate by group for each of the `count` subgroups that every group has in turn."""
+    ((name, part),), make = cells.parts.items(), cache(cells.baseline) if cells.baseline else None
+
+    def subgroup(place: int) -> Estimate:
+        entries = np.arange(place, len(cells.values), count)
+        if isinstance(part.deviations, Linearized):
+            deviations: Any = Subgroup(part.deviations, place, count)
+            own = replace(replace(part, deviations=None).take(entries), deviations=deviations)
+        else:
+            own = part.take(entries)
+        baseline = (lambda: make().take(entries)) if make else None
+        estimate = replace(Estimate.of(cells.values[entries], {name: own}), baseline=baseline)
+        if isinstance(cells.bounds, ShareBounds):
+            return estimate.with_bounds(cells.bounds.take(entries))
+        return estimate
+
+    return [*map(subgroup, range(count))]
+
+
 def _as_tuple(item: Any) -> tuple[Any, ...]:
     return item if isinstance(item, tuple) else (item,)
 
@@ -133,8 +174,8 @@ def _crossed(levels: Sequence[Level]) -> Level:
 
 def _read_margin(
     columns: Any, weights: Mapping[Any, float], read_domains: Callable[[Any], Domains]
-) -> list[Level]:
-    """The standard's levels, matched to the data's by their labels."""
+) -> tuple[list[Level], pl.Schema]:
+    """The standard's levels, matched to the data's by their labels, and their columns' types."""
     names = _as_tuple(columns)
     is_dict = isinstance(weights, Mapping)
     if not (names and is_dict and all(isinstance(name, str) for name in names)):
@@ -166,8 +207,9 @@ def _read_margin(
             f"The levels of {columns!r} do not match standardize: {', and '.join(problems)}. "
             "Label them alike, and give the weight 0 to a level that is to be left out."
         )
-    return [
+    levels = [
         Level(dict(zip(names, keys[at], strict=True)), float(weight))
         for (_, weight), at in pairs
         if weight
     ]
+    return levels, found.keys.schema
