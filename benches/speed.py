@@ -8,6 +8,7 @@ AREAS = (
     "trees",
     "paths",
     "design",
+    "estimates",
     "margins",
     "labels",
     "matching",
