@@ -85,7 +85,9 @@ class Survey:
 
     @cached_property
     def raked(self):
-        return self.design.calibrate(self.margins)
+        return self.design.calibrate(
+            {"arm": self.margins["arm"], "label": dict.fromkeys("abcd", 5 * self.rows)}
+        )
 
     @cached_property
     def with_replicates(self):
@@ -200,7 +202,7 @@ JOBS = [
     *estimates("jackknife", lambda s: s.design.jackknife()),
     *jobs(
         {"mean, raked bootstrap": lambda s: s.raked.bootstrap(s.replicates).mean("y")},
-        "levels replicates",
+        "replicates",
     ),
     *jobs({"mean of many columns": lambda s: s.design.mean(s.x)}, "columns"),
     *jobs(

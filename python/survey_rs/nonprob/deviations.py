@@ -15,8 +15,8 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._inference.deviations import Explicit, Linearized, Operation
 from survey_rs._jobs import check_cancelled
-from survey_rs._variance import NO_GROUP, Grouping, Scheme
-from survey_rs._variance.expansion import CANCELLED, Columns, Expansion
+from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance.expansion import CANCELLED, Columns
 from survey_rs.nonprob.scores import Basis, Scores
 
 
@@ -59,8 +59,8 @@ class Scored(Linearized):
         covariance = local + half + half.T
         is_cancelled = covariance.diagonal() < CANCELLED * local.diagonal()
         covariance *= np.outer(~is_cancelled, ~is_cancelled)
-        if scheme.steps and (expansion := scheme.expansion()):
-            return expansion.covariance(
+        if scheme.steps:
+            return scheme.expansions()[0].covariance(
                 covariance,
                 lambda columns: np.vstack([_products(scheme, s, columns) for s in parts]),
             )
@@ -73,8 +73,8 @@ class Scored(Linearized):
         local = replace(scheme, steps=()).variances([scores.local], scores.groups)[:, 0]
         variances = local + 2 * (scores.coefficients * _halves(scheme, scores)).sum(0)
         variances[variances < CANCELLED * local] = 0
-        if scheme.steps and (expansion := scheme.expansion()):
-            return expansion.variances(variances, partial(_products, scheme, scores))
+        if scheme.steps:
+            return scheme.expansions()[0].variances(variances, partial(_products, scheme, scores))
         return variances
 
     def take(self, entries: np.ndarray) -> "Explicit | Linearized":
@@ -86,11 +86,9 @@ class Scored(Linearized):
     @property
     def _is_expandable(self) -> bool:
         scheme = self.scheme
-        if self.scores.takes_passes():
+        if self.scores.takes_passes() or not scheme.structure.is_plain:
             return False
-        if scheme.steps:
-            return scheme.expansion() is not None
-        return Expansion.suits((), scheme.structure)
+        return not scheme.steps or len(scheme.expansions()) == 1
 
 
 def _local(scores: Scores, _: int) -> Floats:
@@ -129,11 +127,10 @@ def _times_form(scheme: Scheme, stack: Floats) -> Floats:
 
 def _products(scheme: Scheme, scores: Scores, columns: Columns) -> Floats:
     """Those of each group's weighted scores with a weight step's columns, in a row per group."""
-    groups, everyone = scores.groups, Grouping.single(len(scheme.sample_weights))
-    within = Grouping(scheme.in_sample(groups.codes, int(NO_GROUP)), groups.count)
-    products = columns.totals(scheme.in_sample(scheme.weights * scores.local), within)
+    columns, everyone = columns.take(scheme.rows), Grouping.single(len(scheme.weights))
+    products = columns.totals(scheme.weights * scores.local, scores.groups)
     for basis, coefficients in scores.terms:
-        weighted = (scheme.in_sample(scheme.weights * column) for column in basis.columns())
+        weighted = (scheme.weights * column for column in basis.columns())
         products = products + coefficients.T @ np.vstack(
             [columns.totals(w, everyone) for w in weighted]
         )
