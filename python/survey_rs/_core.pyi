@@ -3,6 +3,7 @@ from typing import Any, Literal, TypeAlias, final
 
 from survey_rs import _variance
 from survey_rs._frames import Codes, Floats, Indices
+from survey_rs._frames.arrays import StoredNumbers
 from survey_rs._variance import Scheme
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.inputs import GlmInputs
@@ -21,7 +22,9 @@ NO_GROUP: int
 
 def interrupts_heard() -> int: ...
 def listen_for_interrupts(listen: bool) -> None: ...
-def scan_numbers(arrays: Sequence[Floats], threads: int) -> list[tuple[float, float, bool]]: ...
+def scan_numbers(
+    arrays: Sequence[StoredNumbers], threads: int
+) -> list[tuple[float, float, bool]]: ...
 
 @final
 class Distributions:
@@ -136,7 +139,7 @@ def bootstrap_factors(
 
 # Trees and forests
 
-_Columns: TypeAlias = Sequence[Floats | tuple[Codes, int]]
+_Columns: TypeAlias = Sequence[StoredNumbers | tuple[Codes, int]]
 _Data: TypeAlias = tuple[_Columns, Sequence[bool], Floats, Floats, int]
 _Watch: TypeAlias = Callable[[int], None] | None
 
@@ -160,22 +163,31 @@ def count_trees(nodes: Structure, levels: Sequence[int]) -> int: ...
 def predict_trees(nodes: Structure, rows: tuple[_Columns, int], threads: int) -> Floats: ...
 def leaf_numbers(nodes: Structure, rows: tuple[_Columns, int], threads: int) -> Indices: ...
 def held_out_gains(nodes: Structure, means: Floats, data: _Data, threads: int) -> list[float]: ...
-def out_of_bag_quantiles(
+def dependence_totals(
     nodes: Structure,
-    data: _Data,
-    plan: tuple[Indices, Indices, int, int, int, int],
-    points: tuple[Indices, Sequence[float]],
+    rows: tuple[_Columns, Floats],
+    points: tuple[Sequence[int], tuple[_Columns, int]],
     threads: int,
-    watch: _Watch,
-) -> Floats: ...
-def forest_distributions(
-    nodes: Structure,
-    data: _Data,
-    rows: tuple[_Columns, int],
-    points: tuple[Sequence[float], bool],
-    threads: int,
-    watch: _Watch,
-) -> Floats: ...
+) -> list[float]: ...
+
+@final
+class LeafRows:
+    def __new__(cls, nodes: Structure, data: _Data, threads: int) -> LeafRows: ...
+    def distributions(
+        self,
+        nodes: Structure,
+        rows: tuple[_Columns, int],
+        points: tuple[Sequence[float], bool],
+        threads: int,
+        watch: _Watch,
+    ) -> Floats: ...
+    def out_of_bag_quantiles(
+        self,
+        plan: tuple[Indices, Indices, int, int, int, int],
+        points: tuple[Indices, Sequence[float]],
+        threads: int,
+        watch: _Watch,
+    ) -> Floats: ...
 
 # Regression
 

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 /// How far below q a share may fall through rounding alone and still count as reaching it.
 /// Without it, rescaling equal weights could move a median to the next value.
-const SHARE_SLACK: f64 = 1e-14;
+pub const SHARE_SLACK: f64 = 1e-14;
 
 #[derive(Debug, Clone, Default)]
 pub struct Ecdf {

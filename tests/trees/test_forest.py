@@ -142,3 +142,41 @@ def test_a_forest_of_a_rare_outcome_nears_the_best_possible_error():
     frame = pl.DataFrame(x.T).with_columns(y=random.random(8000) < chance)
     best = np.mean((frame["y"].to_numpy() - chance) ** 2)
     assert sv.fit_forest(frame, "y", frame.columns[:3], trees=60).oob_error < 1.025 * best
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tall_forests_finer_bounds_lose_no_cut(seed):
+    # Noise opens the most bins. A single tree has no finer bounds, and routes by the values.
+    n, random = 40_000, np.random.default_rng(seed)
+    frame = awkward(seed, n).with_columns(
+        y=random.normal(size=n) if seed else random.random(n) < 0.3
+    )
+    rules = {"weights": "w", "min_leaf": 30, "max_depth": 8}
+    forest = sv.fit_forest(frame, "y", X, trees=1, max_features=1.0, seed=seed, **rules)
+    (factors,) = _core.bootstrap_factors(np.zeros(n, np.uint32), np.ones(1), seed, [0], 1)
+    bag = frame.with_columns(w=pl.col("w") * factors)
+    tree = sv.fit_tree(bag, "y", X, min_gain=0, fallback="stop", **rules)
+    assert_array_equal(forest.structure.columns, tree.structure.columns)
+    assert_allclose(forest.structure.values, tree.structure.values, atol=1e-12)
+    held = frame.filter(factors == 0)
+    errors = (held["y"].cast(float) - tree.predict(held)) ** 2
+    assert_allclose(forest.oob_error, np.average(errors, weights=held["w"]))
+
+
+@pytest.mark.parametrize("y", ["y", "band"])
+@pytest.mark.parametrize("variable", ["smooth", "ties", "holes", "flag", "many"])
+def test_partial_dependence_is_the_mean_of_the_predictions(variable, y):
+    frame = awkward(1, 5000).with_columns(band=(pl.col("y").rank("ordinal") // 2000).cast(str))
+    # `smooth` has two readers, and `ties` one that reads another column too.
+    x = [*X, pl.col("smooth").abs().alias("size"), (pl.col("ties") * pl.col("dollars")).alias("xy")]
+    forest = sv.fit_forest(frame, y, x, weights="w", trees=3)
+    curve = sv.partial_dependence(forest, frame, variable, weights="w", at=4, threads=2)
+    predict = forest.predict if y == "y" else forest.predict_shares
+    means = [
+        np.average(predict(frame.with_columns(pl.lit(value).alias(variable))), 0, frame["w"])
+        for value in curve["value"].unique(maintain_order=True)
+    ]
+    assert_allclose(curve["estimate"], np.ravel(means), rtol=1e-11)
+    assert curve.equals(
+        sv.partial_dependence(forest, frame, variable, weights="w", at=4, threads=1)
+    )

@@ -63,7 +63,8 @@ def test_out_of_bag_quantiles_come_from_other_clusters(min_leaf):
     (bag,) = [b for b in bags if abs(np.average(y, weights=w * b[cluster]) - value) < 1e-9]
     plan = (cluster.astype(np.uint32), np.zeros(4, np.uint32), 1, 2, 5, min_leaf)
     data, rows = forest.settings.for_core(forest.training), np.arange(0, 200, 50, np.uint32)
-    found = sv._core.out_of_bag_quantiles(forest.structure, data, plan, (rows, [0.3]), 1, None)
+    leaf_rows = sv._core.LeafRows(forest.structure, data, 1)
+    found = leaf_rows.out_of_bag_quantiles(plan, (rows, [0.3]), 1, None)
     for own, quantile in enumerate(found):
         others = sv.Design(frame.filter(cluster != own), weights="w")
         expected = np.nan if bag[own] else others.quantile("y", 0.3)["estimate"].item()

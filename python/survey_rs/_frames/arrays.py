@@ -1,13 +1,15 @@
 """The array types that cross into the core."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
+#: Integers or floats of any width that the core can borrow, each standing for its Float64.
+StoredNumbers: TypeAlias = NDArray[Any]
 Bools: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.uint32]
 Codes: TypeAlias = NDArray[np.uint16]

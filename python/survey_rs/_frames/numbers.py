@@ -1,14 +1,15 @@
-"""Numeric columns as float arrays, with NaN for null."""
+"""Numeric columns as arrays, with NaN for null."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing
-from survey_rs._frames.arrays import Floats
+from survey_rs._frames.arrays import Floats, StoredNumbers
 from survey_rs._frames.text import stray_values
 from survey_rs._jobs import repeat, thread_count
 
@@ -20,7 +21,10 @@ MIN_MAGNITUDE = 1e-70
 MAX_EXACT_INTEGER = 2**53
 #: From this height, casting a column takes longer than handing it to a thread.
 PARALLEL_CAST_ROWS = 200_000
+#: A Float32 holds every whole number up to this size.
+MAX_FLOAT32_INTEGER = 2**24
 
+_STORED_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 _TICKS_PER_DAY = {"ms": 86_400e3, "us": 86_400e6}
 
 
@@ -35,11 +39,35 @@ def read_numbers(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[bool]
 
 def read_and_sum(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[float]]:
     """Each column's values and their sum, which is NaN if any is null."""
-    to_cast = sum(not isinstance(series.dtype, pl.Float64) for series in columns)
-    if to_cast > 1 and len(columns[0]) >= PARALLEL_CAST_ROWS:
-        arrays = repeat(_as_array, None, columns, label="", progress=False)
-    else:
-        arrays = [_as_array(None, series) for series in columns]
+    return _read(_as_array, columns)
+
+
+def read_stored(columns: Sequence[pl.Series]) -> tuple[list[StoredNumbers], list[float]]:
+    """As `read_and_sum`, but integers and Float32 are borrowed as they are, and Booleans are bytes.
+
+    Such arrays are for the core. NumPy's arithmetic on them would wrap around.
+    """
+    return _read(_as_stored, columns)
+
+
+def widened(arrays: Sequence[StoredNumbers]) -> list[Floats]:
+    """Each as Float64."""
+    return _cast_each(_widened, arrays, len(arrays))
+
+
+def _cast_each(
+    cast: Callable[[None, Any], StoredNumbers], columns: Sequence[Any], copies: int
+) -> list[StoredNumbers]:
+    if copies > 1 and len(columns[0]) >= PARALLEL_CAST_ROWS:
+        return repeat(cast, None, columns, label="", progress=False)
+    return [cast(None, values) for values in columns]
+
+
+def _read(
+    cast: Callable[[None, pl.Series], StoredNumbers], columns: Sequence[pl.Series]
+) -> tuple[list[StoredNumbers], list[float]]:
+    copies = sum(not isinstance(series.dtype, pl.Float64) for series in columns)
+    arrays = _cast_each(cast, columns, copies)
     scans = _core.scan_numbers(arrays, thread_count())
     sums = []
     for position, (series, scan) in enumerate(zip(columns, scans, strict=True)):
@@ -54,7 +82,7 @@ def read_and_sum(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[float
             and series.dtype.is_numeric()
             and not series.dtype.is_float()
         ):
-            _check_still_distinct(series, arrays[position])
+            _check_still_distinct(series, _widened(None, arrays[position]))
         sums.append(total)
     return arrays, sums
 
@@ -88,6 +116,24 @@ def with_float_bits(series: pl.Series, bits: int | None) -> pl.Series:
 
 def _as_array(_shared: None, series: pl.Series) -> Floats:
     return np.ascontiguousarray(_as_floats(series).to_numpy())
+
+
+def _widened(_shared: None, values: StoredNumbers) -> Floats:
+    return values.astype(np.float64, copy=False)
+
+
+def _as_stored(_shared: None, series: pl.Series) -> StoredNumbers:
+    if isinstance(series.dtype, pl.Boolean):
+        series = series.alias("").cast(pl.UInt8)
+    if isinstance(series.dtype, _STORED_INTEGERS) and series.has_nulls():
+        # A null needs NaN, and so a copy as floats: the narrowest that are exact.
+        series = series.alias("")
+        ends: list[Any] = [series.min() or 0, series.max() or 0]
+        fits = max(map(abs, ends)) <= MAX_FLOAT32_INTEGER
+        series = series.cast(pl.Float32 if fits else pl.Float64)
+    if isinstance(series.dtype, (pl.Float32, *_STORED_INTEGERS)):
+        return np.ascontiguousarray(series.to_numpy())
+    return _as_array(None, series)
 
 
 def _as_floats(series: pl.Series) -> pl.Series:

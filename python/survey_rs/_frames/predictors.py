@@ -1,6 +1,7 @@
 """A set of predictor columns, encoded for the core."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, Self, TypeAlias
@@ -10,11 +11,12 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, listing
-from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, frame_of
+from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, StoredNumbers, frame_of
 from survey_rs._frames.columns import label_of
 from survey_rs._frames.expressions import evaluate
 from survey_rs._frames.formula import Factor, Formula, TermName
-from survey_rs._frames.numbers import read_numbers, with_float_bits
+from survey_rs._frames.narrow import Narrow, WideningColumns
+from survey_rs._frames.numbers import read_stored, with_float_bits
 from survey_rs._frames.points import read_cutoffs
 from survey_rs._frames.products import FactorValues, TermValues
 from survey_rs._frames.splines import choose_knots
@@ -38,12 +40,13 @@ Unseen: TypeAlias = Literal["raise", "average"]
 class Predictors:
     """Per variable, floats with NaN for null, or 16-bit codes with `NULL` and `UNSEEN`.
 
+    Numbers of another type become floats only when `columns` is asked for them.
     Only a regression has terms among its variables. Each holds `TermValues`.
     After `take`, a level may have no rows, and `has_nulls` may be true of a column with none left.
     """
 
     variables: tuple[Variable, ...]
-    columns: tuple[Any, ...]
+    columns: Sequence[Any]
     has_nulls: tuple[bool, ...]
     height: int
 
@@ -178,11 +181,14 @@ class Predictors:
     def _assemble(cls, parts: "list[_Part]", height: int) -> Self:
         # The numeric columns are checked together, in one parallel pass.
         pending = [values for _, values, _ in parts if isinstance(values, pl.Series)]
-        numbers = zip(*read_numbers(pending), strict=True)
+        numbers = (
+            (values if values.dtype == np.float64 else Narrow(values), math.isnan(total))
+            for values, total in zip(*read_stored(pending), strict=True)
+        )
         read = [next(numbers) if isinstance(v, pl.Series) else (v, nulls) for _, v, nulls in parts]
         return cls(
             tuple(variable for variable, _, _ in parts),
-            tuple(values for values, _ in read),
+            WideningColumns(values for values, _ in read),
             tuple(nulls for _, nulls in read),
             height,
         )
@@ -195,12 +201,28 @@ class Predictors:
     def raw_columns(self) -> list[str]:
         return raw_columns(self.variables)
 
+    @property
+    def _stored(self) -> Sequence[Any]:
+        return self.columns.stored if isinstance(self.columns, WideningColumns) else self.columns
+
+    def stored(self, position: int) -> Any:
+        """A column with no copy made, so its numbers may be of any type."""
+        held = self._stored[position]
+        return held.values if isinstance(held, Narrow) else held
+
     def for_core(self) -> list[Floats | tuple[Codes, int]]:
-        pairs = zip(self.variables, self.columns, strict=True)
+        return self._with_level_counts(self.columns)
+
+    def for_trees(self) -> list[StoredNumbers | tuple[Codes, int]]:
+        """As `for_core`, with numbers of any type."""
+        return self._with_level_counts(map(self.stored, range(len(self.variables))))
+
+    def _with_level_counts(self, columns: Iterable[Any]) -> list[Any]:
+        pairs = zip(self.variables, columns, strict=True)
         return [(values, len(v.levels)) if v.is_category else values for v, values in pairs]
 
     def is_null(self, position: int) -> Bools:
-        values = self.columns[position]
+        values = self.stored(position)
         if isinstance(values, TermValues):
             return values.nulls
         return values == _core.NULL if self.variables[position].is_category else np.isnan(values)
@@ -209,14 +231,23 @@ class Predictors:
         """These rows, with the same codes."""
         if self.has_terms:
             return self.plain().take(rows).arranged(self.variables)
-        return replace(self, columns=tuple(c.take(rows) for c in self.columns), height=len(rows))
+        # NumPy would convert the indices again for each column.
+        indices = rows.astype(np.intp)
+        columns = WideningColumns(held.take(indices) for held in self._stored)
+        return replace(self, columns=columns, height=len(rows))
+
+    def rearranged(self, position: int, rows: Indices) -> Self:
+        """With one plain variable's values taken from these `rows`."""
+        columns = WideningColumns(self._stored)
+        columns.stored[position] = columns.stored[position].take(rows)
+        return replace(self, columns=columns)
 
     def select(self, positions: Sequence[int]) -> Self:
         """These variables."""
         return replace(
             self,
             variables=tuple(self.variables[position] for position in positions),
-            columns=tuple(self.columns[position] for position in positions),
+            columns=WideningColumns(self._stored[position] for position in positions),
             has_nulls=tuple(self.has_nulls[position] for position in positions),
         )
 

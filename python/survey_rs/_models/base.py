@@ -2,7 +2,8 @@
 
 import os
 from abc import abstractmethod
-from typing import ClassVar, Self
+from dataclasses import fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -29,6 +30,11 @@ from survey_rs.terms.response import several_labels
 
 #: The mean of fewer rows than this tells one respondent what another answered.
 MIN_ANONYMOUS_ROWS = 3
+
+
+def fields_of(model: object, base: Any) -> dict[str, Any]:
+    """The values of the fields that `model` has from the dataclass `base`, to build another."""
+    return {field.name: getattr(model, field.name) for field in fields(base)}
 
 
 class FittedModel(Summarized):

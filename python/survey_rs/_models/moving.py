@@ -51,6 +51,25 @@ def moved_variable(variables: Sequence[Variable], variable: Outcome) -> Variable
     return known[name]
 
 
+def place_of(moved: Variable) -> str:
+    """The column of a frame from which the model reads the moved variable's values."""
+    return moved.name if moved.expression is None else moved.stand_in
+
+
+def readers_of(variables: Sequence[Variable], moved: Variable) -> tuple[Variable, ...]:
+    """The plain predictors that change with the moved variable."""
+    plain = plain_variables(variables)
+    if moved.expression is not None:
+        return tuple(variable for variable in plain if variable.name == moved.name)
+    return tuple(variable for variable in plain if moved.name in raw_columns([variable]))
+
+
+def other_inputs(readers: Sequence[Variable], moved: Variable) -> list[str]:
+    """The columns that those predictors read beside it."""
+    names = raw_columns(readers) if moved.expression is None else []
+    return [name for name in names if name != moved.name]
+
+
 def grid(
     variable: Variable, series: pl.Series, weights: Floats, at: int | Sequence[Any]
 ) -> pl.Series:

@@ -21,7 +21,7 @@ def model_record(
     microdata = training and {
         "y": training.y,
         "is_binary": training.is_binary,
-        "columns": training.predictors.plain().columns,
+        "columns": tuple(training.predictors.plain().columns),
         "offset": training.offset,
         "events": training.events,
         "design": design_record(training.scheme),

@@ -23,7 +23,7 @@ from survey_rs._frames import (
 )
 from survey_rs._frames.columns import as_list, expand, inputs_of_all
 from survey_rs._inference import Domains
-from survey_rs._models.moving import grid, moved_variable
+from survey_rs._models.moving import grid, moved_variable, other_inputs, place_of, readers_of
 from survey_rs._models.training import Training
 
 #: The points of a curve.
@@ -43,11 +43,9 @@ class Scenarios:
 
     @classmethod
     def of(cls, training: Training, variable: Outcome, at: Any) -> Self:
-        variables = training.predictors.variables
-        moved = moved_variable(variables, variable)
-        changing = tuple(v for v in plain_variables(variables) if _reads(v, moved))
-        read = [name for name in raw_columns(changing) if name != moved.name]
-        others = training_columns(training, read if moved.expression is None else [])
+        moved = moved_variable(training.predictors.variables, variable)
+        changing = readers_of(training.predictors.variables, moved)
+        others = training_columns(training, other_inputs(changing, moved))
         if at is None:
             values = grid(moved, _observed(training, moved), training.weights, CURVE_POINTS)
         else:
@@ -65,7 +63,7 @@ class Scenarios:
 
     def predictors(self, point: int) -> Predictors:
         moved, rows = self.moved, self.training.predictors
-        name = moved.name if moved.expression is None else moved.stand_in
+        name = place_of(moved)
         # Unless other columns take part, one row says what every row holds.
         height = rows.height if self.others.width else 1
         frame = frame_of([*self.others, self.values.new_from_index(point, height).alias(name)])
@@ -82,12 +80,6 @@ class Scenarios:
         return rows.replacing(
             changed if height > 1 else changed.take(np.zeros(rows.height, np.uint32))
         )
-
-
-def _reads(variable: Variable, moved: Variable) -> bool:
-    if moved.expression is not None:
-        return variable.name == moved.name
-    return moved.name in raw_columns([variable])
 
 
 def _observed(training: Training, moved: Variable) -> pl.Series:

@@ -8,9 +8,12 @@ import polars as pl
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames import (
+    Floats,
     FrameLike,
     Outcome,
+    Predictors,
     Unseen,
+    Variable,
     column,
     frame_of,
     raw_columns,
@@ -18,10 +21,11 @@ from survey_rs._frames import (
 )
 from survey_rs._jobs import using_threads
 from survey_rs._models import FittedModel, as_design
-from survey_rs._models.moving import grid, moved_variable
+from survey_rs._models.moving import grid, moved_variable, other_inputs, place_of, readers_of
 from survey_rs.design import Design
 from survey_rs.plots.panels import TitledFrame
 from survey_rs.terms.response import naming_event, several_labels
+from survey_rs.trees.base import TreeModel
 
 
 def partial_dependence(
@@ -60,7 +64,6 @@ def partial_dependence(
     if not isinstance(model, FittedModel):
         raise SurveyError(f"model must come from a fit_* function; got {type(model).__name__}.")
     moved = moved_variable(model.variables, variable)
-    place = moved.name if moved.expression is None else moved.stand_in
     with using_threads(threads):
         names = list(dict.fromkeys([*raw_columns([moved]), *model._inputs]))
         design = as_design(data, weights, names)
@@ -70,18 +73,40 @@ def partial_dependence(
         mass = design.scheme.weights[used]
         series = read_variable(frame, moved)
         values = grid(moved, series, mass, at)
-        estimates = []
-        for point in range(len(values)):
-            fixed = frame.with_columns(values.new_from_index(point, frame.height).alias(place))
-            predictions = model._predict_frame(fixed, unseen)
-            if not (complete := ~np.isnan(predictions.reshape(len(mass), -1)[:, 0])).any():
-                raise SurveyError(f"The model predicts no row at {moved.name} = {values[point]!r}.")
-            estimates.append(np.average(predictions[complete], axis=0, weights=mass[complete]))
+        estimates = _mean_predictions(model, frame, mass, moved, values, unseen)
     labels = several_labels(model.outcome)
     points = values.gather(np.repeat(np.arange(len(values)), len(labels) or 1))
-    table = pl.DataFrame({"value": points, "estimate": np.ravel(estimates)})
+    table = pl.DataFrame({"value": points, "estimate": estimates.ravel()})
     if labels:
         table.insert_column(1, pl.Series("level", labels * len(values)))
     curve = TitledFrame(naming_event(table, model.outcome))
     curve.titles = {"value": moved.name, "estimate": f"Mean prediction of {model.outcome.name}"}
     return curve
+
+
+def _mean_predictions(
+    model: FittedModel,
+    frame: pl.DataFrame,
+    weights: Floats,
+    moved: Variable,
+    values: pl.Series,
+    unseen: Unseen,
+) -> Floats:
+    """A row for each of `values`."""
+    values, readers = values.alias(place_of(moved)), readers_of(model.variables, moved)
+
+    def frame_at(point: int) -> pl.DataFrame:
+        return frame.with_columns(values.new_from_index(point, frame.height))
+
+    if isinstance(model, TreeModel) and not other_inputs(readers, moved):
+        # Every row then has the same values at a point, and one descent serves all points.
+        rows = Predictors.read(frame_at(0), model.variables, unseen)
+        points = Predictors.read(frame_of([values]), readers, unseen)
+        return model.structure.mean_predictions(rows, weights, points)
+    means = []
+    for point in range(len(values)):
+        predictions = model._predict_frame(frame_at(point), unseen)
+        if not (complete := ~np.isnan(predictions.reshape(len(weights), -1)[:, 0])).any():
+            raise SurveyError(f"The model predicts no row at {moved.name} = {values[point]!r}.")
+        means.append(np.average(predictions[complete], axis=0, weights=weights[complete]))
+    return np.array(means)

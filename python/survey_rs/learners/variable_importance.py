@@ -103,10 +103,8 @@ def _lacking(training: Training, position: int, seed: int) -> Iterator[Training]
     noise would seem to help. Shuffled, it smooths as before and tells nothing.
     """
     predictors = training.predictors
-    values, first_known = predictors.columns[position], predictors.is_null(position).argmin()
+    constant = np.full(training.height, predictors.is_null(position).argmin())
     # A stream of its own, in case the data were simulated from the same seed.
-    shuffled = np.random.default_rng([seed, position, 1]).permutation(values)
-    for replacement in (np.full_like(values, values[first_known]), shuffled):
-        columns = list(predictors.columns)
-        columns[position] = replacement
-        yield replace(training, predictors=replace(predictors, columns=tuple(columns)))
+    shuffled = np.random.default_rng([seed, position, 1]).permutation(training.height)
+    for rows in (constant, shuffled):
+        yield replace(training, predictors=predictors.rearranged(position, rows.astype(np.uint32)))

@@ -1,6 +1,6 @@
 """The fit of the variables that a selection chose, with intervals that allow for the choice."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -9,6 +9,7 @@ import polars as pl
 from survey_rs._errors import check_number, counted
 from survey_rs._frames import Columns, Floats, Outcome, raw_columns
 from survey_rs._models import Summary
+from survey_rs._models.base import fields_of
 from survey_rs._models.learner import RunOptions
 from survey_rs._storage import Record
 from survey_rs.regression.controls import sides_among
@@ -60,7 +61,7 @@ class Refit(Glm):
     def of(cls, own: Glm, wider: Glm, selection: Selection) -> Self:
         shared = wider.layout.owners < len(own.variables)
         return cls(
-            **_fields(own),
+            **fields_of(own, Glm),
             selection=selection,
             wider_estimates=wider.estimates[shared],
             wider_inference=wider._inference.take(shared),
@@ -116,14 +117,14 @@ class Refit(Glm):
 
     @cached_property
     def _plain(self) -> Glm:
-        return Glm(**_fields(self))
+        return Glm(**fields_of(self, Glm))
 
     @cached_property
     def _adjusted(self) -> Glm:
         return replace(self._plain, estimates=self.wider_estimates, inference=self.wider_inference)
 
     def _without_rows(self, small_groups: bool = False) -> Self:
-        return replace(self, **_fields(self._plain._without_rows(small_groups)), wider=None)
+        return replace(self, **fields_of(self._plain._without_rows(small_groups), Glm), wider=None)
 
     def _record(self) -> Record:
         return super()._record() | {
@@ -136,7 +137,7 @@ class Refit(Glm):
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         return cls(
-            **_fields(Glm._from_record(record)),
+            **fields_of(Glm._from_record(record), Glm),
             selection=Selection(**record["selection"]),
             wider_estimates=record["wider_estimates"],
             wider_inference=Inference.from_record(record["wider_inference"]),
@@ -188,7 +189,3 @@ def _with_intervals_of(other: pl.DataFrame, own: pl.DataFrame) -> pl.DataFrame:
         pl.when(is_known).then(pl.col("lower").clip(upper_bound="estimate")),
         pl.when(is_known).then(pl.col("upper").clip(lower_bound="estimate")),
     )
-
-
-def _fields(model: Glm) -> dict[str, Any]:
-    return {field.name: getattr(model, field.name) for field in fields(Glm)}

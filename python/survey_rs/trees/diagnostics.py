@@ -89,7 +89,7 @@ def _norms(tree: Partition, training: Training) -> pl.DataFrame:
     whole, rows = Side(), []
     for position, variable in enumerate(tree.variables):
         known = ~training.predictors.is_null(position)
-        values, weights = training.predictors.columns[position][known], training.weights[known]
+        values, weights = training.predictors.stored(position)[known], training.weights[known]
         chances = np.bincount(tree._training_leaves[known], weights, len(leaves)) / (
             weights.sum() or 1
         )
@@ -97,7 +97,9 @@ def _norms(tree: Partition, training: Training) -> pl.DataFrame:
         if not known.any():
             widths = np.zeros((2, len(sides)))
         elif not variable.is_category:
-            widths = _interval_widths(values, weights, [(s.low, s.high) for s in sides])
+            widths = _interval_widths(
+                values.astype(float), weights, [(s.low, s.high) for s in sides]
+            )
         elif variable.name in tree.settings.ordinal:
             widths = _interval_widths(values.astype(float), weights, [*map(_code_range, sides)])
         else:

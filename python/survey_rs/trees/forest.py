@@ -107,11 +107,11 @@ class Forest(TreeModel):
                 "predict_interval needs to know which clusters each tree lacked, which release "
                 "0.1.0 did not save. Fit the forest again."
             )
-        predictors = self._read(frame, unseen)
-        self._check_memberships(training)
+        predictors, leaf_rows = self._read(frame, unseen), self._leaf_rows(training)
         resampling = (*_clusters(training), self.trees, self.max_features, self.seed)
-        shares, margin = calibrate(self.structure, self.settings, training, resampling, confidence)
-        quantiles = self._read_distributions(training, predictors, shares, inverse=True)
+        plan = (*resampling, self.settings.min_leaf)
+        shares, margin = calibrate(self.structure, leaf_rows, training, plan, confidence)
+        quantiles = self._pooled(leaf_rows, predictors, shares, inverse=True)
         return widened(quantiles, margin, training.y)
 
     def plot(self, ax: Any = None, labels: Mapping[str, str] | None = None) -> "Figure":
@@ -137,21 +137,26 @@ class Forest(TreeModel):
     def _smallest_leaf(self) -> int:
         return self.smallest_leaf
 
-    def _check_memberships(self, training: Training) -> None:
+    def _leaf_rows(self, training: Training) -> _core.LeafRows:
         if self.trees * training.height > MAX_MEMBERSHIPS:
             raise SurveyError(
                 f"Distributions need the leaf of each of {training.height:,} rows in "
                 f"{self.trees:,} trees; the limit is {MAX_MEMBERSHIPS:,} pairs. Fit fewer trees."
             )
+        return _core.LeafRows(self.structure, self.settings.for_core(training), thread_count())
 
     def _read_distributions(
         self, training: Training, predictors: Predictors, points: Floats, inverse: bool
     ) -> Floats:
-        self._check_memberships(training)
-        data, rows = self.settings.for_core(training), (predictors.for_core(), predictors.height)
+        return self._pooled(self._leaf_rows(training), predictors, points, inverse)
+
+    def _pooled(
+        self, leaf_rows: _core.LeafRows, predictors: Predictors, points: Floats, inverse: bool
+    ) -> Floats:
+        rows = (predictors.for_trees(), predictors.height)
         with progress_bar(predictors.height, "Rows", None) as watch:
-            values = _core.forest_distributions(
-                self.structure, data, rows, (points.tolist(), inverse), thread_count(), watch
+            values = leaf_rows.distributions(
+                self.structure, rows, (points.tolist(), inverse), thread_count(), watch
             )
         return values.reshape(-1, len(points))
 

@@ -21,7 +21,7 @@ def halves(training: Training, seed: int) -> tuple[Training, Training]:
     """
     scheme = replace(training.scheme.superpopulation(), intervals="adjusted")
     whole = replace(training, scheme=scheme)
-    if len(np.unique(scheme.clusters)) < 2:
+    if scheme.clusters.min() == scheme.clusters.max():
         raise SurveyError("An honest tree needs two halves, and the rows lie in one cluster.")
     folds = scheme.folds(2, seed)
     return _half(whole, folds == 0), _half(whole, folds == 1)
@@ -33,7 +33,8 @@ def _half(whole: Training, is_chosen: Bools) -> Training:
     stage = whole.scheme.structure.first
     every, chosen = (
         np.bincount(
-            stage.strata.take(np.unique(rows.scheme.clusters)), minlength=len(stage.sampled)
+            stage.strata.take(np.flatnonzero(np.bincount(rows.scheme.clusters))),
+            minlength=len(stage.sampled),
         )
         for rows in (whole, half)
     )

@@ -10,7 +10,6 @@ from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import progress_bar, thread_count
 from survey_rs._models import Training
-from survey_rs.trees.settings import Settings
 from survey_rs.trees.structure import Structure
 
 #: So many scores fix the coverage of a 95% interval to a half, and to a fifth, of a point.
@@ -23,8 +22,8 @@ MIN_MISSES = 20
 #: these multiples of the nominal one, take back the excess.
 TAIL_FACTORS = np.linspace(1, 2, 41)
 
-#: Each row's cluster, each cluster's stratum, the trees, `max_features` and the seed.
-Resampling = tuple[Indices, Indices, int, int, int]
+#: Each row's cluster, each cluster's stratum, the trees, `max_features`, the seed and `min_leaf`.
+Plan = tuple[Indices, Indices, int, int, int, int]
 
 
 def check_numeric(training: Training) -> None:
@@ -37,22 +36,21 @@ def check_numeric(training: Training) -> None:
 
 def calibrate(
     structure: Structure,
-    settings: Settings,
+    leaf_rows: _core.LeafRows,
     training: Training,
-    resampling: Resampling,
+    plan: Plan,
     confidence: float,
 ) -> tuple[Floats, float]:
     """The two quantiles, and the margin beyond them, that cover this much weight out of bag."""
-    trees = resampling[2]
+    trees = plan[2]
     leaf_size = training.height * trees / np.count_nonzero(~structure.is_split)
     affordable = min(max(MAX_NEIGHBOURS / (trees * leaf_size), MIN_SCORES), MAX_SCORES)
     rows, weights = _scored_rows(training, round(max(affordable, MIN_MISSES / (1 - confidence))))
     tails = ((1 - confidence) / 2 * TAIL_FACTORS).clip(max=0.5)
     shares = np.column_stack([tails, 1 - tails])
-    data, plan = settings.for_core(training), (*resampling, settings.min_leaf)
     with progress_bar(len(rows), "Calibrating", None) as watch:
-        quantiles = _core.out_of_bag_quantiles(
-            structure, data, plan, (rows, shares.ravel().tolist()), thread_count(), watch
+        quantiles = leaf_rows.out_of_bag_quantiles(
+            plan, (rows, shares.ravel().tolist()), thread_count(), watch
         )
     # Each has a row per pair of shares, and a column per respondent.
     (lower, upper), y = quantiles.reshape(len(rows), -1, 2).T, training.y.take(rows)

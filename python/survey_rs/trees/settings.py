@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from survey_rs._errors import SurveyError, check_count, listing
 from survey_rs._frames import Codes, Floats
+from survey_rs._frames.arrays import StoredNumbers
 from survey_rs._models import Training
 from survey_rs._models.options import ModelOptions
 
@@ -26,10 +27,10 @@ class Settings:
 
     def for_core(
         self, training: Training
-    ) -> tuple[list[Floats | tuple[Codes, int]], list[bool], Floats, Floats, int]:
+    ) -> tuple[list[StoredNumbers | tuple[Codes, int]], list[bool], Floats, Floats, int]:
         ordinal = set(self.ordinal)
         ordered = [name in ordinal for name in training.predictors.names]
-        columns = training.predictors.for_core()
+        columns = training.predictors.for_trees()
         return columns, ordered, training.y, training.weights, len(training.labels)
 
     def clipped(self, y: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
@@ -14,6 +14,7 @@ from survey_rs._errors import SurveyError, check_choice, check_count, check_numb
 from survey_rs._frames import Bools, Floats, FrameLike, Predictors, Unseen
 from survey_rs._jobs import using_threads
 from survey_rs._models import Summary, Training
+from survey_rs._models.base import fields_of
 from survey_rs._models.learner import Fitted, RunOptions
 from survey_rs._models.options import ModelFit
 from survey_rs._models.record import model_record, read_model
@@ -177,7 +178,7 @@ class Tree(Partition, TreeModel):
             if self.growing is not None:
                 # The half has fewer clusters than the design that `folds` was chosen for.
                 training = self.growing
-                clusters = max(len(np.unique(training.scheme.clusters)), 2)
+                clusters = max(int(np.count_nonzero(np.bincount(training.scheme.clusters))), 2)
                 folds = min(check_count("folds", folds, 2), clusters)
             return self._keeping(*cross_validated_splits(grown, training, folds, run))
 
@@ -242,7 +243,9 @@ class Tree(Partition, TreeModel):
     def _keeping(self, splits: Bools, pruning_errors: pl.DataFrame | None) -> Self:
         subtree = self._subtree(splits)
         is_pruned = self.is_pruned or len(subtree.structure.columns) < len(self.structure.columns)
-        tree = type(self)(**_fields(subtree), is_pruned=is_pruned, pruning_errors=pruning_errors)
+        tree = type(self)(
+            **fields_of(subtree, Partition), is_pruned=is_pruned, pruning_errors=pruning_errors
+        )
         return replace(tree, is_honest=self.is_honest, growing=self.growing)
 
     @cached_property
@@ -386,7 +389,7 @@ class TreeOptions(GrowthOptions):
             return self._grow(training, progress)
         growing, estimating = halves(training, seed)
         tree = estimated_on(self._grow(growing, progress), estimating, training.weights.sum())
-        return Tree(**_fields(tree), is_honest=True, growing=growing)
+        return Tree(**fields_of(tree, Partition), is_honest=True, growing=growing)
 
     def _grow(self, training: Training, progress: bool | None = False) -> Tree:
         check_choice("fallback", self.fallback, get_args(Fallback))
@@ -401,10 +404,6 @@ class TreeOptions(GrowthOptions):
 
     def _fit_varying(self, training: Training, seed: int) -> Fitted:
         return ModelFit(self._tree(training, seed))
-
-
-def _fields(tree: Partition) -> dict[str, Any]:
-    return {field.name: getattr(tree, field.name) for field in fields(Partition)}
 
 
 def _read_clip(clip: Clip, height: int) -> float | None:

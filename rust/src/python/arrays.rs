@@ -4,13 +4,14 @@ use std::ops::Deref;
 
 use faer::{Mat, MatRef};
 use numpy::ndarray::{Array2, Dimension, Ix1, Ix2};
-use numpy::{Element, IntoPyArray, PyArray2, PyReadonlyArray, PyUntypedArrayMethods};
+use numpy::{Element, IntoPyArray, PyArray1, PyArray2, PyReadonlyArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use rayon::prelude::*;
 
 use super::run::run;
-use crate::column::{self, Column, NULL, UNSEEN};
+use crate::column::{self, Column, NULL, Numbers, StoredColumn, UNSEEN};
 use crate::error::ensure;
 
 /// A borrowed array, or its copy if it is misaligned, as it can be after unpickling.
@@ -43,9 +44,40 @@ pub type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 /// Below this many values, waking a pool costs more than scanning them.
 const PARALLEL_SCAN: usize = 1 << 19;
 
-/// An item of `Predictors.for_core()`: floats, or `(codes, number of levels)`.
+macro_rules! number_array {
+    ($($variant:ident($type:ty)),*) => {
+        /// An array of any of the types of [`Numbers`].
+        pub enum NumberArray<'py> {
+            $($variant(Aligned1<'py, $type>)),*
+        }
+
+        impl<'py> FromPyObject<'_, 'py> for NumberArray<'py> {
+            type Error = PyErr;
+
+            fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+                $(if object.is_instance_of::<PyArray1<$type>>() {
+                    return object.extract().map(Self::$variant);
+                })*
+                Err(PyTypeError::new_err("expected a one-dimensional array of numbers"))
+            }
+        }
+
+        impl NumberArray<'_> {
+            pub fn borrow(&self) -> PyResult<Numbers<'_>> {
+                Ok(match self {
+                    $(Self::$variant(array) => Numbers::$variant(array.as_slice()?)),*
+                })
+            }
+        }
+    };
+}
+number_array! {
+    F64(f64), F32(f32), I64(i64), I32(i32), I16(i16), I8(i8), U32(u32), U16(u16), U8(u8)
+}
+
+/// An item of `Predictors.for_core()`: numbers, or `(codes, number of levels)`.
 pub enum ColumnArray<'py> {
-    Numeric(Floats<'py>),
+    Numeric(NumberArray<'py>),
     Categorical(Aligned1<'py, u16>, usize),
 }
 
@@ -63,18 +95,31 @@ impl<'py> FromPyObject<'_, 'py> for ColumnArray<'py> {
 }
 
 /// Borrows the columns, checking that each has `height` rows.
-pub fn columns<'a>(arrays: &'a [ColumnArray], height: usize) -> PyResult<Vec<Column<'a>>> {
+pub fn stored_columns<'a>(
+    arrays: &'a [ColumnArray],
+    height: usize,
+) -> PyResult<Vec<StoredColumn<'a>>> {
     let borrow = |array: &'a ColumnArray| {
         let column = match array {
-            ColumnArray::Numeric(values) => Column::Numeric(values.as_slice()?),
+            ColumnArray::Numeric(values) => StoredColumn::Numeric(values.borrow()?),
             ColumnArray::Categorical(codes, levels) => {
-                Column::Categorical { codes: codes.as_slice()?, levels: *levels }
+                StoredColumn::Categorical { codes: codes.as_slice()?, levels: *levels }
             }
         };
-        ensure(column.len() == height, "columns differ in length")?;
+        ensure(column.height() == height, "columns differ in length")?;
         Ok(column)
     };
     arrays.iter().map(borrow).collect()
+}
+
+/// As [`stored_columns`], for kernels that read floats alone.
+pub fn columns<'a>(arrays: &'a [ColumnArray], height: usize) -> PyResult<Vec<Column<'a>>> {
+    let of_floats = |column| match column {
+        StoredColumn::Numeric(Numbers::F64(values)) => Ok(Column::Numeric(values)),
+        StoredColumn::Numeric(_) => Err(PyTypeError::new_err("expected an array of float64")),
+        StoredColumn::Categorical { codes, levels } => Ok(Column::Categorical { codes, levels }),
+    };
+    stored_columns(arrays, height)?.into_iter().map(of_floats).collect()
 }
 
 pub fn slices<'a, T: Element>(arrays: &'a [Aligned1<T>]) -> PyResult<Vec<&'a [T]>> {
@@ -97,14 +142,14 @@ pub fn matrix<'py>(py: Python<'py>, matrix: MatRef<f64>) -> Matrix<'py> {
 #[pyfunction]
 fn scan_numbers(
     py: Python,
-    arrays: Vec<Floats>,
+    arrays: Vec<NumberArray>,
     threads: usize,
 ) -> PyResult<Vec<(f64, f64, bool)>> {
-    let columns = slices(&arrays)?;
+    let columns = arrays.iter().map(NumberArray::borrow).collect::<PyResult<Vec<_>>>()?;
     if columns.iter().map(|values| values.len()).sum::<usize>() < PARALLEL_SCAN {
-        return Ok(columns.into_iter().map(column::scan).collect());
+        return Ok(columns.into_iter().map(Numbers::scan).collect());
     }
-    run(py, threads, None, |_| Ok(columns.into_par_iter().map(column::scan).collect()))
+    run(py, threads, None, |_| Ok(columns.into_par_iter().map(Numbers::scan).collect()))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

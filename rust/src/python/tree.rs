@@ -4,11 +4,10 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::arrays::{Aligned1, ColumnArray, Floats, Indices, columns};
+use super::arrays::{Aligned1, ColumnArray, Floats, Indices, stored_columns};
 use super::run::run;
-use crate::Column;
-use crate::ecdf::Ecdf;
-use crate::tree::{self, Data, Figures, Nodes, Resampling, Rules};
+use crate::column::StoredColumn;
+use crate::tree::{self, Data, Figures, Nodes, Points, Resampling, Rules};
 
 type Dict<'py> = Bound<'py, PyDict>;
 type Vector<'py, T> = Bound<'py, PyArray1<T>>;
@@ -22,7 +21,13 @@ impl DataArrays<'_> {
     fn with<T>(&self, task: impl FnOnce(&Data) -> PyResult<T>) -> PyResult<T> {
         let Self(arrays, ordered, y, weights, labels) = self;
         let (y, weights) = (y.as_slice()?, weights.as_slice()?);
-        task(&Data { columns: &columns(arrays, y.len())?, ordered, y, labels: *labels, weights })
+        task(&Data {
+            columns: &stored_columns(arrays, y.len())?,
+            ordered,
+            y,
+            labels: *labels,
+            weights,
+        })
     }
 }
 
@@ -31,8 +36,8 @@ impl DataArrays<'_> {
 struct NewRows<'py>(Vec<ColumnArray<'py>>, usize);
 
 impl NewRows<'_> {
-    fn borrow(&self) -> PyResult<Vec<Column<'_>>> {
-        columns(&self.0, self.1)
+    fn borrow(&self) -> PyResult<Vec<StoredColumn<'_>>> {
+        stored_columns(&self.0, self.1)
     }
 }
 
@@ -167,26 +172,19 @@ fn leaf_numbers<'py>(
     Ok(run(py, threads, None, |job| tree::leaf_numbers(&nodes, &columns, job))?.into_pyarray(py))
 }
 
-/// `points` holds the values to read F at, and whether to read its inverse instead.
+/// `points` holds the positions of the columns that are set, and their values.
 #[pyfunction]
-fn forest_distributions<'py>(
-    py: Python<'py>,
+fn dependence_totals(
+    py: Python,
     nodes: NodeArrays,
-    data: DataArrays,
-    rows: NewRows,
-    points: (Vec<f64>, bool),
+    rows: (Vec<ColumnArray>, Floats),
+    points: (Vec<usize>, NewRows),
     threads: usize,
-    watch: Option<Py<PyAny>>,
-) -> PyResult<Vector<'py, f64>> {
-    let (nodes, columns) = (nodes.borrow()?, rows.borrow()?);
-    let (points, inverse) = points;
-    let read = if inverse { Ecdf::quantile } else { Ecdf::at };
-    let values = data.with(|data| {
-        run(py, threads, watch, |job| {
-            tree::conditional_distributions(&nodes, data, &columns, &points, read, job)
-        })
-    })?;
-    Ok(values.into_pyarray(py))
+) -> PyResult<Vec<f64>> {
+    let (nodes, weights) = (nodes.borrow()?, rows.1.as_slice()?);
+    let columns = stored_columns(&rows.0, weights.len())?;
+    let points = Points { positions: &points.0, columns: &points.1.borrow()? };
+    run(py, threads, None, |job| tree::dependence_totals(&nodes, &columns, weights, points, job))
 }
 
 #[pyfunction]
@@ -201,27 +199,52 @@ fn held_out_gains(
     data.with(|data| run(py, threads, None, |job| tree::held_out_gains(&nodes, means, data, job)))
 }
 
-/// `plan` is that of `grow_forest`, with `min_leaf`. `points` holds the rows and the shares.
-#[pyfunction]
-fn out_of_bag_quantiles<'py>(
-    py: Python<'py>,
-    nodes: NodeArrays,
-    data: DataArrays,
-    plan: (Indices, Indices, usize, usize, u64, usize),
-    points: (Indices, Vec<f64>),
-    threads: usize,
-    watch: Option<Py<PyAny>>,
-) -> PyResult<Vector<'py, f64>> {
-    let (clusters, strata, trees, mtry, seed, min_leaf) = plan;
-    let (clusters, strata) = (clusters.as_slice()?, strata.as_slice()?);
-    let plan = (Resampling { clusters, strata, trees, mtry, seed }, min_leaf);
-    let (nodes, rows, shares) = (nodes.borrow()?, points.0.as_slice()?, &points.1);
-    let values = data.with(|data| {
-        run(py, threads, watch, |job| {
-            tree::out_of_bag_quantiles(&nodes, data, plan, rows, shares, job)
-        })
-    })?;
-    Ok(values.into_pyarray(py))
+#[pyclass(frozen, module = "survey_rs._core")]
+struct LeafRows(tree::LeafRows);
+
+#[pymethods]
+impl LeafRows {
+    #[new]
+    fn new(py: Python, nodes: NodeArrays, data: DataArrays, threads: usize) -> PyResult<Self> {
+        let nodes = nodes.borrow()?;
+        data.with(|data| run(py, threads, None, |job| tree::LeafRows::new(&nodes, data, job)))
+            .map(Self)
+    }
+
+    /// `points` holds the values to read F at, and whether to read its inverse instead.
+    fn distributions<'py>(
+        &self,
+        py: Python<'py>,
+        nodes: NodeArrays,
+        rows: NewRows,
+        points: (Vec<f64>, bool),
+        threads: usize,
+        watch: Option<Py<PyAny>>,
+    ) -> PyResult<Vector<'py, f64>> {
+        let (nodes, columns) = (nodes.borrow()?, rows.borrow()?);
+        let (points, inverse) = points;
+        let read = if inverse { tree::LeafRows::quantiles } else { tree::LeafRows::shares_up_to };
+        let values = run(py, threads, watch, |job| read(&self.0, &nodes, &columns, &points, job))?;
+        Ok(values.into_pyarray(py))
+    }
+
+    /// `plan` is that of `grow_forest`, with `min_leaf`. `points` holds the rows and the shares.
+    fn out_of_bag_quantiles<'py>(
+        &self,
+        py: Python<'py>,
+        plan: (Indices, Indices, usize, usize, u64, usize),
+        points: (Indices, Vec<f64>),
+        threads: usize,
+        watch: Option<Py<PyAny>>,
+    ) -> PyResult<Vector<'py, f64>> {
+        let (clusters, strata, trees, mtry, seed, min_leaf) = plan;
+        let (clusters, strata) = (clusters.as_slice()?, strata.as_slice()?);
+        let plan = (Resampling { clusters, strata, trees, mtry, seed }, min_leaf);
+        let (rows, shares) = (points.0.as_slice()?, &points.1);
+        let values =
+            run(py, threads, watch, |job| self.0.out_of_bag_quantiles(plan, rows, shares, job))?;
+        Ok(values.into_pyarray(py))
+    }
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -236,6 +259,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(predict_trees, module)?)?;
     module.add_function(wrap_pyfunction!(leaf_numbers, module)?)?;
     module.add_function(wrap_pyfunction!(held_out_gains, module)?)?;
-    module.add_function(wrap_pyfunction!(out_of_bag_quantiles, module)?)?;
-    module.add_function(wrap_pyfunction!(forest_distributions, module)?)
+    module.add_function(wrap_pyfunction!(dependence_totals, module)?)?;
+    module.add_class::<LeafRows>()
 }

@@ -1,86 +1,76 @@
 //! A forest's quantiles at its own rows, as if each row's cluster had not been sampled: from the
 //! trees that lacked the cluster, and the rows of other clusters that share the leaf.
 
-use std::ops::Range;
-
 use rayon::prelude::*;
 
 use super::bags::bag_factors;
-use super::conditional::ForestWeights;
-use super::data::Data;
 use super::forest::Resampling;
-use super::nodes::Nodes;
-use super::route::Router;
+use super::leaf_rows::{LeafRows, TreeRows, indices};
+use super::pool::Pool;
 use crate::design::Bootstrap;
 use crate::error::ensure;
 use crate::{Job, Result};
 
-/// One tree's training rows, leaf after leaf.
-struct Neighbours {
-    ids: Vec<u32>,
-    /// For each row asked about, its leaf's part of `ids`; empty if the tree saw its cluster.
-    leaves: Vec<Range<u32>>,
-}
+const NONE: u32 = u32::MAX;
 
-/// For each of the distinct `rows`, a quantile per share; NaN where no tree lacked its cluster.
-/// `sampling` and `min_leaf` are those that grew the forest. `job` advances by rows.
-pub fn out_of_bag_quantiles(
-    nodes: &Nodes,
-    data: &Data,
-    (sampling, min_leaf): (Resampling, usize),
-    rows: &[u32],
-    shares: &[f64],
-    job: &Job,
-) -> Result<Vec<f64>> {
-    data.check()?;
-    let (height, Resampling { clusters, strata, seed, .. }) = (data.y.len(), sampling);
-    let known = clusters.iter().all(|&cluster| (cluster as usize) < strata.len());
-    ensure(known && clusters.len() == height, "each row needs a cluster")?;
-    ensure(rows.iter().all(|&row| (row as usize) < height), "a row is out of range")?;
-    let no_shrinkage = vec![1.0; strata.iter().max().map_or(0, |&last| last as usize + 1)];
-    let bootstrap = Bootstrap::new(strata, &no_shrinkage, seed)?;
-    let trees = nodes.link(data.columns.len())?;
-    let mut positions = vec![None; height];
-    rows.iter().enumerate().for_each(|(position, &row)| positions[row as usize] = Some(position));
+impl LeafRows {
+    /// For each of the distinct `rows`, a quantile per level; NaN where no tree lacked its cluster.
+    /// `sampling` and `min_leaf` are those that grew the forest. `job` advances by rows.
+    pub fn out_of_bag_quantiles(
+        &self,
+        (sampling, min_leaf): (Resampling, usize),
+        rows: &[u32],
+        levels: &[f64],
+        job: &Job,
+    ) -> Result<Vec<f64>> {
+        let (height, Resampling { clusters, strata, seed, .. }) = (self.rows.len(), sampling);
+        let known = clusters.iter().all(|&cluster| (cluster as usize) < strata.len());
+        ensure(known && clusters.len() == height, "each row needs a cluster")?;
+        ensure(rows.iter().all(|&row| (row as usize) < height), "a row is out of range")?;
+        ensure(!levels.is_empty(), "a distribution is read at one point or more")?;
+        let no_shrinkage = vec![1.0; strata.iter().max().map_or(0, |&last| last as usize + 1)];
+        let bootstrap = Bootstrap::new(strata, &no_shrinkage, seed)?;
+        let mut positions = vec![NONE; height];
+        rows.iter().zip(0..).for_each(|(&row, position)| positions[row as usize] = position);
+        let by_rank = |of_row: &[u32]| self.rows.iter().map(|&row| of_row[row as usize]).collect();
+        let (position_of, cluster_of): (Vec<u32>, Vec<u32>) =
+            (by_rank(&positions), by_rank(clusters));
 
-    let gather = |(tree, &root): (usize, &usize)| {
-        let factors = bag_factors(&bootstrap, clusters, min_leaf, tree, job)?;
-        let (mut ids, mut leaves) = (Vec::new(), vec![0..0; rows.len()]);
-        Router::new(&trees, data.columns).route(root, 0..height, job, |_, members| {
-            let left_out =
-                members.iter().filter(|&&id| factors[clusters[id as usize] as usize] == 0.0);
-            let start = ids.len();
-            for position in left_out.filter_map(|&id| positions[id as usize]) {
-                if ids.len() == start {
-                    ids.extend(members);
+        // The leaf of each row asked about, unless the tree saw its cluster.
+        let find = |(index, tree): (usize, &TreeRows)| {
+            let factors = bag_factors(&bootstrap, clusters, min_leaf, index, job)?;
+            let mut leaves = vec![NONE; rows.len() + 1];
+            for (leaf, number) in tree.leaves.iter().zip(0..) {
+                for &rank in &tree.ranks[indices(&leaf.ranks)] {
+                    // The rows not asked about all write to a spare place, which needs no branch.
+                    leaves[rows.len().min(position_of[rank as usize] as usize)] = number;
                 }
-                leaves[position] = start as u32..ids.len() as u32;
             }
-        })?;
-        Ok(Neighbours { ids, leaves })
-    };
-    let by_tree: Vec<Neighbours> =
-        trees.roots.par_iter().enumerate().map(gather).collect::<Result<_>>()?;
+            for (leaf, &row) in leaves.iter_mut().zip(rows) {
+                let is_drawn = factors[clusters[row as usize] as usize] > 0.0;
+                *leaf = if is_drawn { NONE } else { *leaf };
+            }
+            Ok(leaves)
+        };
+        let by_tree: Vec<Vec<u32>> =
+            self.trees.par_iter().enumerate().map(find).collect::<Result<_>>()?;
 
-    let read = |pooled: &mut ForestWeights, (position, &row): (usize, &u32)| {
-        job.check()?;
-        let mut is_known = false;
-        for Neighbours { ids, leaves } in &by_tree {
-            let leaf = &ids[leaves[position].start as usize..leaves[position].end as usize];
-            let others = leaf.iter().filter(|&&id| clusters[id as usize] != clusters[row as usize]);
-            let weight: f64 = others.clone().map(|&id| data.weights[id as usize]).sum();
-            others.for_each(|&id| pooled.add(id, data.weights[id as usize] / weight));
-            is_known |= weight > 0.0;
-        }
-        job.advance(1);
-        if !is_known {
-            return Ok(vec![f64::NAN; shares.len()]);
-        }
-        let ecdf = pooled.drain(data);
-        Ok(shares.iter().map(|&share| ecdf.quantile(share)).collect())
-    };
-    let by_row: Vec<Vec<f64>> = (rows.par_iter().enumerate())
-        .map_init(|| ForestWeights::new(height), read)
-        .collect::<Result<_>>()?;
-    Ok(by_row.concat())
+        let read = |pool: &mut Pool, (position, out): (usize, &mut [f64])| {
+            let cluster = clusters[rows[position] as usize];
+            pool.clear();
+            for (tree, leaves) in self.trees.iter().zip(&by_tree) {
+                let Some(leaf) = tree.leaves.get(leaves[position] as usize) else { continue };
+                let members = tree.ranks[indices(&leaf.ranks)].iter().copied();
+                let others = members.filter(|&rank| cluster_of[rank as usize] != cluster);
+                let weight = self.weight_of(others.clone());
+                others.for_each(|rank| pool.add(rank, self.weights[rank as usize] / weight));
+            }
+            pool.quantiles(levels, &self.y, self.trees.len(), out);
+            job.advance(1);
+            job.check()
+        };
+        let mut out = vec![0.0; rows.len() * levels.len()];
+        out.par_chunks_mut(levels.len()).enumerate().try_for_each_init(Pool::default, read)?;
+        Ok(out)
+    }
 }

@@ -2,27 +2,32 @@
 //!
 //! The choice of bins affects speed alone: a bin that holds several values is opened on demand.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::data::Data;
-use crate::column::{Column, NULL};
+use crate::column::{NULL, Numbers, StoredColumn};
 use crate::error::ensure;
 use crate::{Job, Result};
 
 pub const MAX_BINS: usize = 256;
+pub const SUB_BINS: usize = 16;
 /// Rows of bins are padded to whole words, which are swapped at once.
 pub const WORD: usize = 8;
 /// How many bins' sums fit comfortably in the first-level cache.
 const CACHED_BINS: usize = 1100;
+/// A column with fewer bins has few rows, or few values that share a bin.
+const MIN_DIVIDED_BINS: usize = MAX_BINS / 2;
 const BLOCK_CELLS: usize = 1 << 16;
+const MAX_BLOCK_ROWS: usize = 2048;
 const LANES: usize = 8;
 
 #[derive(Debug, Clone)]
 pub enum Kind<'a> {
     /// Bin b holds the values in (`edges[b − 1]`, `edges[b]`]; unless `mixed`, only `edges[b]`.
-    Numbers { values: &'a [f64], edges: Vec<f64>, mixed: Vec<bool> },
+    Numbers { values: Numbers<'a>, edges: Vec<f64>, mixed: Vec<bool> },
     /// A bin per level. With too many levels for that, one bin holds them all.
     Levels { codes: &'a [u16], levels: usize, ordered: bool },
 }
@@ -34,20 +39,22 @@ pub struct Feature<'a> {
     pub offset: usize,
     /// The last bin.
     pub null_bin: usize,
+    pub has_mixed_bins: bool,
+    pub sub_bins: Option<SubBins>,
 }
 
 /// Which bins hold a value off their edge (odd entries). Marking one needs no read.
 type Marks = [bool; 2 * MAX_BINS];
 
 impl<'a> Feature<'a> {
-    fn new(column: Column<'a>, ordered: bool) -> Result<Self> {
+    fn new(column: StoredColumn<'a>, ordered: bool) -> Result<Self> {
         let (kind, null_bin) = match column {
-            Column::Numeric(values) => {
+            StoredColumn::Numeric(values) => {
                 let edges = choose_edges(values);
                 let null_bin = edges.len();
                 (Kind::Numbers { values, edges, mixed: Vec::new() }, null_bin)
             }
-            Column::Categorical { codes, levels } => {
+            StoredColumn::Categorical { codes, levels } => {
                 // Adding one wraps NULL round to zero.
                 let largest = codes.iter().fold(0, |most: u16, c| most.max(c.wrapping_add(1)));
                 ensure(usize::from(largest) <= levels, "a level code is out of range")?;
@@ -55,26 +62,63 @@ impl<'a> Feature<'a> {
                 (Kind::Levels { codes, levels, ordered }, null_bin)
             }
         };
-        Ok(Self { kind, offset: 0, null_bin })
+        Ok(Self { kind, offset: 0, null_bin, has_mixed_bins: false, sub_bins: None })
     }
 
     pub fn range(&self) -> Range<usize> {
         self.offset..self.offset + self.null_bin + 1
     }
 
-    /// Writes the bins of `rows` to every `stride`-th byte of `out`.
-    fn code(&self, rows: Range<usize>, out: &mut [u8], stride: usize, marks: &mut Marks) {
+    /// Writes the bins of `rows` to this `column` of `out`, which has `stride` bytes for each.
+    fn code(
+        &self,
+        (rows, column): (Range<usize>, usize),
+        out: &mut [u8],
+        stride: usize,
+        marks: &mut Marks,
+        buffer: &mut [f64],
+    ) {
         match &self.kind {
             Kind::Numbers { values, edges, .. } => {
-                code_numbers(&values[rows], edges, out, stride, marks);
+                let values = values.read(rows, buffer);
+                code_numbers(values, edges, &mut out[column..], stride, marks);
+                if let Some(sub_bins) = self.sub_bins {
+                    sub_bins.code(values, edges, column, out, stride);
+                }
             }
             Kind::Levels { codes, levels, .. } => {
-                for (out, &code) in out.iter_mut().step_by(stride).zip(&codes[rows]) {
+                for (out, &code) in out[column..].iter_mut().step_by(stride).zip(&codes[rows]) {
                     let bin = if *levels < MAX_BINS { code as u8 } else { 0 };
                     *out = if code == NULL { self.null_bin as u8 } else { bin };
                 }
             }
         }
+    }
+}
+
+/// Where a column's sixteenths are in a row of bins, counted in half bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct SubBins(usize);
+
+impl SubBins {
+    /// Fills this place in each row of `out`, whose `column` has the bins of `values` already.
+    /// All that matters is that a larger value never gets a lower sixteenth of the same bin.
+    fn code(self, values: &[f64], edges: &[f64], column: usize, out: &mut [u8], stride: usize) {
+        let spans: [(f64, f64); MAX_BINS] =
+            from_fn(|bin| match edges.get(bin.wrapping_sub(1)..=bin) {
+                Some(&[low, high]) => (low, SUB_BINS as f64 / (high - low)),
+                _ => (0.0, 0.0),
+            });
+        for (value, bins) in values.iter().zip(out.chunks_exact_mut(stride)) {
+            let (low, scale) = spans[usize::from(bins[column])];
+            let sixteenth = (((value - low) * scale) as u8).min(SUB_BINS as u8 - 1);
+            bins[self.0 / 2] |= sixteenth << (self.0 % 2 * 4);
+        }
+    }
+
+    #[inline(always)]
+    pub fn read(self, bins: &[u8]) -> usize {
+        usize::from(bins[self.0 / 2] >> (self.0 % 2 * 4)) % SUB_BINS
     }
 }
 
@@ -90,18 +134,24 @@ pub struct Binning<'a> {
 }
 
 impl<'a> Binning<'a> {
-    /// Also gives each row's bins, one row after another.
-    pub fn new(data: &Data<'a>, job: &Job) -> Result<(Self, Vec<u8>)> {
+    /// Also gives each row's bins, one row after another. Columns of many values may have
+    /// `sub_bins` too, which follow the bins.
+    pub fn new(data: &Data<'a>, sub_bins: bool, job: &Job) -> Result<(Self, Vec<u8>)> {
         let columns = data.columns.par_iter().zip(data.ordered);
         let mut features: Vec<Feature> = columns
             .map(|(&column, &ordered)| job.check().and_then(|()| Feature::new(column, ordered)))
             .collect::<Result<_>>()?;
-        let mut total_bins = 0;
+        let (mut total_bins, mut half_bytes) = (0, 2 * features.len());
         for feature in &mut features {
             feature.offset = total_bins;
             total_bins += feature.null_bin + 1;
+            let is_numeric = matches!(feature.kind, Kind::Numbers { .. });
+            if sub_bins && is_numeric && feature.null_bin >= MIN_DIVIDED_BINS {
+                feature.sub_bins = Some(SubBins(half_bytes));
+                half_bytes += 1;
+            }
         }
-        let stride = features.len().next_multiple_of(WORD);
+        let stride = half_bytes.div_ceil(2).next_multiple_of(WORD);
         let columns_per_pass = CACHED_BINS * features.len() / total_bins;
         let mut binning = Self { features, stride, total_bins, columns_per_pass };
         let codes = binning.code_rows(data.y.len(), job)?;
@@ -110,14 +160,21 @@ impl<'a> Binning<'a> {
 
     fn code_rows(&mut self, height: usize, job: &Job) -> Result<Vec<u8>> {
         let (stride, width) = (self.stride, self.features.len());
-        let block = (BLOCK_CELLS / stride).clamp(64, 2048);
+        let block = (BLOCK_CELLS / stride).clamp(64, MAX_BLOCK_ROWS);
         let mut codes = vec![0; height * stride];
         let unmarked = || vec![[false; 2 * MAX_BINS]; width];
         let marks = (codes.par_chunks_mut(block * stride).enumerate())
             .try_fold(unmarked, |mut marks, (index, out)| {
                 let rows = index * block..index * block + out.len() / stride;
+                let mut buffer = [0.0; MAX_BLOCK_ROWS];
                 for (column, feature) in self.features.iter().enumerate() {
-                    feature.code(rows.clone(), &mut out[column..], stride, &mut marks[column]);
+                    feature.code(
+                        (rows.clone(), column),
+                        out,
+                        stride,
+                        &mut marks[column],
+                        &mut buffer,
+                    );
                 }
                 job.check().map(|()| marks)
             })
@@ -130,6 +187,7 @@ impl<'a> Binning<'a> {
         for (feature, marks) in self.features.iter_mut().zip(marks) {
             if let Kind::Numbers { edges, mixed, .. } = &mut feature.kind {
                 *mixed = (0..edges.len()).map(|bin| marks[2 * bin + 1]).collect();
+                feature.has_mixed_bins = mixed.contains(&true);
             }
         }
         Ok(codes)
@@ -138,7 +196,7 @@ impl<'a> Binning<'a> {
 
 /// Quantiles of a sample, then infinity. A common value gets a second edge just below it, so that
 /// rare values that the sample missed do not share its bin.
-fn choose_edges(values: &[f64]) -> Vec<f64> {
+fn choose_edges(values: Numbers) -> Vec<f64> {
     let quantiles = (values.len() / 32).clamp(32, MAX_BINS - 2);
     let size = (values.len() / 16).clamp(512, 4096).min(values.len());
     // Steps of the golden ratio cannot line up with a period in the data.
@@ -146,7 +204,7 @@ fn choose_edges(values: &[f64]) -> Vec<f64> {
         let turn = (draw as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         ((u128::from(turn) * values.len() as u128) >> 64) as usize
     };
-    let drawn = (0..size).map(|draw| values[position(draw)]);
+    let drawn = (0..size).map(|draw| values.at(position(draw)));
     let mut sample: Vec<f64> = drawn.filter(|value| !value.is_nan()).collect();
     sample.sort_unstable_by(f64::total_cmp);
     // With so few distinct values, each can have both of its edges.
@@ -195,7 +253,7 @@ fn code_numbers(values: &[f64], edges: &[f64], out: &mut [u8], stride: usize, ma
         code(values, LANES, out);
     }
     if !rest.is_empty() {
-        let last = std::array::from_fn(|lane| rest[lane % rest.len()]);
+        let last = from_fn(|lane| rest[lane % rest.len()]);
         code(&last, rest.len(), &mut out[whole.len() * LANES * stride..]);
     }
 }
@@ -209,7 +267,7 @@ mod tests {
         let mut values: Vec<f64> = (0..5003).map(|i| f64::from(i * 7919 % 5003).powi(5)).collect();
         values[..2000].fill(0.0);
         values[5002] = f64::NAN;
-        let edges = choose_edges(&values);
+        let edges = choose_edges(Numbers::F64(&values));
         assert!(edges.len() < MAX_BINS && edges.is_sorted_by(|a, b| a < b));
         let (mut bins, mut marks) = (vec![0; values.len()], [false; 2 * MAX_BINS]);
         code_numbers(&values, &edges, &mut bins, 1, &mut marks);

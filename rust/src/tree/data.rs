@@ -1,7 +1,8 @@
 //! The training data of a tree or forest.
 
+use crate::Result;
+use crate::column::StoredColumn;
 use crate::error::ensure;
-use crate::{Column, Result};
 
 pub const MAX_LABELS: usize = 64;
 
@@ -20,7 +21,7 @@ pub(super) use with_width;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Data<'a> {
-    pub columns: &'a [Column<'a>],
+    pub columns: &'a [StoredColumn<'a>],
     /// Per column: whether a category is cut in level order alone.
     pub ordered: &'a [bool],
     /// Numbers, or the codes of labels.
@@ -40,7 +41,7 @@ impl Data<'_> {
         ensure(self.labels <= MAX_LABELS, "the outcome has too many labels")?;
         let is_code = |&y: &f64| (y as usize) < self.labels && (y as usize) as f64 == y;
         ensure(self.labels == 0 || self.y.iter().all(is_code), "a label's code is out of range")?;
-        let mut heights = self.columns.iter().map(Column::len).chain([self.weights.len()]);
+        let mut heights = self.columns.iter().map(StoredColumn::height).chain([self.weights.len()]);
         ensure(heights.all(|len| len == height), "columns differ in length")
     }
 }

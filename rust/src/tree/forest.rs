@@ -14,9 +14,14 @@ use super::grow::{FeatureSampler, Grower, PendingNode, Rules};
 use super::nodes::Nodes;
 use super::out_of_bag::OutOfBag;
 use super::rows::{Row, Rows};
+use super::sides::Divider;
 use crate::design::Bootstrap;
 use crate::error::ensure;
 use crate::{Job, Result};
+
+/// From this height, nodes have bins large enough for `sub_bins`. A single tree does without them:
+/// its large nodes see every column, and so mostly find a strong cut.
+const SUB_BIN_ROWS: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Resampling<'a> {
@@ -116,7 +121,7 @@ fn grow_forest_of<const K: usize>(
     sampling: Resampling,
     job: &Job,
 ) -> Result<Forest> {
-    let (binning, bins) = Binning::new(data, job)?;
+    let (binning, bins) = Binning::new(data, data.y.len() >= SUB_BIN_ROWS, job)?;
     let stratum_count = sampling.strata.iter().max().map_or(0, |&last| last as usize + 1);
     let no_shrinkage = vec![1.0; stratum_count];
     let bootstrap = Bootstrap::new(sampling.strata, &no_shrinkage, sampling.seed)?;
@@ -132,11 +137,12 @@ fn grow_forest_of<const K: usize>(
     Ok(sums.into_inner().unwrap_or_else(PoisonError::into_inner).finish())
 }
 
-/// The rows drawn for one tree.
+/// The rows drawn for one tree, and the others.
 #[derive(Default)]
 struct Bag {
     rows: Vec<Row>,
     bins: Vec<u8>,
+    left_out: Vec<u32>,
 }
 
 struct TreeBuilder<'a, const K: usize> {
@@ -150,8 +156,7 @@ struct TreeBuilder<'a, const K: usize> {
 impl<const K: usize> TreeBuilder<'_, K> {
     fn grow(&self, tree: usize, bag: &mut Bag) -> Result<FittedTree<K>> {
         let (width, stride) = (self.data.columns.len(), self.grower.binning.stride);
-        self.draw(tree, &mut bag.rows)?;
-        let in_bag = self.copy_bins(bag);
+        self.draw(tree, bag)?;
         let sampler = (self.sampling.mtry < width).then(|| {
             let mut random = ChaCha8Rng::seed_from_u64(self.sampling.seed);
             // The bootstrap counts its streams from the other end.
@@ -167,36 +172,35 @@ impl<const K: usize> TreeBuilder<'_, K> {
             means.push(node.summary.mean);
             smallest_leaf = smallest_leaf.min(node.summary.rows);
         })?;
-        let left_out = (0..self.data.y.len()).filter(|&row| !in_bag[row]);
-        let out_of_bag = OutOfBag::measure(&nodes, &means, self.data, left_out, self.grower.job)?;
+        let linked = nodes.link(width)?;
+        let divider =
+            Divider::new(&linked, self.data.columns).with_bins(self.grower.binning, self.bins);
+        let out_of_bag =
+            OutOfBag::measure(divider, &means, self.data, &bag.left_out, self.grower.job)?;
         self.grower.job.advance(1);
         Ok(FittedTree { nodes, means, out_of_bag, smallest_leaf })
     }
 
     /// A cluster drawn twice doubles its rows' weights, so `min_leaf` counts distinct respondents.
-    fn draw(&self, tree: usize, rows: &mut Vec<Row>) -> Result<()> {
+    fn draw(&self, tree: usize, bag: &mut Bag) -> Result<()> {
         let (clusters, min_leaf) = (self.sampling.clusters, self.grower.rules.min_leaf);
         let factors = bag_factors(&self.bootstrap, clusters, min_leaf, tree, self.grower.job)?;
+        let Bag { rows, bins, left_out } = bag;
         rows.resize(clusters.len(), Row::new(self.data, 0, 1.0));
+        left_out.resize(clusters.len(), 0);
         let mut count = 0;
         for (id, &cluster) in clusters.iter().enumerate() {
             rows[count] = Row::new(self.data, id, factors[cluster as usize]);
+            left_out[id - count] = id as u32;
             count += usize::from(factors[cluster as usize] > 0.0);
         }
         rows.truncate(count);
-        Ok(())
-    }
-
-    /// Gives the bag's rows their bins, and says which rows are in it.
-    fn copy_bins(&self, bag: &mut Bag) -> Vec<bool> {
+        left_out.truncate(clusters.len() - count);
         let stride = self.grower.binning.stride;
-        let mut in_bag = vec![false; self.data.y.len()];
-        bag.bins.resize(bag.rows.len() * stride, 0);
-        for (row, out) in bag.rows.iter().zip(bag.bins.chunks_exact_mut(stride)) {
-            let id = row.id as usize;
-            out.copy_from_slice(&self.bins[id * stride..][..stride]);
-            in_bag[id] = true;
+        bins.resize(count * stride, 0);
+        for (row, out) in rows.iter().zip(bins.chunks_exact_mut(stride)) {
+            out.copy_from_slice(&self.bins[row.id as usize * stride..][..stride]);
         }
-        in_bag
+        Ok(())
     }
 }

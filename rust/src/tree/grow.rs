@@ -47,7 +47,7 @@ pub fn grow_tree(data: &Data, rules: Rules, job: &Job) -> Result<Tree> {
 }
 
 fn grow_tree_of<const K: usize>(data: &Data, rules: Rules, job: &Job) -> Result<Tree> {
-    let (binning, mut bins) = Binning::new(data, job)?;
+    let (binning, mut bins) = Binning::new(data, false, job)?;
     let ids = (0..data.y.len()).into_par_iter().with_min_len(1 << 14);
     let mut rows: Vec<Row> = ids.map(|id| Row::new(data, id, 1.0)).collect();
     let root =
@@ -259,14 +259,14 @@ impl<const K: usize> Grower<'_, K> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Column;
+    use crate::column::{Numbers, StoredColumn};
     use crate::tree::predict;
 
     #[test]
     fn a_step_inside_a_bin_is_found() {
         let x: Vec<f64> = (0..20_000).map(|row| f64::from(row * 7919 % 20_000)).collect();
         let y: Vec<f64> = x.iter().map(|&x| f64::from(x > 12_345.0)).collect();
-        let (columns, weights) = ([Column::Numeric(&x)], vec![0.3; x.len()]);
+        let (columns, weights) = ([StoredColumn::Numeric(Numbers::F64(&x))], vec![0.3; x.len()]);
         let data =
             Data { columns: &columns, ordered: &[false], y: &y, labels: 0, weights: &weights };
         let rules = Rules { min_leaf: 10, min_gain: 0.01, fallback: true, max_depth: usize::MAX };

@@ -5,6 +5,7 @@ use super::criterion::Criterion;
 use super::rows::Rows;
 use super::scan::{BestSplit, OpenCell, OuterSums, Sequence};
 use super::sums::Sums;
+use crate::column::{Numbers, with_slice};
 
 /// So few points are sorted outright.
 const SORTED_POINTS: usize = 20;
@@ -65,19 +66,21 @@ pub struct InBinSearch<'a, C, const K: usize> {
 
 impl<C: Criterion<K>, const K: usize> InBinSearch<'_, C, K> {
     /// Tries every cut inside the `open` bins, which are all of the column that has these `values`.
-    pub fn search(&mut self, rows: &Rows, values: &[f64], open: &[OpenCell<K>]) {
+    pub fn search(&mut self, rows: &Rows, values: Numbers, open: &[OpenCell<K>]) {
         let mut gathered = OpenPoints::new(open);
-        let wanted = gathered.wanted;
+        let (column, wanted) = (open[0].column, gathered.wanted);
         let is_open = |bin| wanted[usize::from(bin)];
-        rows.visit(open[0].column, is_open, |row, bin| {
+        rows.visit(column, is_open, |row, bins| {
             // The key holds the row's id until the next loop.
             let key = i64::from(row.id);
-            gathered.add(bin, Point { key, weight: row.weight, y: row.y });
+            gathered.add(bins[column], Point { key, weight: row.weight, y: row.y });
         });
         // A loop of its own lets the processor wait for many of these scattered reads at once.
-        for point in &mut gathered.points {
-            point.key = key_of(values[point.key as usize]);
-        }
+        with_slice!(values, |values| {
+            for point in &mut gathered.points {
+                point.key = key_of(values[point.key as usize] as f64);
+            }
+        });
         self.search_cells(&mut gathered.points, open, None);
     }
 

@@ -164,8 +164,17 @@ fn leaves_before(nodes: usize, trees: usize) -> usize {
 }
 
 impl Linked<'_> {
-    /// The labels' shares in a `leaf` node of this `tree`.
-    pub fn shares(&self, tree: usize, leaf: usize) -> &[f64] {
+    pub fn leaf_count(&self, tree: usize) -> usize {
+        let end = self.roots.get(tree + 1).copied().unwrap_or(self.links.len());
+        leaves_before(end - self.roots[tree], 1)
+    }
+
+    /// The mean, or the labels' shares, in a `leaf` node of this `tree`.
+    #[inline(always)]
+    pub fn prediction(&self, tree: usize, leaf: usize) -> &[f64] {
+        if self.nodes.labels == 0 {
+            return &self.nodes.values[leaf..=leaf];
+        }
         let number = leaves_before(self.roots[tree], tree) + self.links[leaf].target as usize;
         &self.nodes.shares[number * self.nodes.labels..][..self.nodes.labels]
     }

@@ -4,7 +4,8 @@ use std::array::from_fn;
 
 use super::data::Data;
 use super::nodes::Nodes;
-use super::route::Router;
+use super::route::{Router, block_rows};
+use super::sides::Divider;
 use super::sums::{deviation, difference, dot};
 use crate::error::ensure;
 use crate::{Job, Result};
@@ -20,17 +21,17 @@ pub(super) struct OutOfBag {
 
 impl OutOfBag {
     pub fn measure<const K: usize>(
-        nodes: &Nodes,
+        divider: Divider,
         means: &[[f64; K]],
         data: &Data,
-        rows: impl Iterator<Item = usize>,
+        rows: &[u32],
         job: &Job,
     ) -> Result<Self> {
-        let tree = nodes.link(data.columns.len())?;
+        let (tree, nodes) = (divider.trees, divider.trees.nodes);
         // Per node, Σ w and Σ w (y − its mean).
         let (mut weights, mut residuals) = (vec![0.0; means.len()], vec![[0.0; K]; means.len()]);
-        let mut leaves = Vec::new();
-        Router::new(&tree, data.columns).route(0, rows, job, |leaf, ids| {
+        let mut leaves = Vec::with_capacity(rows.len());
+        let mut arrive = |leaf: usize, ids: &[u32]| {
             leaves.extend(ids.iter().map(|&id| (id, leaf as u32)));
             for &id in ids {
                 let weight = data.weights[id as usize];
@@ -38,7 +39,11 @@ impl OutOfBag {
                 let error = deviation(data.y[id as usize], &means[leaf]);
                 residuals[leaf] = from_fn(|k| residuals[leaf][k] + weight * error[k]);
             }
-        })?;
+        };
+        let mut router = Router::new(divider);
+        for block in rows.chunks(block_rows(tree)) {
+            router.route(0, block.iter().map(|&row| row as usize), job, &mut arrive)?;
+        }
         let mut gains = vec![0.0; data.columns.len()];
         for (node, &column) in nodes.columns.iter().enumerate().rev() {
             let Ok(column) = usize::try_from(column) else { continue };
@@ -59,5 +64,7 @@ impl OutOfBag {
 pub fn held_out_gains(nodes: &Nodes, means: &[f64], data: &Data, job: &Job) -> Result<Vec<f64>> {
     data.check()?;
     ensure(means.len() == nodes.columns.len(), "each node needs a mean")?;
-    Ok(OutOfBag::measure(nodes, means.as_chunks::<1>().0, data, 0..data.y.len(), job)?.gains)
+    let (tree, rows) = (nodes.link(data.columns.len())?, Vec::from_iter(0..data.y.len() as u32));
+    let divider = Divider::new(&tree, data.columns);
+    Ok(OutOfBag::measure(divider, means.as_chunks::<1>().0, data, &rows, job)?.gains)
 }

@@ -129,8 +129,10 @@ impl<const K: usize> Searcher<K> {
                     let next = ids.get(index + 1).copied().unwrap_or(feature.null_bin as u16);
                     best.locate((ids[index], next), edges[usize::from(ids[index])]);
                 }
-                let mixed = |bin: u16| mixed[usize::from(bin)];
-                best.list_open(column, &self.sequence, &outer, mixed, &mut self.open);
+                if feature.has_mixed_bins {
+                    let mixed = |bin: u16| mixed[usize::from(bin)];
+                    best.list_open(column, &self.sequence, &outer, mixed, &mut self.open);
+                }
             }
             Kind::Levels { .. } => {
                 if let Some(index) = best_cell {
@@ -191,6 +193,21 @@ impl<const K: usize> Searcher<K> {
         best: &mut BestSplit<C, K>,
     ) -> Result<()> {
         self.open.retain(|cell| cell.bound >= best.min_score);
+        if self.open.is_empty() {
+            return Ok(());
+        }
+        let mut floor = *best;
+        for open in self.open.chunk_by_mut(|a, b| a.column == b.column) {
+            if let Some(sub_bins) = node.binning.features[open[0].column].sub_bins {
+                let rows = (node.rows, node.centre());
+                vectorized(
+                    #[inline(always)]
+                    || sub_bins.tighten(rows, open, &mut floor, &mut self.sequence),
+                );
+                node.job.check()?;
+            }
+        }
+        self.open.retain(|cell| cell.bound >= floor.min_score);
         let search =
             |open: &[OpenCell<K>], best: &mut BestSplit<C, K>, sequence: &mut Sequence<K>| {
                 if let Kind::Numbers { values, .. } = node.binning.features[open[0].column].kind {

@@ -7,6 +7,7 @@ use super::criterion::TIE;
 use super::rows::{Rows, Summary};
 use super::scan::Cut;
 use super::sums::squared_distance;
+use crate::column::Numbers;
 
 pub const NULLS_LEFT: u8 = 1;
 /// Levels that the node does not list, unseen ones included, follow its heavier child.
@@ -73,11 +74,11 @@ impl ChosenCut<'_> {
                 let gap = if usize::from(high) == self.feature.null_bin {
                     (ABOVE_ALL, ABOVE_ALL)
                 } else if is_mixed(low) || is_mixed(high) {
-                    self.nearest_values(&rows, values)
+                    self.nearest_values(&rows, *values)
                 } else {
                     (edges[usize::from(low)], edges[usize::from(high)])
                 };
-                (gap, self.partition_numbers(rows, values))
+                (gap, self.partition_numbers(rows, *values))
             }
             Kind::Levels { codes, levels, .. } => {
                 ((0.0, 0.0), self.partition_levels(rows, codes, *levels))
@@ -103,28 +104,33 @@ impl ChosenCut<'_> {
         self.cut.position + if self.cut.nulls_left { self.cut.nulls } else { 0 }
     }
 
-    fn nearest_values(&self, rows: &Rows, values: &[f64]) -> (f64, f64) {
+    fn nearest_values(&self, rows: &Rows, values: Numbers) -> (f64, f64) {
         let Cut { column, bins, limit, .. } = self.cut;
         let (mut low, mut high) = (f64::MIN, f64::MAX);
         let is_beside_cut = |bin| (u16::from(bin) == bins.0) | (u16::from(bin) == bins.1);
         rows.visit(column, is_beside_cut, |row, _| {
-            let value = values[row.id as usize];
+            let value = values.at(row.id as usize);
             low = low.max(if value <= limit { value } else { f64::MIN });
             high = high.min(if value <= limit { f64::MAX } else { value });
         });
         (low, high)
     }
 
-    fn partition_numbers<'r>(&self, rows: Rows<'r>, values: &[f64]) -> [Rows<'r>; 2] {
+    fn partition_numbers<'r>(&self, rows: Rows<'r>, values: Numbers) -> [Rows<'r>; 2] {
         let Cut { column, bins: (low, high), limit, nulls_left, .. } = self.cut;
         let null_bin = self.feature.null_bin as u8;
         let divided = if low == high { low } else { u16::MAX };
-        rows.partition(column, self.rows_left(), |row, bin| {
-            if u16::from(bin) == divided {
-                return values[row.id as usize] <= limit;
-            }
-            (u16::from(bin) <= low) | (nulls_left & (bin == null_bin))
-        })
+        rows.partition(
+            column,
+            self.rows_left(),
+            #[inline(always)]
+            |row, bin| {
+                if u16::from(bin) == divided {
+                    return values.at(row.id as usize) <= limit;
+                }
+                (u16::from(bin) <= low) | (nulls_left & (bin == null_bin))
+            },
+        )
     }
 
     fn partition_levels<'r>(&self, rows: Rows<'r>, codes: &[u16], levels: usize) -> [Rows<'r>; 2] {

@@ -1,0 +1,118 @@
+//! The training rows in each leaf of a forest, named by their rank in the outcome.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::data::Data;
+use super::nodes::{Linked, Nodes};
+use super::pool::Pool;
+use super::route::leaves_by_row;
+use crate::{Job, Result};
+
+/// A leaf with so many rows to each of its outcomes also keeps their total weights, which take less
+/// room than its rows. Adding the weights earlier moves only the last bits.
+const MERGED_TIES: usize = 8;
+
+pub struct LeafRows {
+    /// By rank.
+    pub(super) rows: Vec<u32>,
+    pub(super) y: Vec<f64>,
+    pub(super) weights: Vec<f64>,
+    pub(super) trees: Vec<TreeRows>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Leaf {
+    pub ranks: Range<u32>,
+    merged: Range<u32>,
+    weight: f64,
+}
+
+pub(super) struct TreeRows {
+    /// Leaf after leaf, and ascending in each.
+    pub ranks: Vec<u32>,
+    /// A rank that stands for others with its outcome, and the weight of them all.
+    merged: Vec<(u32, f64)>,
+    pub leaves: Vec<Leaf>,
+}
+
+impl LeafRows {
+    pub fn new(nodes: &Nodes, data: &Data, job: &Job) -> Result<Self> {
+        data.check()?;
+        let trees = nodes.link(data.columns.len())?;
+        let mut by_y: Vec<(f64, u32)> = data.y.iter().copied().zip(0..).collect();
+        by_y.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let (y, rows): (Vec<f64>, Vec<u32>) = by_y.into_iter().unzip();
+        let weights = rows.iter().map(|&row| data.weights[row as usize]).collect();
+        let ranked = Self { rows, y, weights, trees: Vec::new() };
+        let gather = |tree| ranked.gather(&trees, tree, data, job);
+        let trees = (0..trees.roots.len()).into_par_iter().map(gather).collect::<Result<_>>()?;
+        Ok(Self { trees, ..ranked })
+    }
+
+    fn gather(&self, trees: &Linked, tree: usize, data: &Data, job: &Job) -> Result<TreeRows> {
+        let (root, height) = (trees.roots[tree], self.rows.len());
+        let leaf_of = leaves_by_row(trees, &[root], data.columns, 0..height, job)?;
+        let mut leaves = vec![Leaf::default(); trees.leaf_count(tree)];
+        for (&leaf, weight) in leaf_of.iter().zip(data.weights) {
+            leaves[leaf as usize].ranks.end += 1;
+            leaves[leaf as usize].weight += weight;
+        }
+        let mut start = 0;
+        for leaf in &mut leaves {
+            (leaf.ranks, start) = (start..start, start + leaf.ranks.end);
+        }
+        let mut ranks = vec![0; height];
+        for (rank, &row) in self.rows.iter().enumerate() {
+            job.check()?;
+            let end = &mut leaves[leaf_of[row as usize] as usize].ranks.end;
+            ranks[*end as usize] = rank as u32;
+            *end += 1;
+        }
+        let mut merged = Vec::new();
+        for leaf in leaves.iter_mut().filter(|leaf| leaf.ranks.len() >= 2 * MERGED_TIES) {
+            let (own, start) = (&ranks[indices(&leaf.ranks)], merged.len() as u32);
+            let ties = own.chunk_by(|&a, &b| self.y[a as usize] == self.y[b as usize]);
+            if ties.clone().nth(own.len() / MERGED_TIES).is_none() {
+                merged.extend(ties.map(|tied| (tied[0], self.weight_of(tied.iter().copied()))));
+                leaf.merged = start..merged.len() as u32;
+            }
+        }
+        merged.shrink_to_fit();
+        Ok(TreeRows { ranks, merged, leaves })
+    }
+
+    pub(super) fn weight_of(&self, ranks: impl Iterator<Item = u32>) -> f64 {
+        ranks.map(|rank| self.weights[rank as usize]).sum()
+    }
+
+    /// Fills `pool` with the rows of one leaf in each tree.
+    pub(super) fn pool(&self, leaves: &[u32], pool: &mut Pool, found: &mut Vec<Leaf>) {
+        // Loops of their own let the processor wait for many of these scattered reads at once.
+        found.clear();
+        found.extend(
+            self.trees.iter().zip(leaves).map(|(tree, &at)| tree.leaves[at as usize].clone()),
+        );
+        pool.clear();
+        for (tree, leaf) in self.trees.iter().zip(&*found) {
+            if leaf.merged.is_empty() {
+                pool.add_leaf(
+                    &tree.ranks[leaf.ranks.start as usize..],
+                    leaf.ranks.len(),
+                    leaf.weight,
+                );
+            }
+        }
+        pool.weigh(&self.weights);
+        for (tree, leaf) in self.trees.iter().zip(&*found) {
+            for &(rank, weight) in &tree.merged[indices(&leaf.merged)] {
+                pool.add(rank, weight / leaf.weight);
+            }
+        }
+    }
+}
+
+pub(super) fn indices(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}

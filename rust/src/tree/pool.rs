@@ -1,0 +1,163 @@
+//! The rows of several leaves, each with its share of its leaf's weight, as one distribution.
+//!
+//! Sorting them would cost more than all else. So their shares are summed in buckets of ranks, and
+//! only the buckets that hold a quantile are sorted.
+
+use crate::ecdf::SHARE_SLACK;
+
+/// Leaves are copied so many rows at a time, which for most is one step with no branch.
+const STEP: usize = 16;
+const MAX_BUCKETS: usize = 1 << 12;
+/// Shares are summed as whole numbers, whose total is near this. Such sums are exact in any order.
+const WHOLE: f64 = (1_u64 << 62) as f64;
+
+/// A row may appear many times. The arrays can be longer than `len`.
+#[derive(Default)]
+pub(super) struct Pool {
+    len: usize,
+    ranks: Vec<u32>,
+    shares: Vec<f64>,
+    /// Working memory.
+    buckets: Vec<i64>,
+    is_wanted: Vec<bool>,
+    picked: Vec<(u32, i64)>,
+}
+
+impl Pool {
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, count: usize) {
+        if self.ranks.len() < self.len + count {
+            self.ranks.resize(self.len + count, 0);
+            self.shares.resize(self.len + count, 0.0);
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, rank: u32, share: f64) {
+        self.make_room(1);
+        (self.ranks[self.len], self.shares[self.len]) = (rank, share);
+        self.len += 1;
+    }
+
+    /// Adds the first `count` of `ranks`, a leaf of this `weight`. [`Self::weigh`] must follow.
+    #[inline(always)]
+    pub fn add_leaf(&mut self, ranks: &[u32], count: usize, weight: f64) {
+        self.make_room(count.max(STEP));
+        let (own, shares) = (&mut self.ranks[self.len..], &mut self.shares[self.len..]);
+        if count <= STEP && ranks.len() >= STEP {
+            own[..STEP].copy_from_slice(&ranks[..STEP]);
+            shares[..STEP].fill(weight);
+        } else {
+            own[..count].copy_from_slice(&ranks[..count]);
+            shares[..count].fill(weight);
+        }
+        self.len += count;
+    }
+
+    /// Turns the leaves' weights into the rows' shares of them.
+    pub fn weigh(&mut self, weights: &[f64]) {
+        for (share, &rank) in self.shares[..self.len].iter_mut().zip(&self.ranks) {
+            *share = weights[rank as usize] / *share;
+        }
+    }
+
+    /// For each of `sums`, the share of the rows whose `cell` is that one or an earlier one.
+    pub fn cumulate(&self, cell: &[u32], sums: &mut [f64]) {
+        sums.fill(0.0);
+        for (&rank, share) in self.ranks[..self.len].iter().zip(&self.shares) {
+            sums[cell[rank as usize] as usize] += share;
+        }
+        let mut total = 0.0;
+        for sum in sums.iter_mut() {
+            total += *sum;
+            *sum = total;
+        }
+        sums.iter_mut().for_each(|sum| *sum /= total);
+    }
+
+    /// Writes inf{t : F(t) ≥ q} for each of `levels`, given `y` by rank; NaN if there
+    /// are no rows. They come from at most so many `leaves`.
+    pub fn quantiles(&mut self, levels: &[f64], y: &[f64], leaves: usize, out: &mut [f64]) {
+        let (ranks, shares) = (&self.ranks[..self.len], &self.shares[..self.len]);
+        if ranks.is_empty() {
+            return out.fill(f64::NAN);
+        }
+        let count = (ranks.len() / 4).clamp(2, MAX_BUCKETS).next_power_of_two();
+        let shift = y.len().next_power_of_two().ilog2().saturating_sub(count.ilog2());
+        let (bucket, scale) = (|rank: u32| (rank >> shift) as usize, WHOLE / leaves as f64);
+        // No row counts for nothing, so that the least quantile is the least outcome.
+        let whole = |share: f64| (share * scale + 1.0) as i64;
+        // Each bucket ends up with the sum of those before it.
+        let before = &mut self.buckets;
+        before.clear();
+        before.resize(count + 1, 0);
+        for (&rank, &share) in ranks.iter().zip(shares) {
+            before[bucket(rank) + 1] += whole(share);
+        }
+        let mut total = 0;
+        for sum in before.iter_mut() {
+            total += *sum;
+            *sum = total;
+        }
+        let needed = |level: f64| (((level - SHARE_SLACK) * total as f64) as i64).clamp(1, total);
+
+        self.is_wanted.clear();
+        self.is_wanted.resize(count, false);
+        for needed in levels.iter().map(|&level| needed(level)) {
+            self.is_wanted[before.partition_point(|&sum| sum < needed) - 1] = true;
+        }
+        let wanted = ranks.iter().zip(shares).filter(|&(&rank, _)| self.is_wanted[bucket(rank)]);
+        self.picked.clear();
+        self.picked.extend(wanted.map(|(&rank, &share)| (rank, whole(share))));
+        self.picked.sort_unstable_by_key(|&(rank, _)| rank);
+        for (rank, share) in &mut self.picked {
+            before[bucket(*rank)] += *share;
+            *share = before[bucket(*rank)];
+        }
+        for (out, needed) in out.iter_mut().zip(levels.iter().map(|&level| needed(level))) {
+            let (rank, _) = self.picked[self.picked.partition_point(|&(_, sum)| sum < needed)];
+            *out = y[rank as usize];
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+    use crate::ecdf::Ecdf;
+
+    #[test]
+    fn quantiles_are_those_of_the_sorted_rows() {
+        let (mut random, mut pool) = (ChaCha8Rng::seed_from_u64(0), Pool::default());
+        let levels = [0.9, 0.0, 0.25, 0.5, 0.5, 1.0];
+        for case in 0..300 {
+            let height = random.random_range(1..3000);
+            let y: Vec<f64> = (0..height).map(|rank| f64::from(rank / 3)).collect();
+            // Equal weights put many of the levels exactly on a step.
+            let weights: Vec<f64> =
+                y.iter().map(|_| 0.1 * random.random::<f64>().powi(case % 2 * 30)).collect();
+            let (leaves, mut pairs) = (random.random_range(1..5), Vec::new());
+            pool.clear();
+            for _ in 0..leaves {
+                let ranks: Vec<u32> = (0..400).map(|_| random.random_range(0..height)).collect();
+                let own = &ranks[..[1, 4, 16, 20, 400][random.random_range(0..5)]];
+                let weight = own.iter().map(|&rank| weights[rank as usize]).sum();
+                pool.add_leaf(&ranks, own.len(), weight);
+                pairs.extend(own.iter().map(|&at| (y[at as usize], weights[at as usize] / weight)));
+            }
+            pool.weigh(&weights);
+            let (sorted, mut found) = (Ecdf::new(pairs), [0.0; 6]);
+            pool.quantiles(&levels[..5], &y, leaves, &mut found);
+            assert_eq!(found[..5], levels.map(|level| sorted.quantile(level))[..5]);
+            pool.quantiles(&[1.0], &y, leaves, &mut found);
+            assert!(sorted.at(found[0]) > 1.0 - 2.0 * SHARE_SLACK);
+        }
+    }
+}
