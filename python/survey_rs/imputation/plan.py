@@ -16,6 +16,7 @@ from survey_rs._frames import (
     Predictors,
     Variable,
     column_names,
+    frame_of,
     inputs_of,
     is_text,
 )
@@ -30,7 +31,13 @@ from survey_rs._frames.formula import Formula
 from survey_rs._variance import Scheme
 from survey_rs.design import Design
 from survey_rs.design.data import DesignData
-from survey_rs.imputation.checks import FEW_DONORS, check_donors, check_overlap
+from survey_rs.imputation.checks import (
+    FEW_DONORS,
+    check_donors,
+    check_not_derived,
+    check_overlap,
+    check_routing,
+)
 from survey_rs.imputation.routing import read_routes, routing_order
 from survey_rs.imputation.scores import LOG_WEIGHT, with_columns
 
@@ -138,6 +145,7 @@ class Plan:
             return dict(zip(nulls, zip(first, second, strict=True), strict=True))
 
         wanted = [target(at) for at in range(len(self.wanted))]
+        self._check_stale(wanted, reads)
         for each in wanted:
             asked = self.asked(each, self.frame)
             check_donors(columns.variables[each.position], each.is_known, asked)
@@ -162,6 +170,25 @@ class Plan:
             kept = tuple(at for at in range(len(names)) if at not in useless)
             targets.append(replace(each, predictors=kept))
         return targets
+
+    def _check_stale(self, wanted: Sequence[Target], reads: Mapping[str, Sequence[str]]) -> None:
+        """A column that was made from an imputed one does not change with it."""
+        gaps = {each.name: ~each.is_known for each in wanted}
+        filters = {name: [n for n in names if n not in gaps] for name, names in reads.items()}
+        # Whether a filter is text or a number, only its equal values matter here.
+        ranks = frame_of(
+            self.frame[name].alias("").rank("dense").alias(name)
+            for name in dict.fromkeys(n for names in filters.values() for n in names)
+            if not self.frame[name].dtype.is_nested()
+        )
+        others = [self.columns.select(range(len(wanted), self.given))]
+        if ranks.width:
+            others.append(Predictors.learn(ranks, ranks.columns))
+        for each in wanted:
+            check_routing(each.name, [self.frame[n] for n in filters.get(each.name, ())], gaps)
+            answers, asked = self.columns.columns[each.position], self.asked(each, self.frame)
+            for columns in others:
+                check_not_derived(each.name, answers, each.is_known, asked, columns)
 
     def notes(self) -> list[str]:
         """What became of the predictors, for a summary."""
