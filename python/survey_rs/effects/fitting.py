@@ -12,6 +12,7 @@ from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import (
     Bools,
     Columns,
+    Floats,
     FrameLike,
     Indices,
     Outcome,
@@ -29,7 +30,7 @@ from survey_rs.design import Design
 from survey_rs.effects.overlap import least_chance, out_of_reach
 from survey_rs.effects.result import Effect, covariates_of
 from survey_rs.effects.scores import Arm, Scores
-from survey_rs.learners.crossfit import cross_fit, default_folds
+from survey_rs.learners.crossfit import cross_fit_each, default_folds
 from survey_rs.learners.shorthands import LearnerLike, resolve
 from survey_rs.terms.response import Event, Response
 from survey_rs.trees import TreeOptions
@@ -171,16 +172,20 @@ def _cross_fit(
 ) -> Scores:
     is_treated = assigned.y == 1
     folds = _folds(assigned, run.seed)
-    tuned = propensity._tuned(assigned, run)
-    chances = cross_fit(tuned, assigned, folds, run).predictions.clip(0, 1)
-
-    def arm(members: Bools, chances: np.ndarray) -> Arm:
+    jobs = [(propensity._tuned(assigned, run), assigned, assigned.weights)]
+    for members in ~is_treated, is_treated:
         tuned = learner._tuned(training.where(members), run, low_bias=True)
-        fit = cross_fit(tuned, training, folds, run, weights=training.weights * members)
-        floor = least_chance(members)
-        return Arm(members, chances, fit.predictions, floor, out_of_reach(chances, members, floor))
+        jobs.append((tuned, training, training.weights * members))
+    chances, control, treated = (fit.predictions for fit in cross_fit_each(jobs, folds, run))
+    chances = chances.clip(0, 1)
 
-    return Scores(training, arm(~is_treated, 1 - chances), arm(is_treated, chances))
+    def arm(members: Bools, chances: Floats, predictions: Floats) -> Arm:
+        floor = least_chance(members)
+        return Arm(members, chances, predictions, floor, out_of_reach(chances, members, floor))
+
+    return Scores(
+        training, arm(~is_treated, 1 - chances, control), arm(is_treated, chances, treated)
+    )
 
 
 def _folds(assigned: Training, seed: int) -> Indices:

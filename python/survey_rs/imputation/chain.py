@@ -174,7 +174,7 @@ class _Visit:
         self, rows: Training, learned: Floats, known: Bools, waiting: np.ndarray
     ) -> np.ndarray:
         scheme = self.plan.scheme
-        scores = recalibrated(replace(rows, response=Response(Variable("y"), "number")), learned)
+        scores = recalibrated(rows, learned)
         groups = scheme.clusters
         if not scheme.is_clustered:
             groups = scheme.structure.first.strata.take(groups)

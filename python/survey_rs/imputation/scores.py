@@ -7,8 +7,10 @@ from itertools import islice
 import numpy as np
 
 from survey_rs._frames import Floats, Indices, Predictors, Variable
+from survey_rs._linalg import solve
 from survey_rs._models import Training
-from survey_rs.regression import GlmOptions
+from survey_rs.terms.matrix import Block, ModelMatrix, Numbers
+from survey_rs.terms.term import Category, Number, Term
 
 #: The linear step has at most one coefficient for this many donors, and this many in all.
 DONORS_PER_COEFFICIENT, MAX_COEFFICIENTS = 10, 200
@@ -40,12 +42,33 @@ def recalibrated(rows: Training, learned: Floats) -> Floats:
     widths += given.has_nulls
     narrowest = np.argsort(widths, kind="stable")
     chosen = np.sort(narrowest[np.cumsum(widths[narrowest]) < room])
-    terms = with_columns(given.select(chosen.tolist()), {Variable("\0learned"): learned})
     spare = int(np.clip(room // 2 - widths[chosen].sum(), 0, MAX_BENDS))
-    bends = enumerate(islice(_bends(given, learned, rows.weights), spare))
-    terms = with_columns(terms, {Variable(f"\0bend {number}"): values for number, values in bends})
-    donors = replace(rows, predictors=terms).reweighted(rows.weights)
-    return GlmOptions(family="gaussian")._fit(donors).predict(terms)
+    weights = rows.weights / rows.weights.sum()
+    added = np.array([learned, *islice(_bends(given, learned, weights), spare)])
+    blocks = [block for at in chosen.tolist() for block in _columns(given, at, weights)]
+    matrix = ModelMatrix([*blocks, *_centred(added, weights)], rows.height)
+    return matrix.times(solve(matrix.gram(weights), matrix.transposed(weights * rows.y))[0])
+
+
+def _columns(predictors: Predictors, position: int, weights: Floats) -> list[Block]:
+    """A level that no donor has gets no column, nor does such a null. It stands at the mean."""
+    variable, values = predictors.variables[position], predictors.columns[position]
+    has_nulls = predictors.has_nulls[position]
+    term: Term
+    if variable.is_category:
+        codes = np.flatnonzero(np.bincount(values, weights)).tolist()
+        term = Category.learn(variable, values, weights, codes, baseline=True)
+    else:
+        is_indicated = has_nulls and bool(weights[predictors.is_null(position)].any())
+        term = Number.learn(variable, values, weights, is_indicated)
+    return term.encode(values, has_nulls, standardized=True)
+
+
+def _centred(columns: Floats, weights: Floats) -> Iterator[Numbers]:
+    """They are measured from a donor's values, so that one that no donor varies in is zero."""
+    columns -= columns[:, [weights.argmax()]]
+    means = np.einsum("cr,r->c", columns, weights)
+    return map(Numbers, columns - means[:, None])
 
 
 def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator[Floats]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,9 @@ STAND_INS = 32
 PREDICTION_ROWS = 16_384
 
 Codes = NDArray[np.uint16]
+
+#: The tuning, the folds and the models of other outcomes all read the same predictors.
+_BINNED: WeakKeyDictionary[Predictors, tuple[Bins, Codes, Positions]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +50,7 @@ class Table:
         y, weights, binary = training.y, training.weights, training.is_binary
         centre = 0.0 if binary else float(np.average(y, weights=weights))
         sd = 1.0 if binary else float(np.sqrt(np.average((y - centre) ** 2, weights=weights)))
-        bins = Bins.learn(training.predictors)
-        patterns, places = bins.patterns(training.predictors)
+        bins, patterns, places = _binned(training.predictors)
         if by_row:
             # Sorted, so that the draws do not depend on the order of the rows.
             order = np.lexsort((weights, y, places))
@@ -162,14 +165,23 @@ class Boosted(Fitted):
         return values
 
 
+def _binned(predictors: Predictors) -> tuple[Bins, Codes, Positions]:
+    if predictors not in _BINNED:
+        bins = Bins.learn(predictors)
+        _BINNED[predictors] = bins, *bins.patterns(predictors)
+    return _BINNED[predictors]
+
+
 def _features(bins: Bins, codes: Codes) -> NDArray[np.float32]:
     return np.where(codes < np.array(bins.sizes), codes, np.float32(np.nan))
 
 
 def _matrix(bins: Bins, codes: Codes, **columns: Floats) -> Any:
+    types = ["c" if cuts is None else "q" for cuts in bins.cuts]
     return import_extra("xgboost", "xgboost").DMatrix(
         _features(bins, codes),
-        feature_types=["c" if cuts is None else "q" for cuts in bins.cuts],
+        # The library reads any types back into Python in every round.
+        feature_types=types if "c" in types else None,
         enable_categorical=True,
         nthread=1,
         **columns,

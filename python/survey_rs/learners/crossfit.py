@@ -1,6 +1,8 @@
 """Predictions for each row from a fit that never saw its cluster."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -36,20 +38,38 @@ def cross_fit(
     A learner with open settings chooses them afresh within each fold. `weights` replace
     the rows' own, as in a replicate.
     """
-    weights = training.weights if weights is None else weights
+    job = learner, training, training.weights if weights is None else weights
+    return cross_fit_each([job], folds, run, whole=whole)[0]
+
+
+def cross_fit_each(
+    jobs: Sequence[tuple[Learner, Training, Floats]],
+    folds: Indices,
+    run: RunOptions,
+    *,
+    whole: bool = False,
+) -> list[CrossFit]:
+    """`cross_fit` of each learner, rows and weights. No thread waits for a job's last fold."""
     count = int(folds.max()) + 1
-    shared = _Folds(learner._refitter(training, run.seed), training.predictors, weights, folds)
+    shared = [
+        _Folds(learner._refitter(training, run.seed), training.predictors, weights, folds)
+        for learner, training, weights in jobs
+    ]
     # No row is in fold `count`. That fit is the longest, so it starts first.
-    left_out = range(count + 1 if whole else count)
-    results = run.repeat(_Folds.fit_without, shared, left_out[::-1], "Folds")[::-1]
-    predictions = np.empty(
-        (training.height, len(training.labels)) if training.labels else len(folds)
-    )
-    for fold, (_, values) in enumerate(results[:count]):
-        if len(values):
-            predictions[folds == fold] = values
-    fits = tuple(fit for fit, _ in results)
-    return CrossFit(predictions, fits[:count], fits[count] if whole else None)
+    left_out = range(count + 1 if whole else count)[::-1]
+    items = list(product(range(len(jobs)), left_out))
+    results = dict(zip(items, run.repeat(_fit_without, shared, items, "Folds"), strict=True))
+    crossed = []
+    for job, (_, training, _) in enumerate(jobs):
+        predictions = np.empty(
+            (len(folds), len(training.labels)) if training.labels else len(folds)
+        )
+        for fold in range(count):
+            if len(values := results[job, fold][1]):
+                predictions[folds == fold] = values
+        fits = tuple(results[job, fold][0] for fold in range(count))
+        crossed.append(CrossFit(predictions, fits, results[job, count][0] if whole else None))
+    return crossed
 
 
 def held_out_by_label(
@@ -86,3 +106,8 @@ class _Folds:
         fit = self.refit(np.where(held, 0.0, self.weights))
         rows = np.flatnonzero(held).astype(np.uint32)
         return fit, fit.predict(self.predictors.take(rows)) if len(rows) else np.empty(0)
+
+
+def _fit_without(jobs: Sequence[_Folds], item: tuple[int, int]) -> tuple[Fitted, Floats]:
+    job, fold = item
+    return jobs[job].fit_without(fold)
