@@ -16,6 +16,7 @@ AREAS = (
     "survival",
     "cox",
     "effects",
+    "assisted",
 )
 
 

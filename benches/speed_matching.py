@@ -1,16 +1,20 @@
-"""Matching with its interval, beside inps and beside a plain loop of XGBoost refits."""
+"""The three methods for volunteers, beside inps and beside a plain loop of XGBoost refits."""
 
-import importlib.util
+import math
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
+import inps
 import numpy as np
 import polars as pl
 import survey_rs as sv
 import xgboost
 from harness import Row, timed
 from survey_rs._jobs import thread_count
+from survey_rs.learners import boosting
 from volunteers import inps_values, synthetic, to_pandas
 
 REPLICATES = 100
@@ -18,15 +22,16 @@ REPLICATES = 100
 
 def rows(data: Path | None) -> Iterator[Row]:
     world = synthetic(1_000_000)
-    if importlib.util.find_spec("inps"):
-        for sizes in (2000, 4000), (50_000, 2000):
-            yield from default_interval(world, *sizes)
+    for sizes in (2000, 4000), (50_000, 2000):
+        yield from default_interval(world, *sizes)
     yield from replicate_refits(world)
+    large = synthetic(2_000_000)
+    yield from large_sample(large)
+    yield from weighting(world, 2000, 4000)
+    yield from weighting(large, 200_000, 50_000)
 
 
 def default_interval(world, volunteers, size):
-    import inps
-
     sample, reference = world.draw(0, volunteers, size)
     truth = world.census["amount"].mean()
     seconds, table = timed(lambda: sv.mass_impute(sample, reference, "amount", world.x).mean(), 3)
@@ -51,19 +56,67 @@ def default_interval(world, volunteers, size):
     )
 
 
+def large_sample(world):
+    """Release 0.1.0 took the way of a small sample at every size."""
+    sample, reference = world.draw(0, 200_000, 50_000)
+
+    def matched():
+        table = sv.mass_impute(sample, reference, "amount", world.x).mean()
+        return interval(*table.select("estimate", "lower", "upper").row(0))
+
+    seconds, ours = timed(matched)
+    with mock.patch.object(boosting, "LARGE_ROWS", math.inf):
+        before, theirs = timed(matched)
+    yield Row(
+        "Matching with its default interval",
+        "200,000 + 50,000 rows",
+        "our own, with the full search and five folds of 0.1.0",
+        seconds,
+        before,
+        2,
+        f"truth {world.census['amount'].mean():.1f}; ours {ours}; theirs {theirs}",
+    )
+
+
+def weighting(world, volunteers, size):
+    """Ours have their intervals. inps would need a hundred refits for one, so it goes without."""
+    (sample, reference), x = world.draw(0, volunteers, size), world.x
+    own, other = to_pandas(sample, reference, "amount", x)
+    options = {"weights_column": "weight", "covariates": x}
+    jobs = {
+        "Pseudo-weighted mean": (
+            lambda: sv.pseudo_weights(sample, reference, x).mean("amount"),
+            lambda: inps.estimation(own["amount"], inps.psa_weights(own, other, **options)["np"]),
+        ),
+        "Doubly robust mean, by a linear model": (
+            lambda: sv.doubly_robust(sample, reference, "amount", x, learner="glm").mean(),
+            lambda: inps.doubly_robust_estimation(own, other, "amount", **options),
+        ),
+    }
+    for job, calls in jobs.items():
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            (seconds, table), (theirs, estimate) = map(timed, calls)
+        ours = interval(*table.select("estimate", "lower", "upper").row(0))
+        check = f"truth {world.census['amount'].mean():.1f}; ours {ours}; theirs {estimate:.1f}"
+        inputs = f"{volunteers:,} + {size:,} rows"
+        yield Row(job, inputs, "inps, linear, no interval", seconds, theirs, 2, check)
+
+
 def replicate_refits(world):
     sample, reference = world.draw(0, 50_000, 2000)
     codes = (pl.col("age") // 10).cast(pl.String), (pl.col("hours") // 3).clip(0, 3).cast(pl.String)
     sample, reference = sample.with_columns(codes), reference.with_columns(*codes)
     x = ["age", "education", "domain", "urban", "hours"]
-    learner = sv.learners.XGBoost(gamma=0, reg_lambda=10, max_depth=4, rounds=100)
+    learner = sv.learners.XGBoost(
+        gamma=0, reg_lambda=10, max_depth=4, rounds=100, learning_rate=0.25
+    )
     options = {"learner": learner, "variance": "bootstrap", "replicates": REPLICATES}
     seconds, table = timed(lambda: sv.mass_impute(sample, reference, "amount", x, **options).mean())
 
     both = pl.concat([sample[x], reference.data[x]]).select(pl.all().rank("dense") - 1)
     own, other = np.split(both.to_numpy().astype(np.float32), [sample.height])
     y, weights = sample["amount"].to_numpy(), reference.weights.to_numpy()
-    params = {"lambda": 10, "max_depth": 4, "eta": 0.25, "nthread": 1}
+    params = {"lambda": 10, "max_depth": 4, "eta": learner.learning_rate, "nthread": 1}
     kinds = {"feature_types": ["c", "c", "c", "q", "c"], "enable_categorical": True, "nthread": 1}
 
     def refit(seed):
