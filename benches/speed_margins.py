@@ -1,4 +1,4 @@
-"""A GLM with terms, and adjusted risks, beside R's survey and svy. Each starts from a frame."""
+"""A GLM with terms, its tests, means and adjusted risks, beside R's survey and svy."""
 
 import numpy as np
 import polars as pl
@@ -26,8 +26,10 @@ def simulated(height):
     return pl.DataFrame(columns | {"stratum": cluster // 2, "cluster": cluster})
 
 
-def ours(frame, x):
-    design = sv.Design(frame, weights="w", strata="stratum", clusters="cluster")
+def ours(frame, x, intervals="adjusted"):
+    design = sv.Design(
+        frame, weights="w", strata="stratum", clusters="cluster", intervals=intervals
+    )
     return sv.fit_glm(design, "event", x)
 
 
@@ -57,7 +59,23 @@ def _rows(inputs, frame):
         gaps = (gap(table[name], other[name]) for name in ("estimate", "se"))
         check = "estimates differ by {:.0e}, errors by {:.0e}".format(*gaps)
         yield Row(job, inputs, "R survey", seconds, other["seconds"], 10, check)
+    yield from _of_a_fit(inputs, frame, in_r)
     seconds, table = timed(lambda: ours(frame, plain).margins("x1", CURVE))
     peer_seconds, expected = timed(lambda: curve_by_svy(frame))
     check = f"estimates differ by {gap(table['estimate'], expected):.0e}"
     yield Row("Fit, and a curve of 15 points", inputs, "svy", seconds, peer_seconds, 2, check)
+
+
+def _of_a_fit(inputs, frame, in_r):
+    """These jobs start from a fitted model, on both sides."""
+    model, other = ours(frame, TERMS), in_r["test"]
+    seconds, _ = timed(lambda: model.test("level"))
+    # R's is Wald's test, which is ours under the classic rule.
+    wald = ours(frame, TERMS, "classic").test("level")["f"]
+    check = f"with classic intervals, F differs by {gap(wald, other['f']):.0e}"
+    yield Row("Test of a factor", inputs, "R regTermTest", seconds, other["seconds"], 2, check)
+    (seconds, table), other = timed(lambda: model.predict_mean(frame)), in_r["means"]
+    first = table.head(len(other["estimate"]))
+    gaps = (gap(first[name], other[name]) for name in ("estimate", "se"))
+    check = "estimates differ by {:.0e}, errors by {:.0e}; R gives no intervals".format(*gaps)
+    yield Row("Each row's mean", inputs, "R predict", seconds, other["seconds"], 2, check)

@@ -17,3 +17,10 @@ result <- lapply(jobs, function(job) {
   rows <- if (inherits(run$value, "svyglm")) TRUE else order(names(coef(run$value)))
   list(seconds = run$seconds, estimate = unname(coef(run$value))[rows], se = unname(SE(run$value))[rows])
 })
+
+fit <- jobs$terms()
+test <- timed(function() regTermTest(fit, ~level, df = degf(fit$survey.design)))
+result$test <- list(seconds = test$seconds, f = drop(test$value$Ftest))
+means <- timed(function() predict(fit, frame, type = "response"))
+first <- function(values) head(as.vector(values), 1000)
+result$means <- list(seconds = means$seconds, estimate = first(coef(means$value)), se = first(SE(means$value)))

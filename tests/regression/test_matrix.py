@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 from numpy.testing import assert_allclose
 from survey_rs._frames import Predictors
+from survey_rs._variance import NO_GROUP
 from survey_rs.terms import matrix as matrices
 from survey_rs.terms.term import column_names_of, learn_terms, model_matrix
 
@@ -23,8 +24,7 @@ def check_products(matrix, dense):
     assert_allclose(matrix.transposed(values), values @ dense, atol=1e-12)
     assert_allclose(matrix.gram(values), (dense.T * values) @ dense, atol=1e-12)
     assert_allclose(matrices.dense(matrix.blocks, matrix.height), dense[:, 1:], atol=1e-12)
-    # The third code is in no group.
-    codes = np.array([1, 0, 9, 1], np.uint32)[: len(dense)]
+    codes = np.array([1, 0, NO_GROUP, 1], np.uint32)[: len(dense)]
     expected = [(values * (codes == group)) @ dense for group in range(2)]
     assert_allclose(matrix.totals([values], codes, 2), [expected], atol=1e-12)
 

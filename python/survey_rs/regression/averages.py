@@ -89,9 +89,12 @@ class Averages:
         groups, margins, gradients = self.rows.groups, [], []
         for point in range(len(self.scenarios.values)):
             means = self._at_fit(point)
-            margins.append(_group_means(means.values, self.rows.scheme.weights, groups))
+            columns = [means.of_outcome(level) for level in range(means.outcomes)]
+            margins.append(grouped_totals([self._shares], columns, groups)[0])
             gradients.append(means.gradients(self._shares, groups))
-        return np.stack(margins, axis=1), np.stack(gradients, axis=1)
+        found = np.stack(margins, axis=1)
+        found[self.rows.weight_sums <= 0] = np.nan
+        return found, np.stack(gradients, axis=1)
 
     @property
     def _margins(self) -> Floats:

@@ -49,8 +49,8 @@ class Influence:
     def by_group(self, scores: Floats, groups: Grouping) -> Floats:
         """Each unit's total of the `scores` in each group, in a row for each group."""
         units = self._units[0]
-        cells = np.minimum(groups.codes, groups.count) * np.uint32(units.count) + units.codes
-        return cell_sums([scores], cells, groups.count * units.count)[0].reshape(groups.count, -1)
+        cells = groups.crossed(units.codes, units.count)
+        return cell_sums([scores], cells.codes, cells.count)[0].reshape(groups.count, -1)
 
     def variances(self, totals: Floats) -> Floats:
         """The design variance of the sum of each row of `totals`."""

@@ -1,6 +1,7 @@
 """A regression's mean at any rows, with its error. It needs no respondent's row."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
@@ -131,11 +132,22 @@ class _Covariance:
         shared = np.pad(covariance[count:, :count], ((1, 0), (0, 0)))
         return cls(of_effects, (covariance[:count, :count], shared))
 
+    @cached_property
+    def _by_pairs(self) -> Floats:
+        """A row for each pair of columns, and a column for each pair of equations."""
+        return self.of_effects.transpose(0, 3, 1, 2).reshape(len(self.of_effects) ** 2, -1)
+
     def of_predictors(self, columns: Floats) -> Floats:
         """A matrix for each row of `columns`."""
         width, equations = self.of_effects.shape[:2]
-        half = (columns @ self.of_effects.reshape(width, -1)).reshape(len(columns), -1, width)
-        found = np.einsum("rec,rc->re", half, columns).reshape(-1, equations, equations)
+        if equations**2 > width:
+            # Each row's products of columns are fewer than what multiplying one side would leave.
+            products = (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
+            found = products @ self._by_pairs
+        else:
+            half = self.of_effects.reshape(width, -1).T @ columns.T
+            found = np.einsum("ecr,cr->re", half.reshape(-1, width, len(columns)), columns.T)
+        found = found.reshape(-1, equations, equations)
         if self.of_thresholds is None:
             return found
         own, shared = self.of_thresholds

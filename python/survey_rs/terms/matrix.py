@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,8 @@ from survey_rs._jobs import thread_count
 
 #: The most columns whose cross-products are held at once: 128 MB, and seconds to factor.
 MAX_COEFFICIENTS = 4_000
+#: Totals by group store the columns of this many blocks at a time.
+STORED_BLOCKS = 8
 
 
 class Numbers(NamedTuple):
@@ -27,6 +30,10 @@ class Numbers(NamedTuple):
     @property
     def width(self) -> int:
         return 1 + self.indicated
+
+    @property
+    def is_as_given(self) -> bool:
+        return self.fill is None and not self.indicated and (self.centre, self.scale) == (0, 1)
 
     def take(self, rows: np.ndarray) -> "Numbers":
         return self._replace(values=self.values[rows])
@@ -108,23 +115,22 @@ class ModelMatrix:
         return _core.matrix_transposed(self, np.ascontiguousarray(values, float), thread_count())
 
     def totals(self, sets: list[Floats], codes: Indices, count: int) -> Floats:
-        """X'v by set v, group and column. A row whose code is not below `count` is left out."""
+        """X'v by set v, group and column. A row whose code is `NO_GROUP` is left out."""
         if count == 1 and not codes.any():
             return np.array([[self.transposed(values)] for values in sets])
-
-        def sums(columns: list[Floats], cells: Indices, size: int) -> Floats:
-            return np.array(_core.cell_sums(columns, cells, size, thread_count()))
-
-        found = [sums(sets, codes, count)[..., None]] if self.intercept else []
-        for block in self.blocks:
-            if isinstance(block, Indicators):
-                slots = block.levels + 1
-                cells = np.minimum(codes, count) * np.uint32(slots) + block.slots
-                by_slot = sums(sets, cells, count * slots).reshape(len(sets), count, slots)
-                found.append(block.in_columns(by_slot))
+        ones = [Numbers(np.ones(self.height))] if self.intercept else []
+        found, threads = [], thread_count()
+        for _, run in groupby(enumerate([*ones, *self.blocks]), _run_of):
+            blocks = [block for _, block in run]
+            if isinstance(levels := blocks[0], Indicators):
+                slots = levels.levels + 1
+                cells = np.minimum(codes, count) * np.uint32(slots) + levels.slots
+                by_slot = np.array(_core.cell_sums(sets, cells, count * slots, threads))
+                found.append(levels.in_columns(by_slot.reshape(len(sets), count, slots)))
             else:
-                for column in dense([block], self.height).T:
-                    found.append(sums([column * v for v in sets], codes, count)[..., None])
+                columns = list(dense(blocks, self.height).T)
+                sums = _core.grouped_totals(sets, columns, codes, count, threads)
+                found.append(sums.reshape(len(sets), count, len(columns)))
         return np.delete(np.concatenate(found, axis=-1), list(self.dropped), axis=-1)
 
     def gram(self, weights: Floats) -> Floats:
@@ -134,6 +140,12 @@ class ModelMatrix:
     def inverse_information(self, weights: Floats, penalty: Floats | float = 0.0) -> Floats:
         """(X'·diag(w)·X + penalty)⁻¹, with zeros for the columns that earlier ones determine."""
         return _core.solve_products(self.gram(weights) + penalty, np.eye(self.width))[0]
+
+
+def _run_of(placed: tuple[int, Block]) -> int:
+    """A few neighbouring blocks of numbers share a run. Each block of indicators has its own."""
+    position, block = placed
+    return ~position if isinstance(block, Indicators) else position // STORED_BLOCKS
 
 
 def take_rows(blocks: Sequence[Block], rows: np.ndarray) -> list[Block]:
@@ -151,8 +163,10 @@ def dense(blocks: Sequence[Block], height: int) -> Floats:
             own[rows, slots[rows] - block.first] = 1
             if block.shares is not None:
                 own[slots == block.levels] = block.shares[: block.width]
-            continue
-        part = ModelMatrix([block], height, intercept=False)
-        for column, unit in zip(own.T, np.eye(block.width), strict=True):
-            column[:] = part.times(unit)
+        elif isinstance(block, Numbers) and block.is_as_given:
+            own[:, 0] = block.values
+        else:
+            part = ModelMatrix([block], height, intercept=False)
+            for column, unit in zip(own.T, np.eye(block.width), strict=True):
+                column[:] = part.times(unit)
     return stored
