@@ -147,18 +147,22 @@ class Averages:
     def _linearized(self) -> Floats:
         """Each entry's variance, from the sum of its two parts in each sampling unit."""
         groups, influence = self.rows.groups, self._influence
-        _, points, levels = shape = self._slopes[0].shape
-        contrasts = self._contrasts.reshape(*shape, -1)
+        settings = list(np.ndindex(self._slopes[0].shape[1:]))
+        contrasts = self._contrasts.reshape(groups.count, len(settings), -1)
         # These are the means of `_row_values`. A ratio's two terms cancel.
         centres = np.nan_to_num(self._compared(self._margins)) * (self.scale != "ratio")
-        variances = np.empty(shape)
-        for point, level in np.ndindex(points, levels):
+
+        def of_rows(point: int, level: int) -> Floats:
             centred = self._row_values(point, level) - groups.per_row(centres[:, point, level])
-            centred *= self._shares
-            for chosen, batch in groups.batches(influence.batch_size):
-                totals = influence.along(contrasts[chosen, point, level])
-                totals += influence.by_group(centred, batch)
-                variances[chosen, point, level] = influence.variances(totals)
+            return np.multiply(centred, self._shares, out=centred)
+
+        variances = np.empty(contrasts.shape[:2])
+        for chosen, some in groups.batches(influence.batch_size):
+            held = max(len(groups.codes), some.count * influence.unit_count)
+            for run in batches(len(settings), 4 * held):
+                totals = influence.by_group([of_rows(*settings[at]) for at in run], some)
+                totals += influence.along(np.vstack([contrasts[chosen, at] for at in run]))
+                variances[chosen, run] = influence.variances(totals).reshape(len(run), -1).T
         return variances.ravel()
 
     @cached_property

@@ -33,9 +33,13 @@ class Influence:
     contrast_count: int
 
     @property
+    def unit_count(self) -> int:
+        return self._units[0].count
+
+    @property
     def batch_size(self) -> int:
         """The contrasts whose totals by unit fit comfortably in memory."""
-        return max(BATCH_CELLS // (4 * self._units[0].count), 1)
+        return max(BATCH_CELLS // (4 * self.unit_count), 1)
 
     def along(self, contrasts: Floats) -> Floats:
         """ℓ'A⁻¹ times each unit's score, in a row for each contrast ℓ."""
@@ -46,11 +50,10 @@ class Influence:
         by_row = (np.einsum("pr,pr->r", self.means.along(s), self._residuals) for s in steps)
         return np.array([cell_sums([each], units.codes, units.count)[0] for each in by_row])
 
-    def by_group(self, scores: Floats, groups: Grouping) -> Floats:
-        """Each unit's total of the `scores` in each group, in a row for each group."""
-        units = self._units[0]
-        cells = groups.crossed(units.codes, units.count)
-        return cell_sums([scores], cells.codes, cells.count)[0].reshape(groups.count, -1)
+    def by_group(self, sets: list[Floats], groups: Grouping) -> Floats:
+        """Each unit's total, in a row for each set of scores and, within that, each group."""
+        cells = groups.crossed(self._units[0].codes, self.unit_count)
+        return np.reshape(cell_sums(sets, cells.codes, cells.count), (-1, self.unit_count))
 
     def variances(self, totals: Floats) -> Floats:
         """The design variance of the sum of each row of `totals`."""

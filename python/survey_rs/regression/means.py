@@ -8,7 +8,7 @@ import numpy as np
 
 from survey_rs._frames import Floats, Predictors
 from survey_rs._variance import Grouping
-from survey_rs._variance.steps import cell_sums
+from survey_rs._variance.totals import grouped_totals
 from survey_rs.regression.families import Family
 from survey_rs.terms.labels import OrdinalLayout
 from survey_rs.terms.layout import Layout
@@ -54,7 +54,7 @@ class Means:
         codes, count = groups.codes, groups.count
         if not isinstance(self.layout, OrdinalLayout):
             return np.hstack(list(self.matrix.totals(list(by_predictor), codes, count)))
-        of_thresholds = -np.transpose(cell_sums(list(by_predictor), codes, count))
+        of_thresholds = -grouped_totals([np.ones(len(codes))], list(by_predictor), groups)[0]
         (of_columns,) = self.matrix.totals([by_predictor.sum(0)], codes, count)
         return np.hstack([of_thresholds, of_columns[:, 1:]])
 
