@@ -44,7 +44,7 @@ def recalibrated(rows: Training, learned: Floats) -> Floats:
     chosen = np.sort(narrowest[np.cumsum(widths[narrowest]) < room])
     spare = int(np.clip(room // 2 - widths[chosen].sum(), 0, MAX_BENDS))
     weights = rows.weights / rows.weights.sum()
-    added = np.array([learned, *islice(_bends(given, learned, weights), spare)])
+    added = [learned, *islice(_bends(given, learned, weights), spare)]
     blocks = [block for at in chosen.tolist() for block in _columns(given, at, weights)]
     matrix = ModelMatrix([*blocks, *_centred(added, weights)], rows.height)
     return matrix.times(solve(matrix.gram(weights), matrix.transposed(weights * rows.y))[0])
@@ -58,17 +58,18 @@ def _columns(predictors: Predictors, position: int, weights: Floats) -> list[Blo
     if variable.is_category:
         codes = np.flatnonzero(np.bincount(values, weights)).tolist()
         term = Category.learn(variable, values, weights, codes, baseline=True)
-    else:
-        is_indicated = has_nulls and bool(weights[predictors.is_null(position)].any())
+    elif has_nulls:
+        is_indicated = bool(weights[predictors.is_null(position)].any())
         term = Number.learn(variable, values, weights, is_indicated)
+    else:
+        return _centred([values], weights)
     return term.encode(values, has_nulls, standardized=True)
 
 
-def _centred(columns: Floats, weights: Floats) -> Iterator[Numbers]:
-    """They are measured from a donor's values, so that one that no donor varies in is zero."""
-    columns -= columns[:, [weights.argmax()]]
-    means = np.einsum("cr,r->c", columns, weights)
-    return map(Numbers, columns - means[:, None])
+def _centred(columns: list[Floats], weights: Floats) -> list[Block]:
+    """Measured from the heaviest donor, they keep their digits, and a constant is exactly zero."""
+    donor = weights.argmax()
+    return [Numbers(values, centre=values[donor]) for values in columns]
 
 
 def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator[Floats]:
