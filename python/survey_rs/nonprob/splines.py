@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from survey_rs._frames import Floats, Variable
-from survey_rs._jobs import check_cancelled
+from survey_rs._jobs import check_cancelled, repeat
 from survey_rs.nonprob.logistic import SLIGHT_RIDGE, Logistic
 from survey_rs.nonprob.losses import PSEUDO_LIKELIHOOD, STACKED, converged
 from survey_rs.nonprob.samples import Samples
@@ -69,7 +68,9 @@ def spline_effects(samples: Samples) -> list[Effect]:
         order = np.argsort(-gaps.round(6), kind="stable")
         chosen = np.sort(order[(np.cumsum(np.take(widths, order)) <= budget) & (gaps[order] > 1)])
     mass = (shares[0] + shares[1]) / 2
-    return [effect for j in chosen for effect in _main_effect(*pairs[j], mass, room)]
+    wanted = [pairs[j] for j in chosen]
+    found = repeat(_main_effect, (mass, room), wanted, label="Splines", progress=False)
+    return [effect for effects in found for effect in effects]
 
 
 def assemble(effects: list[Effect], height: int) -> tuple[ModelMatrix, Floats]:
@@ -116,7 +117,9 @@ def _gap(
     check_cancelled()
     codes = values
     if not variable.is_category:
-        ranks = _ranks(values, (shares[0] + shares[1]) / 2)
+        ranks = _ranks(
+            values, np.unique(values, return_inverse=True)[1], (shares[0] + shares[1]) / 2
+        )
         codes = np.where(np.isnan(values), 5, 4 * ranks.round(9)).astype(np.intp)
     sample, reference = (np.bincount(codes, side) for side in shares)
     pooled = (sizes[0] * sample + sizes[1] * reference) / sum(sizes)
@@ -125,25 +128,25 @@ def _gap(
     return float((statistic / (1 / sizes[0] + 1 / sizes[1]) - df) / np.sqrt(2 * df))
 
 
-def _ranks(values: Floats, mass: Floats) -> Floats:
+def _ranks(values: Floats, codes: NDArray[np.intp], mass: Floats) -> Floats:
     """The share of the mass below each value, and half of that at it. A null is in the middle."""
     null = np.isnan(values)
-    codes = np.unique(values, return_inverse=True)[1]
     known = np.bincount(codes, mass * ~null)
     return np.where(null, 0.5, ((np.cumsum(known) - known / 2) / (known.sum() or 1))[codes])
 
 
-def _main_effect(variable: Variable, values: NDArray[Any], mass: Floats, room: int) -> list[Effect]:
-    check_cancelled()
+def _main_effect(shared: tuple[Floats, int], column: tuple[Variable, NDArray[Any]]) -> list[Effect]:
+    (mass, room), (variable, values) = shared, column
     distinct, codes = np.unique(values, return_inverse=True)
     if variable.is_category or len(distinct) <= PIECES:
         shares = np.bincount(codes, mass).astype(np.float64)
         return [_levels(codes, shares, room)] if len(distinct) > 1 else []
-    ranks, null = _ranks(values, mass), np.isnan(values) * 1.0
+    ranks, null = _ranks(values, codes, mass), np.isnan(values) * 1.0
     # The knots crowd towards the tails, where the weights change fastest.
     knots = (1 - np.cos(np.linspace(0, np.pi, PIECES + 1))) / 2
-    ramps = [np.clip((ranks - a) / (b - a), 0, 1) for a, b in pairwise(knots)]
-    line = numbers(ramps, [2 * ranks, 2 * np.abs(2 * ranks - 1)])
+    ramps = ranks - knots[:-1, None]
+    ramps /= np.diff(knots)[:, None]
+    line = numbers(list(ramps.clip(0, 1, out=ramps)), [2 * ranks, 2 * np.abs(2 * ranks - 1)])
     return [line, numbers([null], [null])] if null.any() else [line]
 
 
