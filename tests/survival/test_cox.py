@@ -200,7 +200,8 @@ def test_events_in_one_cluster_give_no_standard_error():
 
 def test_a_status_of_labels_and_nulls():
     vital = pl.when(pl.col("psu") > 1).then(pl.col("died").replace_strict({True: 2, False: 1}))
-    model = fit(design_of(PEOPLE.with_columns(vital=vital)), status="vital", event=2)
+    with pytest.warns(sv.SurveyWarning, match="'vital' is null in 29 rows"):
+        model = fit(design_of(PEOPLE.with_columns(vital=vital)), status="vital", event=2)
     expected = fit(design_of(PEOPLE).subset(pl.col("psu") > 1))
     assert model.coefficients.equals(expected.coefficients)
     assert "Cox regression of time until vital = 2" in str(model)

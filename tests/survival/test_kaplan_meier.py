@@ -179,9 +179,10 @@ def test_a_status_as_it_is_saved(design, event):
 def test_durations_nulls_and_expressions():
     expected = SCHOOLS.subset(pl.col("snum") % 20 > 0).survival("time", status="died", at=4)
     known = pl.when(pl.col("snum") % 20 > 0)
-    table = SCHOOLS.survival(
-        pl.duration(days="time"), status=known.then("died"), at=dt.timedelta(4)
-    )
+    with pytest.warns(sv.SurveyWarning, match="is null in 11 rows with a time"):
+        table = SCHOOLS.survival(
+            pl.duration(days="time"), status=known.then("died"), at=dt.timedelta(4)
+        )
     assert table[*FIGURES, "at", "n"].equals(expected[*FIGURES, "at", "n"])
 
 
