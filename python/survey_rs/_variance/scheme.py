@@ -255,11 +255,11 @@ class Scheme:
             scores = [at_rows(expansion.factors, self.rows) * each for each in scores]
         return self._bare(expansion.structure), scores
 
-    def in_sample(self, values: np.ndarray, outside: float = 0) -> np.ndarray:
+    def in_sample(self, values: np.ndarray) -> np.ndarray:
         """The domain's values among the whole sample's rows."""
         if self.rows is None:
             return values
-        whole = np.full(len(self.sample_weights), outside, values.dtype)
+        whole = np.zeros(len(self.sample_weights), values.dtype)
         whole[self.rows] = values
         return whole
 
