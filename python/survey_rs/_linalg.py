@@ -14,6 +14,11 @@ def cross_products(columns: Sequence[Floats] | Floats) -> Floats:
     return _core.cross_products([np.ascontiguousarray(c) for c in columns], thread_count())
 
 
+def congruence(outer: Floats, inner: Floats) -> Floats:
+    """X·M·X'."""
+    return _core.congruence(outer, inner, thread_count())
+
+
 def solve(products: Floats, right: Floats) -> tuple[Floats, list[int]]:
     """The b with X'X·b = `right`, and the columns that earlier ones determine, where b is zero."""
     solution, dependent = _core.solve_products(products, right[:, None])

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from survey_rs._frames import Floats
+from survey_rs._jobs import interruptible
 from survey_rs._linalg import cross_products
 from survey_rs._variance import NO_GROUP, Grouping, Replication, Scheme, batches
 from survey_rs._variance.scheme import check_replicated_size
@@ -29,6 +30,7 @@ class Explicit:
     matrix: Floats
 
     @classmethod
+    @interruptible
     def with_covariance(cls, covariance: Floats) -> Self:
         covariance = np.nan_to_num(covariance)
         # On the scale of correlations, a small group's variance is not lost beside a large one's.

@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from survey_rs._frames import Floats
-from survey_rs._inference.baseline import Baseline
+from survey_rs._inference.baseline import Baseline, MakeBaseline
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated
 from survey_rs._inference.estimate import Estimate
 from survey_rs._inference.parts import Part
@@ -111,28 +111,31 @@ class GroupedRows:
             summands = Indicators(self.scheme, self.groups, over, bins.take(batch))
             yield from self._each(summands, arrays[batch.start : batch.stop], adjustment)
 
-    def of_all_bins(self, bins: Bins, *, total: bool) -> Estimate | None:
-        """`of_bins` as one estimate to report, group after group, where that is the quicker way."""
+    def reported_bins(self, bins: Bins, *, total: bool) -> Iterator[Estimate]:
+        """`of_bins`, only to be reported: an estimate may have a run of sets in each group."""
         if not self._has_one_pass(bins):
-            return None
+            bounds = self.count_bounds if total else self.share_bounds
+            yield from (each.with_bounds(bounds) for each in self.of_bins(bins, total=total))
+            return
         over = None if total else self._ones
-        adjustment, found = self._adjustment(over), []
+        adjustment = self._adjustment(over)
         for batch in batches(bins.count, 2 * self._cells):
             summands = Indicators(self.scheme, self.groups, over, bins.take(batch))
-            found.append([summands.values, *self._variances(summands, adjustment)[:2]])
-        values, variances, adjusted = (np.hstack(each).ravel() for each in zip(*found, strict=True))
-        groups, entries = np.divmod(np.arange(len(values)), bins.count)
-        part = self.part_by_entry(groups, variances + 0 * values, adjusted, adjustment)
-        values = np.where(self.sizes[0].take(groups) > 0, values, np.nan)
-        whole, bounds = (
-            Indicators(self.scheme, self.groups, over, bins),
-            self.share_bounds.take(groups),
-        )
-        estimate = Estimate.of(values, {self.name: part})
-        estimate = replace(estimate, baseline=lambda: whole.baseline().take((groups, entries)))
-        return estimate.with_bounds(
-            CountBounds(bounds, self.weight_sums.take(groups)) if total else bounds
-        )
+            figures = summands.values, *self._variances(summands, adjustment)[:2]
+            baseline = cache(summands.baseline)
+            # In short runs, the intervals' many arrays stay small.
+            for run in batches(len(batch), 32 * self.groups.count):
+                groups, sets = np.divmod(np.arange(self.groups.count * len(run)), len(run))
+                entries = groups, sets + run.start
+                values, variances, adjusted = (each[entries] for each in figures)
+                part = self.part_by_entry(groups, variances + 0 * values, adjusted, adjustment)
+                values = np.where(self.sizes[0].take(groups) > 0, values, np.nan)
+                estimate = Estimate.of(values, {self.name: part})
+                estimate = replace(estimate, baseline=partial(_taken, baseline, entries))
+                shares = self.share_bounds.take(groups)
+                yield estimate.with_bounds(
+                    CountBounds(shares, self.weight_sums.take(groups)) if total else shares
+                )
 
     def _has_one_pass(self, bins: Bins) -> bool:
         if bins.count <= FEW_BINS:
@@ -243,3 +246,7 @@ class GroupedRows:
         )
         variances = np.where(known & ~np.isnan(values), variances, np.nan)
         return Part(variances, df, deviations, self.profile, nominal_df=nominal)
+
+
+def _taken(make: MakeBaseline, entries: object) -> Baseline:
+    return make().take(entries)

@@ -8,6 +8,7 @@ import numpy as np
 from survey_rs._errors import check_number
 from survey_rs._frames import Floats
 
+MANY = 50
 #: Takes the values, their standard errors, the degrees of freedom and the confidence level.
 Bounds: TypeAlias = Callable[[Floats, Floats, Floats, float], tuple[Floats, Floats]]
 
@@ -17,7 +18,12 @@ def critical_value(df: Floats | float, confidence: float) -> Floats:
     from scipy.special import stdtrit
 
     tail = (1 - check_number("confidence", confidence, 0, 1)) / 2
-    return -stdtrit(np.where(np.greater(df, 0), df, np.nan), tail)
+    df = np.where(np.greater(df, 0), df, np.nan)
+    if df.ndim != 1 or len(df) < MANY:
+        return -stdtrit(df, tail)
+    # A group's entries stand together and share their degrees of freedom, and each t is slow.
+    is_new = np.append(True, df[1:] != df[:-1])
+    return -stdtrit(df[is_new], tail).take(np.cumsum(is_new) - 1)
 
 
 def symmetric(values: Floats, se: Floats, df: Floats, confidence: float) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survey_rs._frames import Floats
+from survey_rs._jobs import interruptible
 
 #: A correlation matrix with an eigenvalue below this is singular.
 SINGULAR = 1e-10
@@ -24,6 +25,7 @@ class FTest(NamedTuple):
         return float(fdtrc(self.df_numerator, self.df_denominator or np.nan, self.f))
 
 
+@interruptible
 def wald(values: Floats, covariance: Floats, df: float) -> FTest:
     """θ'V⁻¹θ / q on F(q, df), as other packages give it. It rejects too often as q nears df."""
     root = _inverse_root(covariance)
@@ -31,6 +33,7 @@ def wald(values: Floats, covariance: Floats, df: float) -> FTest:
     return FTest(float(f), len(values), df)
 
 
+@interruptible
 def rao_scott(
     values: Floats, covariance: Floats, working: Floats, df: float, nominal_df: float = 0
 ) -> FTest:
@@ -52,6 +55,7 @@ def rao_scott(
     return FTest(float(np.square(values @ root).sum() / effects.trace()), numerator, numerator * df)
 
 
+@interruptible
 def pearson_rao_scott(shares: Floats, covariance: Floats, df: float) -> FTest:
     """X² / tr Δ on F(ν, ν·df), for a two-way table of `shares` with this covariance, row by row.
 

@@ -16,6 +16,7 @@ from survey_rs._variance import Grouping, Scheme
 from survey_rs._variance.bins import Bins
 from survey_rs._variance.expansion import CANCELLED
 from survey_rs._variance.leverage import variances_in_batches
+from survey_rs._variance.totals import batches, joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +38,19 @@ class _Totalled:
         """From totals on the last axis; NaN where the divisor is zero."""
         if self.over is None:
             return totals
-        divisors = totals[..., -1:]
-        return totals[..., :-1] / np.where(divisors == 0, np.nan, divisors)
+        runs = (totals[run.start : run.stop] for run in batches(len(totals), totals[:1].size or 1))
+        return joined(map(_quotients, runs), len(totals)) if len(totals) else totals[..., :-1]
 
     @cached_property
     def inverses(self) -> Floats:
         """Of the divisors, or zero where they are."""
         divisors = self.totals[:, -1]
         return np.divide(1, divisors, out=np.zeros(len(divisors)), where=divisors != 0)
+
+
+def _quotients(totals: Floats) -> Floats:
+    divisors = totals[..., -1:]
+    return totals[..., :-1] / np.where(divisors == 0, np.nan, divisors)
 
 
 def linearized(

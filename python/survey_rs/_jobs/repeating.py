@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from contextvars import Context
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from survey_rs._errors import SurveyError, held_warnings, warn
 from survey_rs._jobs.progress import progress_bar
 from survey_rs._jobs.remote import distribute
 from survey_rs._jobs.threads import (
-    POLL_SECONDS,
     check_cancelled,
     stop_signal,
     thread_count,
     using_threads,
 )
+from survey_rs._jobs.waiting import result_of
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -95,11 +95,7 @@ def _on_threads(
     pool = ThreadPoolExecutor(workers)
     try:
         for position, future in enumerate([pool.submit(work, item, stop) for item in items]):
-            # An endless wait would not see Ctrl-C on Windows, nor an enclosing job's stop signal.
-            while not wait([future], POLL_SECONDS).done:
-                check_cancelled()
-            check_cancelled()
-            yield position, future.result()
+            yield position, result_of(future)
     finally:
         # A task inside another library's code stops when it next can; the caller need not wait.
         stop.set()

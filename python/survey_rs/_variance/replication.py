@@ -1,7 +1,7 @@
 """Where replicate weights come from. Our own are made on demand, from per-cluster factors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -11,7 +11,8 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, check_count, check_seed
 from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import thread_count
-from survey_rs._variance.groups import Grouping
+from survey_rs._variance.groups import NO_GROUP, Grouping
+from survey_rs._variance.steps import cell_sums
 from survey_rs._variance.structure import Stage, Structure
 from survey_rs._variance.totals import batches, factored_totals, grouped_totals
 
@@ -66,7 +67,13 @@ class Replication(ABC):
         return np.sqrt(scales) * np.where(known, replicates - centre, 0.0)
 
     def variances(self, replicates: Floats, estimate: Floats) -> Floats:
-        return np.square(self.deviations(replicates, estimate)).sum(0)
+        """Those of an `estimate` whose first axis is of groups."""
+        runs = batches(len(estimate), max(4 * replicates[:, :1].size, 1))
+        found = (
+            self.deviations(replicates[:, r.start : r.stop], estimate[r.start : r.stop])
+            for r in runs
+        )
+        return np.concatenate([np.square(deviations).sum(0) for deviations in found])
 
     def _centre(self, replicates: Floats, estimate: Floats) -> Floats:
         return estimate
@@ -100,16 +107,17 @@ class Bootstrap(Replication):
         units = at_rows(self.stages[-1].row_units, rows)
         return [start * factors.take(units) for factors in self._factors(chosen)]
 
-    def totals(self, scores: list[Floats], groups: Grouping, rows: Indices | None) -> Floats:
-        """Those of the `scores` of the sample's `rows`, by replicate, group and array."""
-        last, found = self.stages[-1], []
-        for batch in batches(len(self.scales), len(last.strata)):
+    def totals(
+        self, scores: list[Floats], groups: Grouping, rows: Indices | None
+    ) -> Iterator[Floats]:
+        """Those of the `scores` of the sample's `rows`, by replicate, group and array, in runs."""
+        last = self.stages[-1]
+        for batch in batches(len(self.scales), len(last.strata) + groups.count * len(scores)):
             factors = self._factors(batch)
             if last.units is None:
-                found.append(grouped_totals([at_rows(f, rows) for f in factors], scores, groups))
+                yield grouped_totals([at_rows(each, rows) for each in factors], scores, groups)
             else:
-                found.append(factored_totals(factors, at_rows(last.units, rows), scores, groups))
-        return np.concatenate(found)
+                yield factored_totals(factors, at_rows(last.units, rows), scores, groups)
 
     def _factors(self, chosen: Sequence[int]) -> list[Floats]:
         """Those of the last stage's units, in each of these replicates."""
@@ -179,29 +187,37 @@ class Jackknife(Replication):
             sets.append(start * factors.take(units[depth]))
         return sets
 
-    def totals(self, scores: list[Floats], groups: Grouping, rows: Indices | None) -> Floats:
-        """Those of the `scores` of the sample's `rows`, by replicate, group and array."""
-        ones, found = [np.ones(len(groups.codes))], []
-        (whole,) = grouped_totals(ones, scores, groups)
+    def totals(
+        self, scores: list[Floats], groups: Grouping, rows: Indices | None
+    ) -> Iterator[Floats]:
+        """Those of the `scores` of the sample's `rows`, by replicate, group and array, in runs."""
+        (whole,) = grouped_totals([np.ones(len(groups.codes))], scores, groups)
+        # Summed row by row, as below, the totals of the same rows are equal to the last bit.
+        in_order = np.column_stack(cell_sums(scores, groups.codes, groups.count))
 
-        def by(codes: Indices, count: int) -> Floats:
-            (totals,) = grouped_totals(ones, scores, groups.crossed(codes, count))
-            return totals.reshape(groups.count, count, len(scores)).swapaxes(0, 1)
+        def within(chosen: np.ndarray, codes: Indices, count: int) -> Floats:
+            """The totals of the rows that have each of the `chosen` codes."""
+            numbers = np.full(count, NO_GROUP)
+            numbers[chosen] = np.arange(len(chosen))
+            parts = Grouping(numbers.take(codes), len(chosen))
+            cells = parts.where(groups.codes != NO_GROUP).crossed(groups.codes, groups.count)
+            return np.stack(cell_sums(scores, cells.codes, cells.count), -1).reshape(
+                -1, *whole.shape
+            )
 
         for depth, stage in enumerate(self.stages):
             dropped = self.dropped[self.dropped[:, 0] == depth, 1]
-            strata, own_strata = np.unique(stage.strata.take(dropped), return_inverse=True)
-            # The units that no replicate drops, and their strata, come after the others.
-            numbers = np.full((2, len(stage.strata)), [[len(dropped)], [len(strata)]], np.uint32)
-            numbers[:, dropped] = np.arange(len(dropped)), own_strata
-            row_units, row_strata = numbers.take(at_rows(stage.row_units, rows), axis=1)
-            own, by_stratum = by(row_units, len(dropped) + 1)[:-1], by(row_strata, len(strata) + 1)
-            rest = by_stratum[own_strata] - own
-            others = np.maximum(stage.sampled[strata][own_strata] - 1.0, 1)[:, None, None]
-            # A group that lies within the dropped unit must be left with no weight at all.
-            is_emptied = (rest == 0) & (by_stratum.sum(0) == own)
-            found.append(np.where(is_emptied, 0, whole + (rest / others - own)))
-        return np.concatenate(found)
+            row_units = at_rows(stage.row_units, rows)
+            row_strata = stage.strata.take(row_units)
+            for batch in batches(len(dropped), 2 * whole.size):
+                units = dropped[batch.start : batch.stop]
+                strata, places = np.unique(stage.strata.take(units), return_inverse=True)
+                own = within(units, row_units, len(stage.strata))
+                rest = within(strata, row_strata, len(stage.sampled))[places] - own
+                others = np.maximum(stage.sampled[strata][places] - 1.0, 1)[:, None, None]
+                # A group that lies within the dropped unit must be left with no weight at all.
+                is_emptied = (rest == 0) & (own == in_order)
+                yield np.where(is_emptied, 0, whole + (rest / others - own))
 
     def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
         return [unseen if replicate >= len(self.dropped) else None for replicate in chosen]

@@ -19,7 +19,7 @@ from survey_rs._variance.pools import Pools
 from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
 from survey_rs._variance.steps import ReplicateBatch, Step, pull_back
 from survey_rs._variance.structure import Structure
-from survey_rs._variance.totals import BATCH_CELLS, factored_totals, grouped_totals
+from survey_rs._variance.totals import BATCH_CELLS, factored_totals, grouped_totals, joined
 
 MAX_REPLICATE_GROUPS = 50_000_000
 #: Our own replicates are kept once they are adjusted, up to this many weights in all (512 MB).
@@ -366,15 +366,18 @@ class Scheme:
         if not self.replicate_count:
             # A census has a jackknife of no replicates.
             return np.empty((0, groups.count, len(values)))
+        return joined(self._reweighted_runs(values, groups), self.replicate_count)
+
+    def _reweighted_runs(self, values: Sequence[Floats], groups: Grouping) -> Iterator[Floats]:
         if isinstance(self.replication, Bootstrap | Jackknife) and not self.steps:
             return self.replication.totals([self.weights * v for v in values], groups, self.rows)
         if (pools := self._pools) is None:
             sets = map(self.replicate_weights, self.replicate_batches())
-            return np.concatenate([grouped_totals(weights, values, groups) for weights in sets])
+            return (grouped_totals(weights, values, groups) for weights in sets)
         codes, base = at_rows(pools.codes, self.rows), at_rows(self.base_weights, self.rows)
         scores, pooled = [base * column for column in values], self._of_pools(pools)
         sets = map(pools.factors, map(pooled.replicate_weights, pooled.replicate_batches()))
-        return np.concatenate([factored_totals(factors, codes, scores, groups) for factors in sets])
+        return (factored_totals(factors, codes, scores, groups) for factors in sets)
 
     @cached_property
     def _pools(self) -> Pools | None:

@@ -1,6 +1,7 @@
 """Weighted totals by group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -17,6 +18,18 @@ def batches(count: int, height: int) -> Iterator[range]:
     """Runs of arrays of this height that fit comfortably in memory."""
     size = max(1, BATCH_CELLS // height)
     return (range(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def joined(parts: Iterable[Floats], count: int) -> Floats:
+    """These runs of `count` rows in all, end to end. Only one is held beside the whole."""
+    parts = iter(parts)
+    if len(first := next(parts)) == count:
+        return first
+    whole, start = np.empty((count, *first.shape[1:])), 0
+    for part in chain([first], parts):
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
 
 
 def grouped_totals(

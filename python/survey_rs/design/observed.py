@@ -105,9 +105,10 @@ class DesignColumns(Distributed):
             return map(self._skewed_unless_signed, totals)
         return map(self.as_share, found) if self._is_share else found
 
-    def all_levels(self, *, total: bool) -> Estimate | None:
-        is_plain_category = self.variable.is_category and self.condition is None
-        return self.rows.of_all_bins(self._levels, total=total) if is_plain_category else None
+    def reported(self, *, total: bool) -> Iterator[Estimate]:
+        if self.variable.is_category and self.condition is None:
+            return self.rows.reported_bins(self._levels, total=total)
+        return self.estimates(total=total)
 
     def shares_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
         if len(points) <= FEW_BINS:
@@ -115,11 +116,11 @@ class DesignColumns(Distributed):
         bins = Bins.below(self.numbers[0], points, self.rows.groups)
         return map(self.as_share, self.rows.of_bins(bins, total=False))
 
-    def all_shares_below(self, points: Sequence[Floats]) -> Estimate | None:
+    def reported_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
         if len(points) <= FEW_BINS:
-            return None
+            return self.shares_below(points)
         bins = Bins.below(self.numbers[0], points, self.rows.groups)
-        return self.rows.of_all_bins(bins, total=False)
+        return self.rows.reported_bins(bins, total=False)
 
     @property
     def classic(self) -> tuple[GroupedRows, np.ndarray] | None:

@@ -22,6 +22,7 @@ from survey_rs._inference.joint import (
     wald,
 )
 from survey_rs._inference.shares import ShareBounds
+from survey_rs._linalg import congruence, cross_products
 from survey_rs._variance import Grouping
 from survey_rs._variance.bins import Bins
 from survey_rs.stats.observed import Observed
@@ -167,12 +168,12 @@ class Association:
             # One case more in each cell keeps a rare level from ruling the statistic.
             per_row = shares if len(shares) > 1 else shares * (1 - shares)
             variances = ((per_row[:, None] + 1 / rows) / sizes).ravel()
-        contrasts = np.kron(levels, differences(len(groups)))
-        working = (contrasts * variances) @ contrasts.T
+        contrasts = np.kron(levels, differences(len(groups))).astype(np.float64)
+        working = cross_products(contrasts * np.sqrt(variances))
         # A group's part in the test's degrees of freedom is one less its share.
         parts = 1 - rows / rows.sum()
         nominal = pooled_df(estimates[-1].nominal_df[groups], parts)
-        matrix = contrasts @ matrix @ contrasts.T
+        matrix = congruence(contrasts, matrix)
         return rao_scott(contrasts @ values, matrix, working, pooled_df(df, parts), nominal)
 
     def _regression(self, rows: GroupedRows, groups: np.ndarray) -> FTest:
@@ -183,7 +184,7 @@ class Association:
         scheme = rows.scheme
         df = scheme.degrees_of_freedom if scheme.replication else self._together(rows).sizes[2][0]
         residual = max(float(df) - len(contrasts), 0)
-        return wald(contrasts @ values, contrasts @ matrix @ contrasts.T, residual)
+        return wald(contrasts @ values, congruence(contrasts, matrix), residual)
 
     def _pearson(self, rows: GroupedRows, levels: np.ndarray, groups: np.ndarray) -> FTest:
         """Rao and Scott's correction of Pearson's statistic, from the shares of all the cells."""

@@ -1,6 +1,6 @@
 """Means, totals, quantiles and distribution functions, written once for every kind of sample."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from survey_rs._frames.columns import as_list
 from survey_rs._inference import Estimate, Labelled
 from survey_rs.plots.survival import SurvivalTable
 from survey_rs.stats.distribution import quantiles
-from survey_rs.stats.estimator import Estimator, check_size, totals_of
+from survey_rs.stats.estimator import Estimator, check_size, totals_of, with_labels
 from survey_rs.stats.observed import Distributed
 from survey_rs.stats.standardize import Standard
 from survey_rs.stats.survival_table import tabulate_survival
@@ -142,14 +142,11 @@ class Descriptive(Estimator):
         outcomes, given = _with_points("at", y, at)
         shown = read_points("at", given).to_list()
 
-        def rows(observed: Distributed) -> Iterable[Labelled]:
+        def rows(observed: Distributed) -> Iterator[Labelled]:
             points = observed.cutoffs(given)
             check_size(observed, len(points))
             by_group = [np.broadcast_to(point, observed.count) for point in points]
-            if together := observed.all_shares_below(by_group):
-                name = observed.variable.name
-                return [Labelled(name, together, observed.counts, point=("at", shown))]
-            return _at_points(observed, "at", shown, observed.shares_below(by_group))
+            return _at_points(observed, "at", shown, observed.reported_below(by_group))
 
         return self._tabulate(rows, outcomes, by, confidence, details=details)
 
@@ -189,9 +186,9 @@ class Descriptive(Estimator):
 
 
 def _at_points(
-    observed: Distributed, name: str, points: Sequence[float], estimates: Iterable[Estimate]
+    observed: Distributed, name: str, points: list[float], estimates: Iterable[Estimate]
 ) -> Iterator[Labelled]:
-    for point, estimate in zip(points, estimates, strict=True):
+    for estimate, point in with_labels(observed, estimates, points):
         yield Labelled(observed.variable.name, estimate, observed.counts, point=(name, point))
 
 

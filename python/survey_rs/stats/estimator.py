@@ -268,7 +268,7 @@ class Estimator(ABC):
         confidence: float,
     ) -> pl.DataFrame:
         with self._request(by, confidence) as request:
-            results = self._each_mean(request, y, standardize, partial(_reported, total=False))
+            results = self._each_mean(request, y, standardize, _reported_means)
             return self._tidy(request, request.domains.keys, results, tested=False, details=details)
 
     def _each_mean(
@@ -326,23 +326,30 @@ def means_of(observed: Observed) -> Iterator[Labelled]:
     return labelled(observed, observed.estimates(total=False))
 
 
-def totals_of(observed: Observed) -> Iterable[Labelled]:
-    return _reported(observed, total=True)
+def totals_of(observed: Observed) -> Iterator[Labelled]:
+    return labelled(observed, observed.reported(total=True))
 
 
-def _reported(observed: Observed, *, total: bool) -> Iterable[Labelled]:
-    """An outcome's means or totals, for a table that does no more with them."""
-    variable = observed.variable
-    if together := observed.all_levels(total=total):
-        return [Labelled(variable.name, together, observed.counts, list(variable.levels))]
-    return labelled(observed, observed.estimates(total=total))
+def _reported_means(observed: Observed) -> Iterator[Labelled]:
+    return labelled(observed, observed.reported(total=False))
 
 
 def labelled(observed: Observed, estimates: Iterable[Estimate]) -> Iterator[Labelled]:
-    """An outcome's estimates, which are one for each level if it is a category."""
-    name, levels = observed.variable.name, observed.variable.levels or [None]
-    for level, estimate in zip(levels, estimates, strict=True):
-        yield Labelled(name, estimate, observed.counts, level)
+    """An outcome's estimates, which are for its levels in turn if it is a category."""
+    levels = list(observed.variable.levels)
+    for estimate, level in with_labels(observed, estimates, levels or [None]):
+        yield Labelled(observed.variable.name, estimate, observed.counts, level)
+
+
+def with_labels(
+    observed: Observed, estimates: Iterable[Estimate], labels: list[Any]
+) -> Iterator[tuple[Estimate, Any]]:
+    """Each estimate with its label, or with a list of them if it has a run of several."""
+    start = 0
+    for estimate in estimates:
+        width = len(estimate.values) // observed.count
+        yield estimate, labels[start] if width == 1 else labels[start : start + width]
+        start += width
 
 
 def check_size(observed: Observed, width: int) -> None:

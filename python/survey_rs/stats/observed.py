@@ -37,9 +37,9 @@ class Observed(ABC):
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
         """The first column's mean or total, or those of each of its levels. With none, of 1."""
 
-    def all_levels(self, *, total: bool) -> Estimate | None:
-        """`estimates` as one, group after group, if that is quicker. It can only be reported."""
-        return None
+    def reported(self, *, total: bool) -> Iterator[Estimate]:
+        """`estimates`, for a table alone. One may then have a run of levels in each group."""
+        return self.estimates(total=total)
 
     @property
     def classic(self) -> tuple[GroupedRows, np.ndarray] | None:
@@ -82,9 +82,9 @@ class Distributed(Observed):
 
         return map(self.as_share, self.means([partial(is_below, t) for t in points]))
 
-    def all_shares_below(self, points: Sequence[Floats]) -> Estimate | None:
-        """`shares_below` as one, like `all_levels`."""
-        return None
+    def reported_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
+        """`shares_below`, as `reported` gives them."""
+        return self.shares_below(points)
 
     @abstractmethod
     def as_share(self, estimate: Estimate) -> Estimate:
