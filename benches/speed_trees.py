@@ -1,4 +1,4 @@
-"""Trees and forests beside scikit-learn, LightGBM and XGBoost.
+"""Trees and forests beside scikit-learn, intelex, LightGBM, XGBoost, ranger and rpart.
 
 Peers get NumPy arrays, our `min_leaf` and our weights. Their trees split wherever there is any
 gain, and ours falls back on medians, so all grow until `min_leaf` stops them.
@@ -14,9 +14,10 @@ import numpy as np
 import polars as pl
 import survey_rs as sv
 import xgboost
-from harness import Row, survey, timed
+from harness import Row, run_r, survey, timed
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearnex.ensemble import RandomForestRegressor as IntelForest
 from tree_data import CONSUMER_PREDICTORS, as_matrix, synthetic
 
 THREADS = os.cpu_count()
@@ -31,6 +32,25 @@ class Problem:
         self.x, self.y = as_matrix(frame.select(self.names)), frame["y"].to_numpy()
         self.w = (frame["w"] / frame["w"].mean()).to_numpy()
         self.min_leaf = math.ceil(frame.height**0.55)
+        # For the peers that take no nulls, a value below all others.
+        self.filled = np.where(np.isnan(self.x), np.nanmin(self.x, 0) - 1, self.x)
+        self.max_features = math.ceil(len(self.names) / 3)
+
+    def in_fifths(self):
+        """With the outcome's fifths as five labels."""
+        fifths = (pl.col("y").rank("ordinal") - 1) * 5 // pl.len()
+        return Problem(self.label, self.frame.with_columns(y=fifths))
+
+    def forest(self, trees, min_leaf, **options):
+        options |= {"trees": trees, "min_leaf": min_leaf, "max_features": self.max_features}
+        return sv.fit_forest(self.frame, "y", self.names, weights="w", **options)
+
+    def in_r(self, job, min_leaf, trees=0, **arrays):
+        """ranger draws rows in proportion to their weights, and has no other use for them."""
+        categories = [at for at, name in enumerate(self.names) if self.frame[name].dtype == pl.Enum]
+        settings = {"trees": trees, "min_leaf": min_leaf, "mtry": self.max_features}
+        arrays |= {"x": self.filled, "y": self.y, "w": self.w}
+        return run_r("trees.R", arrays, job=job, categories=categories, threads=THREADS, **settings)
 
     def tree(self, frame=None, **options):
         frame = self.frame if frame is None else frame
@@ -92,18 +112,13 @@ def prediction_row(problem: Problem, tree, peer) -> Row:
     return Row("Tree prediction", "1M rows", "scikit-learn", seconds, peer_seconds, 2, check)
 
 
-def small_row() -> Row:
-    problem = Problem("7,112 x 4", synthetic(7112, 4))
+def small_row(problem: Problem) -> Row:
     (seconds, _), (peer_seconds, peer) = timed(problem.tree), timed(problem.scikit)
     check = problem.agreement(peer)
     return Row("Small tree", problem.label, "scikit-learn", seconds, peer_seconds, 5, check)
 
 
-def labels_row(label: str, frame: pl.DataFrame) -> Row:
-    """The outcome's fifths, as five labels."""
-    problem = Problem(
-        label, frame.with_columns(y=(pl.col("y").rank("ordinal") - 1) * 5 // pl.len())
-    )
+def labels_row(problem: Problem) -> Row:
     seconds, _ = timed(lambda: problem.tree(categorical="y"))
     peer = DecisionTreeClassifier(min_samples_leaf=problem.min_leaf, random_state=0)
     peer_seconds, _ = timed(lambda: peer.fit(problem.x, problem.y, problem.w))
@@ -112,27 +127,154 @@ def labels_row(label: str, frame: pl.DataFrame) -> Row:
     same = np.isclose(plain.predict_shares(numbers), peer.predict_proba(problem.x)).all(1).mean()
     assert same > 0.98, same
     check = f"with min_gain=0, the same shares for {same:.2%} of rows"
-    return Row("Tree of five labels", label, "scikit-learn", seconds, peer_seconds, 10, check)
+    return Row(
+        "Tree of five labels", problem.label, "scikit-learn", seconds, peer_seconds, 10, check
+    )
 
 
-def forest_row(problem: Problem) -> Row:
-    options = {"weights": "w", "trees": 100, "min_leaf": 5, "max_features": 7}
-    seconds, forest = timed(lambda: sv.fit_forest(problem.frame, "y", problem.names, **options))
-    peer = RandomForestRegressor(100, min_samples_leaf=5, max_features=7, n_jobs=THREADS)
+def table_rows(problem: Problem) -> Iterator[Row]:
+    """What users do with a tree. scikit-learn's gives no intervals, and has no honest half."""
+    peer_seconds, _ = timed(problem.scikit)
+    jobs = {
+        "Tree, printed with intervals": lambda: (tree := problem.tree(), str(tree))[0].leaves,
+        "Honest tree, with intervals": lambda: problem.tree(honest=True).leaves,
+    }
+    for job, fit in jobs.items():
+        seconds, leaves = timed(fit)
+        assert (leaves["lower"] < leaves["upper"]).all()
+        check = f"{leaves.height} leaves, each with an interval; the peer has none"
+        yield Row(job, problem.label, "scikit-learn", seconds, peer_seconds, 2, check)
+
+
+def pruning_row(problem: Problem) -> Row:
+    seconds, tree = timed(lambda: problem.tree().prune())
+    peer = problem.in_r("pruning", problem.min_leaf)
+    ratio = tree.pruning["error"].min() / peer["error"]
+    assert 0.9 < ratio < 1.1, ratio
+    job, check = "Tree, pruned by 10 folds", f"least held-out error {ratio:.3f} times the peer's"
+    return Row(job, problem.label, "rpart", seconds, peer["seconds"], 2, check)
+
+
+def forest_rows(problem: Problem, trees: int, min_leaf: int) -> Iterator[Row]:
+    job, (seconds, forest) = (
+        f"Forest, {trees} trees",
+        timed(lambda: problem.forest(trees, min_leaf), 3),
+    )
+    ranger = problem.in_r("forest", min_leaf, trees)
+    yield Row(
+        job, problem.label, "ranger", seconds, ranger["seconds"], 8, bag_check(forest, ranger)
+    )
+
+    options = {
+        "min_samples_leaf": min_leaf,
+        "max_features": problem.max_features,
+        "n_jobs": THREADS,
+    }
+    error = problem.error(forest.predict(problem.frame))
+    # Given weights or nulls, the extension hands the work back to scikit-learn.
+    intel = IntelForest(trees, **options)
+    peer_seconds, _ = timed(lambda: intel.fit(problem.filled, problem.y))
+    assert hasattr(intel, "_onedal_estimator"), "intelex did not grow its own forest"
+    ratio = error / problem.error(intel.predict(problem.filled))
+    assert ratio < 1.1, ratio
+    check = f"weighted training error {ratio:.3f} times the peer's, which has 256 bins"
+    yield Row(job, problem.label, "intelex, unweighted", seconds, peer_seconds, 5, check)
+
+    peer = RandomForestRegressor(trees, **options)
     peer_seconds, _ = timed(lambda: peer.fit(problem.x, problem.y, problem.w))
-    ratio = problem.error(forest.predict(problem.frame)) / problem.error(peer.predict(problem.x))
+    ratio = error / problem.error(peer.predict(problem.x))
     assert ratio < 1.05, ratio
     check = f"weighted training error {ratio:.3f} times the peer's; ours includes out-of-bag error"
-    return Row("Forest, 100 trees", problem.label, "scikit-learn", seconds, peer_seconds, 5, check)
+    yield Row(job, problem.label, "scikit-learn", seconds, peer_seconds, 5, check)
+    yield from reading_rows(problem, forest)
+
+
+def bag_check(forest, ranger: dict) -> str:
+    ratio = forest.oob_error / ranger["error"]
+    assert ratio < 1.1, ratio
+    return f"out-of-bag error {ratio:.3f} times the peer's"
+
+
+def reading_rows(problem: Problem, forest) -> Iterator[Row]:
+    """Each may take five times as long as `predict`, which is a ratio of 0.2."""
+    frame, leading = problem.frame, forest.importance["variable"][0]
+    predict_seconds, predictions = timed(lambda: forest.predict(frame))
+
+    def row(job, seconds, check):
+        check = f"{seconds / predict_seconds:.1f} times as long; {check}"
+        return Row(job, problem.label, "our own predict", seconds, predict_seconds, 0.2, check)
+
+    seconds, (low, _, high) = timed(lambda: forest.predict_quantile(frame, [0.1, 0.5, 0.9]))
+    inside = predictions.is_between(low, high).mean()
+    yield row("Three forest quantiles", seconds, f"{inside:.1%} of means lie between the outer two")
+    seconds, (low, high) = timed(lambda: forest.predict_interval(frame, 0.9))
+    inside = frame["y"].is_between(low, high).mean()
+    yield row(
+        "Forest prediction intervals", seconds, f"they hold {inside:.1%} of the training rows"
+    )
+    seconds, curve = timed(lambda: sv.partial_dependence(forest, frame, leading, weights="w"))
+    value, estimate = curve.row(0)
+    fixed = forest.predict(frame.with_columns(pl.lit(value).alias(leading)))
+    assert np.isclose(estimate, np.average(fixed, weights=problem.w), rtol=1e-12)
+    check = f"{curve.height} points of the leading variable; the first equals predict's mean"
+    yield row("Forest partial dependence", seconds, check)
+
+
+def feature_rows(label: str, height: int, trees: int, min_leaf: int) -> Iterator[Row]:
+    """Each job includes its fit."""
+    frame = synthetic(2 * height, 10)
+    problem, new = Problem(label, frame.head(height)), Problem(label, frame.tail(height))
+
+    fifths = problem.in_fifths()
+    seconds, forest = timed(lambda: fifths.forest(trees, min_leaf, categorical="y"))
+    peer = fifths.in_r("labels", min_leaf, trees)
+    job = f"Forest of five labels, {trees} trees"
+    yield Row(job, label, "ranger", seconds, peer["seconds"], 2, bag_check(forest, peer))
+
+    seconds, ours = timed(lambda: problem.forest(trees, min_leaf).predict_interval(new.frame, 0.9))
+    peer = problem.in_r("intervals", min_leaf, trees, new=new.x)
+    covered = [
+        np.mean((low <= new.y) & (new.y <= high))
+        for low, high in (ours.to_numpy().T, peer["bounds"])
+    ]
+    assert abs(covered[0] - 0.9) < 0.03, covered
+    check = "they hold {:.1%} of new rows; the peer's {:.1%}".format(*covered)
+    job = "Forest and its 90% intervals"
+    yield Row(job, label, "ranger, quantiles", seconds, peer["seconds"], 2, check)
+
+    peer = problem.in_r("importance", min_leaf, trees)
+    true = set(problem.names[:4])
+    assert {problem.names[at] for at in np.argsort(peer["importance"])[-4:]} == true
+    learner = sv.learners.Forest(trees=trees, min_leaf=min_leaf)
+    jobs = {"Forest and its importances": lambda: problem.forest(trees, min_leaf).importance}
+    if height < 10_000:
+        jobs["sv.importance, with intervals, by 105 forests"] = lambda: sv.importance(
+            problem.frame, "y", problem.names, weights="w", learner=learner
+        )
+    for job, measure in jobs.items():
+        seconds, table = timed(measure)
+        assert set(table["variable"][:4]) == true
+        check = "both put the four true variables first; the peer has one forest, and no intervals"
+        yield Row(job, label, "ranger, permutation", seconds, peer["seconds"], 2, check)
 
 
 def rows(data: Path | None) -> Iterator[Row]:
-    yield small_row()
+    small, large = (
+        Problem("7,112 x 4", synthetic(7112, 4)),
+        Problem("200k x 20 continuous", synthetic(200_000, 20)),
+    )
+    yield small_row(small)
     if (consumers := survey(data, "ce_2015")) is not None:
         frame = consumers.select(*CONSUMER_PREDICTORS, y="TOTEXPCQ", w="FINLWT21")
         problem = Problem("ce_2015 x 20", frame)
         yield from tree_rows(problem)
-        yield forest_row(problem)
+        yield from forest_rows(problem, trees=100, min_leaf=5)
     yield from tree_rows(Problem("1M x 20 continuous", synthetic(1_000_000, 20)))
     yield from tree_rows(Problem("1M x 20 coded", synthetic(1_000_000, 20, coded=True)))
-    yield labels_row("200k x 20 continuous", synthetic(200_000, 20))
+    yield labels_row(large.in_fifths())
+    for problem in (small, large):
+        yield from table_rows(problem)
+        yield pruning_row(problem)
+    yield from forest_rows(large, trees=20, min_leaf=20)
+    yield from feature_rows("3,000 x 10", 3000, trees=100, min_leaf=5)
+    yield from feature_rows("100k x 10", 100_000, trees=30, min_leaf=10)
