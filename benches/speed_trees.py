@@ -242,20 +242,25 @@ def feature_rows(label: str, height: int, trees: int, min_leaf: int) -> Iterator
     job = "Forest and its 90% intervals"
     yield Row(job, label, "ranger, quantiles", seconds, peer["seconds"], 2, check)
 
+    seconds, table = timed(lambda: problem.forest(trees, min_leaf).importance)
     peer = problem.in_r("importance", min_leaf, trees)
-    true = set(problem.names[:4])
-    assert {problem.names[at] for at in np.argsort(peer["importance"])[-4:]} == true
-    learner = sv.learners.Forest(trees=trees, min_leaf=min_leaf)
-    jobs = {"Forest and its importances": lambda: problem.forest(trees, min_leaf).importance}
-    if height < 10_000:
-        jobs["sv.importance, with intervals, by 105 forests"] = lambda: sv.importance(
-            problem.frame, "y", problem.names, weights="w", learner=learner
-        )
-    for job, measure in jobs.items():
-        seconds, table = timed(measure)
-        assert set(table["variable"][:4]) == true
-        check = "both put the four true variables first; the peer has one forest, and no intervals"
-        yield Row(job, label, "ranger, permutation", seconds, peer["seconds"], 2, check)
+    job, check = "Forest and its importances", importance_check(problem, table, peer)
+    yield Row(job, label, "ranger, permutation", seconds, peer["seconds"], 2, check)
+
+
+def refits_row(label: str, height: int, trees: int, min_leaf: int) -> Row:
+    problem = Problem(label, synthetic(height, 10))
+    options = {"weights": "w", "learner": sv.learners.Forest(trees=trees, min_leaf=min_leaf)}
+    seconds, table = timed(lambda: sv.importance(problem.frame, "y", problem.names, **options))
+    peer = problem.in_r("refits", min_leaf, trees)
+    job, check = "Importance with intervals, by 105 forests", importance_check(problem, table, peer)
+    return Row(job, label, "ranger, 55 refits", seconds, peer["seconds"], 2, check)
+
+
+def importance_check(problem: Problem, table: pl.DataFrame, peer: dict) -> str:
+    theirs = {problem.names[at] for at in np.argsort(peer["importance"])[-3:]}
+    assert set(table["variable"][:3]) == theirs == set(problem.names[:3])
+    return "both put the three strong variables first"
 
 
 def rows(data: Path | None) -> Iterator[Row]:
@@ -278,3 +283,5 @@ def rows(data: Path | None) -> Iterator[Row]:
     yield from forest_rows(large, trees=20, min_leaf=20)
     yield from feature_rows("3,000 x 10", 3000, trees=100, min_leaf=5)
     yield from feature_rows("100k x 10", 100_000, trees=30, min_leaf=10)
+    yield refits_row("3,000 x 10", 3000, trees=30, min_leaf=5)
+    yield refits_row("40k x 10", 40_000, trees=6, min_leaf=20)

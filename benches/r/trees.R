@@ -1,9 +1,10 @@
 # Times ranger's forest, its quantiles or its importances, or rpart's pruning, for speed_trees.py.
 frame <- data.frame(x)
 for (j in unlist(settings$categories)) frame[[j + 1]] <- factor(frame[[j + 1]])
-grow <- function(outcome, ...) {
+grow <- function(outcome, rows = TRUE, columns = TRUE, ...) {
   ranger::ranger(
-    x = frame, y = outcome, case.weights = w, num.trees = settings$trees, mtry = settings$mtry,
+    x = frame[rows, columns], y = outcome[rows], case.weights = w[rows],
+    num.trees = settings$trees, mtry = settings$mtry,
     min.bucket = settings$min_leaf, min.node.size = 2 * settings$min_leaf - 1,
     respect.unordered.factors = "order", num.threads = settings$threads, seed = 1, verbose = FALSE, ...
   )
@@ -18,6 +19,17 @@ if (settings$job == "forest") {
 } else if (settings$job == "importance") {
   run <- timed(function() grow(y, importance = "permutation"))
   result <- list(importance = unname(run$value$variable.importance))
+} else if (settings$job == "refits") {
+  fold <- seq_along(y) %% 5
+  held_out_error <- function(columns) {
+    sum(sapply(0:4, function(k) {
+      forest <- grow(y, fold != k, columns, oob.error = FALSE)
+      predicted <- predict(forest, frame[fold == k, ], num.threads = settings$threads)$predictions
+      sum(w[fold == k] * (y[fold == k] - predicted)^2)
+    }))
+  }
+  run <- timed(function() sapply(-seq_along(frame), held_out_error) - held_out_error(TRUE))
+  result <- list(importance = run$value)
 } else if (settings$job == "intervals") {
   run <- timed(function() {
     forest <- grow(y, quantreg = TRUE)

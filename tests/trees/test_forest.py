@@ -148,7 +148,7 @@ def test_a_forest_of_a_rare_outcome_nears_the_best_possible_error():
 def test_a_tall_forests_finer_bounds_lose_no_cut(seed):
     # Noise opens the most bins. A single tree has no finer bounds, and routes by the values.
     n, random = 40_000, np.random.default_rng(seed)
-    frame = awkward(seed, n).with_columns(
+    frame = awkward(seed, n, levels=[12, 100, 300][seed]).with_columns(
         y=random.normal(size=n) if seed else random.random(n) < 0.3
     )
     rules = {"weights": "w", "min_leaf": 30, "max_depth": 8}

@@ -118,10 +118,9 @@ class _Fold:
         present = np.searchsorted(-self.costs[parents][order], -costs, "left")
         return (weights * y**2).sum() + np.append(0.0, np.cumsum(changes[order]))[present]
 
-    def predict(self, cost: float) -> Floats:
-        """The held-out rows' predictions, when pruned at `cost`."""
-        holders = self.structure.holders(self.costs > cost)
-        return self.estimates[holders].take(self.leaves)
+    def predictions(self, cost: float) -> Floats:
+        """What each leaf's rows are predicted, when pruned at `cost`."""
+        return self.estimates[self.structure.holders(self.costs > cost)]
 
 
 def _grow_fold(shared: tuple[Training, Settings, Indices], fold: int) -> _Fold:
@@ -149,10 +148,17 @@ def cross_validated_splits(
     errors = np.sum([fit.errors(y, weights, middles) for fit, y in parts], axis=0).clip(0)
     best, scale = int(errors.argmin()), tree._unit(training)
 
+    # Each row's leaf, among those of all the folds' trees.
+    leaves, leaves_before = np.empty(training.height, np.intp), 0
+    for fit in fits:
+        leaves[fit.rows] = fit.leaves + leaves_before
+        leaves_before += len(fit.structure.leaf_nodes)
+
     def losses(candidate: int) -> Floats:
+        by_leaf = np.concatenate([fit.predictions(middles[candidate]) for fit in fits])
         found = np.zeros(training.height)
-        for fit, y in parts:
-            found[fit.rows] += ((y[fit.rows] - fit.predict(middles[candidate])) / scale) ** 2
+        for y, predictions in zip(outcomes, by_leaf.reshape(leaves_before, -1).T, strict=True):
+            found += ((y - predictions.take(leaves)) / scale) ** 2
         return found
 
     def excess(candidate: int, least: Floats) -> Floats:

@@ -39,6 +39,8 @@ pub struct Feature<'a> {
     pub offset: usize,
     /// The last bin.
     pub null_bin: usize,
+    /// The bins that any row may have, ascending, without that of the nulls.
+    pub used_bins: Vec<u8>,
     pub has_mixed_bins: bool,
     pub sub_bins: Option<SubBins>,
 }
@@ -62,7 +64,8 @@ impl<'a> Feature<'a> {
                 (Kind::Levels { codes, levels, ordered }, null_bin)
             }
         };
-        Ok(Self { kind, offset: 0, null_bin, has_mixed_bins: false, sub_bins: None })
+        let used_bins = (0..null_bin).map(|bin| bin as u8).collect();
+        Ok(Self { kind, offset: 0, null_bin, used_bins, has_mixed_bins: false, sub_bins: None })
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -188,6 +191,9 @@ impl<'a> Binning<'a> {
             if let Kind::Numbers { edges, mixed, .. } = &mut feature.kind {
                 *mixed = (0..edges.len()).map(|bin| marks[2 * bin + 1]).collect();
                 feature.has_mixed_bins = mixed.contains(&true);
+                feature
+                    .used_bins
+                    .retain(|&bin| marks[2 * usize::from(bin)] || mixed[usize::from(bin)]);
             }
         }
         Ok(codes)

@@ -15,6 +15,7 @@ use super::nodes::Nodes;
 use super::out_of_bag::OutOfBag;
 use super::rows::{Row, Rows};
 use super::sides::Divider;
+use super::walk::leaves_by_bins;
 use crate::design::Bootstrap;
 use crate::error::ensure;
 use crate::{Job, Result};
@@ -173,10 +174,11 @@ impl<const K: usize> TreeBuilder<'_, K> {
             smallest_leaf = smallest_leaf.min(node.summary.rows);
         })?;
         let linked = nodes.link(width)?;
-        let divider =
-            Divider::new(&linked, self.data.columns).with_bins(self.grower.binning, self.bins);
-        let out_of_bag =
-            OutOfBag::measure(divider, &means, self.data, &bag.left_out, self.grower.job)?;
+        let (divider, bins) =
+            (Divider::new(&linked, self.data.columns), (self.grower.binning, self.bins));
+        let leaves = leaves_by_bins(divider, bins, &bag.left_out, self.grower.job)?;
+        let leaves = bag.left_out.iter().copied().zip(leaves).collect();
+        let out_of_bag = OutOfBag::measure(&linked, &means, self.data, leaves);
         self.grower.job.advance(1);
         Ok(FittedTree { nodes, means, out_of_bag, smallest_leaf })
     }

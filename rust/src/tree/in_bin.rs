@@ -1,5 +1,7 @@
 //! The search inside bins: their rows are divided into finer buckets, and so on down to values.
 
+use std::hint::select_unpredictable;
+
 use super::bins::MAX_BINS;
 use super::criterion::Criterion;
 use super::rows::Rows;
@@ -70,10 +72,10 @@ impl<C: Criterion<K>, const K: usize> InBinSearch<'_, C, K> {
         let mut gathered = OpenPoints::new(open);
         let (column, wanted) = (open[0].column, gathered.wanted);
         let is_open = |bin| wanted[usize::from(bin)];
-        rows.visit(column, is_open, |row, bins| {
+        rows.visit(column, is_open, |row, bin| {
             // The key holds the row's id until the next loop.
             let key = i64::from(row.id);
-            gathered.add(bins[column], Point { key, weight: row.weight, y: row.y });
+            gathered.add(bin, Point { key, weight: row.weight, y: row.y });
         });
         // A loop of its own lets the processor wait for many of these scattered reads at once.
         with_slice!(values, |values| {
@@ -82,6 +84,16 @@ impl<C: Criterion<K>, const K: usize> InBinSearch<'_, C, K> {
             }
         });
         self.search_cells(&mut gathered.points, open, None);
+        if let Some(cut) =
+            self.best.cut.as_mut().filter(|cut| cut.column == column && cut.bins.0 == cut.bins.1)
+        {
+            let (limit, mut low, mut high) = (key_of(cut.limit), i64::MIN, i64::MAX);
+            for &Point { key, .. } in &gathered.points {
+                low = low.max(select_unpredictable(key <= limit, key, i64::MIN));
+                high = high.min(select_unpredictable(key <= limit, i64::MAX, key));
+            }
+            (cut.limit, cut.next_value) = (value_of(low), value_of(high));
+        }
     }
 
     fn search_cells(&mut self, mut points: &mut [Point], open: &[OpenCell<K>], bin: Option<u16>) {

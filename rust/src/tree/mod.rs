@@ -35,6 +35,7 @@ mod split;
 mod sub_bins;
 mod subsets;
 mod sums;
+mod walk;
 
 pub use data::{Data, MAX_LABELS};
 pub use dependence::{Points, dependence_totals};

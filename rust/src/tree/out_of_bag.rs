@@ -3,9 +3,8 @@
 use std::array::from_fn;
 
 use super::data::Data;
-use super::nodes::Nodes;
-use super::route::{Router, block_rows};
-use super::sides::Divider;
+use super::nodes::{Linked, Nodes};
+use super::route::leaves_by_row;
 use super::sums::{deviation, difference, dot};
 use crate::error::ensure;
 use crate::{Job, Result};
@@ -20,32 +19,23 @@ pub(super) struct OutOfBag {
 }
 
 impl OutOfBag {
+    /// From `leaves`, as in the field.
     pub fn measure<const K: usize>(
-        divider: Divider,
+        tree: &Linked,
         means: &[[f64; K]],
         data: &Data,
-        rows: &[u32],
-        job: &Job,
-    ) -> Result<Self> {
-        let (tree, nodes) = (divider.trees, divider.trees.nodes);
+        leaves: Vec<(u32, u32)>,
+    ) -> Self {
         // Per node, Σ w and Σ w (y − its mean).
         let (mut weights, mut residuals) = (vec![0.0; means.len()], vec![[0.0; K]; means.len()]);
-        let mut leaves = Vec::with_capacity(rows.len());
-        let mut arrive = |leaf: usize, ids: &[u32]| {
-            leaves.extend(ids.iter().map(|&id| (id, leaf as u32)));
-            for &id in ids {
-                let weight = data.weights[id as usize];
-                weights[leaf] += weight;
-                let error = deviation(data.y[id as usize], &means[leaf]);
-                residuals[leaf] = from_fn(|k| residuals[leaf][k] + weight * error[k]);
-            }
-        };
-        let mut router = Router::new(divider);
-        for block in rows.chunks(block_rows(tree)) {
-            router.route(0, block.iter().map(|&row| row as usize), job, &mut arrive)?;
+        for &(row, leaf) in &leaves {
+            let (row, leaf) = (row as usize, leaf as usize);
+            let (weight, error) = (data.weights[row], deviation(data.y[row], &means[leaf]));
+            weights[leaf] += weight;
+            residuals[leaf] = from_fn(|k| residuals[leaf][k] + weight * error[k]);
         }
         let mut gains = vec![0.0; data.columns.len()];
-        for (node, &column) in nodes.columns.iter().enumerate().rev() {
+        for (node, &column) in tree.nodes.columns.iter().enumerate().rev() {
             let Ok(column) = usize::try_from(column) else { continue };
             for child in [node + 1, tree.links[node].target as usize] {
                 let step = difference(&means[child], &means[node]);
@@ -55,7 +45,7 @@ impl OutOfBag {
                 residuals[node] = from_fn(|k| residuals[node][k] + residual[k]);
             }
         }
-        Ok(Self { leaves, gains })
+        Self { leaves, gains }
     }
 }
 
@@ -64,7 +54,13 @@ impl OutOfBag {
 pub fn held_out_gains(nodes: &Nodes, means: &[f64], data: &Data, job: &Job) -> Result<Vec<f64>> {
     data.check()?;
     ensure(means.len() == nodes.columns.len(), "each node needs a mean")?;
-    let (tree, rows) = (nodes.link(data.columns.len())?, Vec::from_iter(0..data.y.len() as u32));
-    let divider = Divider::new(&tree, data.columns);
-    Ok(OutOfBag::measure(divider, means.as_chunks::<1>().0, data, &rows, job)?.gains)
+    let tree = nodes.link(data.columns.len())?;
+    let leaf_nodes: Vec<u32> = (0..)
+        .zip(&*nodes.columns)
+        .filter(|&(_, &column)| column < 0)
+        .map(|(node, _)| node)
+        .collect();
+    let numbers = leaves_by_row(&tree, &[0], data.columns, 0..data.y.len(), job)?;
+    let leaves = (0..).zip(numbers.into_iter().map(|number| leaf_nodes[number as usize])).collect();
+    Ok(OutOfBag::measure(&tree, means.as_chunks::<1>().0, data, leaves).gains)
 }

@@ -20,6 +20,7 @@ pub(super) struct Pool {
     /// Working memory.
     buckets: Vec<i64>,
     is_wanted: Vec<bool>,
+    places: Vec<u32>,
     picked: Vec<(u32, i64)>,
 }
 
@@ -86,7 +87,7 @@ impl Pool {
         if ranks.is_empty() {
             return out.fill(f64::NAN);
         }
-        let count = (ranks.len() / 4).clamp(2, MAX_BUCKETS).next_power_of_two();
+        let count = (ranks.len() / 2).clamp(2, MAX_BUCKETS).next_power_of_two();
         let shift = y.len().next_power_of_two().ilog2().saturating_sub(count.ilog2());
         let (bucket, scale) = (|rank: u32| (rank >> shift) as usize, WHOLE / leaves as f64);
         // No row counts for nothing, so that the least quantile is the least outcome.
@@ -110,9 +111,15 @@ impl Pool {
         for needed in levels.iter().map(|&level| needed(level)) {
             self.is_wanted[before.partition_point(|&sum| sum < needed) - 1] = true;
         }
-        let wanted = ranks.iter().zip(shares).filter(|&(&rank, _)| self.is_wanted[bucket(rank)]);
+        self.places.resize(ranks.len().max(self.places.len()), 0);
+        let (places, is_wanted, mut found) = (&mut self.places[..], &self.is_wanted[..], 0);
+        for (&rank, place) in ranks.iter().zip(0..) {
+            places[found] = place;
+            found += usize::from(is_wanted[bucket(rank)]);
+        }
+        let wanted = places[..found].iter().map(|&place| place as usize);
         self.picked.clear();
-        self.picked.extend(wanted.map(|(&rank, &share)| (rank, whole(share))));
+        self.picked.extend(wanted.map(|place| (ranks[place], whole(shares[place]))));
         self.picked.sort_unstable_by_key(|&(rank, _)| rank);
         for (rank, share) in &mut self.picked {
             before[bucket(*rank)] += *share;

@@ -10,7 +10,7 @@ use super::sides::Divider;
 use crate::column::StoredColumn;
 use crate::{Job, Result};
 
-pub(super) struct Router<'a> {
+struct Router<'a> {
     trees: &'a Linked<'a>,
     divider: Divider<'a>,
     ids: Vec<u32>,
@@ -18,13 +18,13 @@ pub(super) struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    pub fn new(divider: Divider<'a>) -> Self {
+    fn new(divider: Divider<'a>) -> Self {
         Self { trees: divider.trees, divider, ids: Vec::new(), stack: Vec::new() }
     }
 
     /// Calls `arrive(leaf node, its rows)` for each leaf under `root` that one of `rows` reaches,
     /// from left to right. Rows keep their order.
-    pub fn route(
+    fn route(
         &mut self,
         root: usize,
         rows: impl Iterator<Item = usize>,
@@ -63,7 +63,7 @@ pub(super) fn block_rows(trees: &Linked) -> usize {
 
 /// Runs `task(router, block, its part of the output)` on blocks of `rows`, in parallel.
 /// Each row has `outputs` entries.
-pub(super) fn by_blocks<T: Clone + Default + Send>(
+fn by_blocks<T: Clone + Default + Send>(
     trees: &Linked,
     columns: &[StoredColumn],
     rows: Range<usize>,

@@ -119,20 +119,20 @@ impl Rows<'_> {
         (0..count).map(move |index| usize::from(bins[index % MAX_BINS]))
     }
 
-    /// Calls `visit(row, its bins)` on the rows whose bin in `column` is `wanted`.
+    /// Calls `visit(row, bin)` on the rows whose bin in `column` is `wanted`.
     #[inline(always)]
     pub fn visit(
         &self,
         column: usize,
         wanted: impl Fn(u8) -> bool,
-        mut visit: impl FnMut(&Row, &[u8]),
+        mut visit: impl FnMut(&Row, u8),
     ) {
         let mut picked = [0; BLOCK];
         for (rows, bins) in self.rows.chunks(BLOCK).zip(self.bins.chunks(BLOCK * self.stride)) {
             let bin = |index: usize| bins[index * self.stride + column];
             let count = pick(rows.len(), &mut picked, |index| wanted(bin(index)));
             for &index in &picked[..count] {
-                visit(&rows[usize::from(index)], &bins[usize::from(index) * self.stride..]);
+                visit(&rows[usize::from(index)], bin(usize::from(index)));
             }
         }
     }

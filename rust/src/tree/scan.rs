@@ -25,6 +25,8 @@ pub struct Cut {
     /// In a numeric column, the bins of the nearest values on each side, and a bound between them.
     pub bins: (u16, u16),
     pub limit: f64,
+    /// For a cut inside one bin: the least value above `limit`, which is then the greatest below.
+    pub next_value: f64,
 }
 
 impl Cut {
@@ -138,7 +140,16 @@ impl<C: Criterion<K>, const K: usize> BestSplit<C, K> {
         let ([with_nulls_right, _], rows) = sequence.scores[index];
         let nulls_left = !ties(with_nulls_right);
         let (position, nulls) = (rows as usize, nulls.rows as usize);
-        let cut = Cut { score: top, column, position, nulls, nulls_left, bins: (0, 0), limit: 0.0 };
+        let cut = Cut {
+            score: top,
+            column,
+            position,
+            nulls,
+            nulls_left,
+            bins: (0, 0),
+            limit: 0.0,
+            next_value: 0.0,
+        };
         self.offer(cut).then_some(index)
     }
 

@@ -121,6 +121,9 @@ impl<const K: usize> Searcher<K> {
         // A cut after the last cell sets the nulls apart; without nulls there is one cut fewer.
         let count = self.sequence.cells.ids().len();
         let cuts = count.saturating_sub(usize::from(nulls.rows == 0.0));
+        if cuts == 0 && !feature.has_mixed_bins {
+            return;
+        }
         let best_cell = best.scan(column, &mut self.sequence, cuts, &outer);
         let ids = self.sequence.cells.ids();
         match &feature.kind {
@@ -160,11 +163,12 @@ impl<const K: usize> Searcher<K> {
         }
         let table = &mut self.table[offset as usize..];
         let nulls = take(&mut table[null_bin]);
-        if SPARSE_BINS_PER_ROW * node.rows.len() < null_bin {
+        if SPARSE_BINS_PER_ROW * node.rows.len() < feature.used_bins.len() {
             let occupied = node.rows.occupied_bins(column as usize);
             cells.load(MAX_BINS, occupied, |bin| take(&mut table[bin]));
         } else {
-            cells.load(null_bin, 0..null_bin, |bin| take(&mut table[bin]));
+            let used = feature.used_bins.iter().map(|&bin| usize::from(bin));
+            cells.load(MAX_BINS, used, |bin| take(&mut table[bin]));
         }
         nulls
     }

@@ -73,6 +73,8 @@ impl ChosenCut<'_> {
                 let (low, high) = self.cut.bins;
                 let gap = if usize::from(high) == self.feature.null_bin {
                     (ABOVE_ALL, ABOVE_ALL)
+                } else if low == high {
+                    (self.cut.limit, self.cut.next_value)
                 } else if is_mixed(low) || is_mixed(high) {
                     self.nearest_values(&rows, *values)
                 } else {

@@ -31,19 +31,14 @@ impl SubBins {
         if open_rows < (rows.len() / MAX_ROWS_PER_OPEN_ROW).max(open.len() * MIN_ROWS_PER_BIN) {
             return;
         }
-        let mut places = [u8::MAX; MAX_BINS];
+        // The rows of closed bins all go to a spare table at the end, which needs no branch.
+        let mut places = [open.len() as u8; MAX_BINS];
         open.iter().zip(0..u8::MAX).for_each(|(cell, place)| places[usize::from(cell.id)] = place);
-        let mut tables = vec![[Sums::default(); SUB_BINS]; open.len()];
-        let is_open = |bin| places[usize::from(bin)] != u8::MAX;
-        rows.visit(
-            column,
-            is_open,
-            #[inline(always)]
-            |row, bins| {
-                let table = &mut tables[usize::from(places[usize::from(bins[column])])];
-                table[self.read(bins)] += Sums::of_row(row.weight, row.y, &centre);
-            },
-        );
+        let mut tables = vec![[Sums::default(); SUB_BINS]; open.len() + 1];
+        for (row, bins) in rows.rows.iter().zip(rows.bins.chunks_exact(rows.stride)) {
+            let table = &mut tables[usize::from(places[usize::from(bins[column])])];
+            table[self.read(bins)] += Sums::of_row(row.weight, row.y, &centre);
+        }
         let mut still_open = Vec::new();
         for (cell, table) in open.iter_mut().zip(&tables) {
             sequence.cells.copy_from(table);
