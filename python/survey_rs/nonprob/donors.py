@@ -1,5 +1,6 @@
 """Each recipient's nearest volunteers in predicted mean, with ties shared evenly."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,13 +88,14 @@ class Donors:
         Each has a row per group, and the result comes some groups at a time.
         """
         scaled = on_residuals @ _diagonal(1 / self._others)
-        by_block = scaled @ (self._members.T != 0)
-        on_blocks, direct = (
-            on_imputed @ self.to_reference - by_block @ self.to_blocks,
-            scaled + on_values,
-        )
-        for groups in _batches((on_blocks != 0) @ self._sizes):
-            yield on_blocks[groups] @ self._members + direct[groups]
+        direct, in_block = scaled + on_values, (self._members.T != 0).tocsr()
+        rows = np.diff(on_imputed.indptr) + np.diff(scaled.indptr)
+        for groups in _batches(rows * math.ceil(self.to_blocks.nnz / len(self._sizes))):
+            by_block, own = scaled[groups] @ in_block, direct[groups]
+            on_blocks = on_imputed[groups] @ self.to_reference - by_block @ self.to_blocks
+            # A block of ties may hold many volunteers.
+            for some in _batches((on_blocks != 0) @ self._sizes):
+                yield on_blocks[some] @ self._members + own[some]
 
     def count_pairs(self, recipients: int) -> int:
         """The length of `pairs`."""
