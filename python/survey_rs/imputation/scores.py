@@ -130,7 +130,8 @@ def cluster_effects(
     within_size = (sums - squares / sums)[has_rows].sum()
     if has_rows.sum() < 2 or within_size <= 1e-9 * sums.max():
         return np.zeros(len(clusters))
-    within = weights @ np.square(residuals - means[clusters]) / within_size
+    # A dot product would wake the threads of BLAS, which then spin beside the other copies.
+    within = (weights * np.square(residuals - means[clusters])).sum() / within_size
     noise = within * (squares / sums**2)[has_rows]
     between = _between_variance(means[has_rows], noise)
     if between == 0:
