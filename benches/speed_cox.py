@@ -1,10 +1,14 @@
-"""Cox models, beside R's svycoxph and glmnet. Each builds its own design."""
+"""Cox models, beside R's svycoxph, and the faster of glmnet and adelie.
+
+Each builds its own design.
+"""
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 import survey_rs as sv
 from harness import Row, run_r, timed
+from lasso_peers import beside_faster_peer, whole_grid, with_adelie
 
 X = cs.starts_with("x")
 
@@ -44,20 +48,23 @@ def fit(height, tied):
 
 
 def path(height, width, tied):
-    frame, options = followed(height, width, tied), {"penalty": "lasso"}
-    seconds, model = timed(
-        lambda: sv.fit_penalized(design(frame), "time", X, status="died", **options)
-    )
-    in_r = with_r(frame, "glmnet", lambdas=model.path["lambda"].to_numpy())
-    gap = (model.path["size"] - pl.Series(in_r["estimate"])).abs().max()
-    check = f"up to {model.path['size'].max()} variables; within {gap:g} of its number at every λ"
+    frame = followed(height, width, tied)
+
+    def fit(**options):
+        return sv.fit_penalized(design(frame), "time", X, status="died", penalty="lasso", **options)
+
+    lambdas = whole_grid(fit())
+    in_r = with_r(frame, "glmnet", lambdas=lambdas)
+    x, w = frame.select(X).to_numpy(), frame["w"].to_numpy()
+    outcome = [np.zeros(height), frame["time"].to_numpy(), 1.0 * frame["died"].to_numpy()]
+    adelie, _ = with_adelie(x, w, "cox", outcome, lambdas, in_r["seconds"])
     inputs = f"{height:,} x {width:,}, {'tied' if tied else 'no ties'}"
-    return Row("Cox lasso path", inputs, "glmnet", seconds, in_r["seconds"], 2, check)
+    return beside_faster_peer("Cox lasso path", inputs, fit, lambdas, in_r, adelie)
 
 
 def rows(_data):
     yield fit(20_000, tied=True)
     yield fit(20_000, tied=False)
     for height, width in ((20_000, 50), (2_000, 300)):
-        yield path(height, width, tied=True)
-        yield path(height, width, tied=False)
+        yield from path(height, width, tied=True)
+        yield from path(height, width, tied=False)

@@ -1,10 +1,11 @@
-"""Ordinal and multinomial fits, beside R. svy has neither."""
+"""Ordinal and multinomial fits, beside R and adelie. svy has neither."""
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 import survey_rs as sv
 from harness import Row, run_r, survey, timed
+from lasso_peers import beside_faster_peer, whole_grid, with_adelie
 
 LABELS = 5
 
@@ -22,14 +23,14 @@ def nhanes(frame, outcome):
     ).drop_nulls()
 
 
-def generated(family, height, width):
+def generated(family, height, width, labels=LABELS):
     """The labels have equal shares, under which our penalty is glmnet's grouped one."""
     random = np.random.default_rng(0)
     x, w = random.normal(size=(width, height)), random.lognormal(4, 0.5, height)
     if family == "ordinal":
         y = np.digitize(x[0] - x[1] / 2 + random.logistic(size=height), [-1.5, -0.5, 0.5, 1.5])
     else:
-        y = (x[:LABELS] / 2 + random.gumbel(size=(LABELS, height))).argmax(0)
+        y = (x[np.arange(labels) % width] / 2 + random.gumbel(size=(labels, height))).argmax(0)
     cluster = random.integers(0, 1000, height)
     return pl.DataFrame(
         {f"x{j + 1}": column for j, column in enumerate(x)}
@@ -63,20 +64,23 @@ def fit(family, inputs, frame):
     return Row(f"{family.capitalize()} GLM", inputs, peer, seconds, in_r["seconds"], 20, check)
 
 
-def path(height, width, tol):
-    frame, options = generated("multinomial", height, width), {"family": "multinomial", "tol": tol}
-    seconds, model = timed(
-        lambda: sv.fit_penalized(
-            design(frame), "y", cs.starts_with("x"), penalty="lasso", **options
-        )
-    )
+def path(height, width, tol, labels=LABELS):
+    frame = generated("multinomial", height, width, labels)
+
+    def fit(**options):
+        options |= {"family": "multinomial", "penalty": "lasso", "tol": tol}
+        return sv.fit_penalized(design(frame), "y", cs.starts_with("x"), **options)
+
+    lambdas = whole_grid(fit())
     # Ours is √(K − 1) times the root mean square over labels, and glmnet's the root sum of squares.
-    lambdas = model.path["lambda"].to_numpy() * np.sqrt((LABELS - 1) / LABELS)
-    in_r = with_r(frame, "glmnet", lambdas=lambdas)
-    gap = (model.path["size"] - pl.Series(in_r["estimate"])).abs().max()
-    check = f"up to {model.path['size'].max()} variables; within {gap:g} of its number at every λ"
-    job, inputs = f"Multinomial lasso path, tol={tol:g}", f"{height:,} x {width:,}"
-    return Row(job, inputs, "glmnet, grouped", seconds, in_r["seconds"], 2, check)
+    grouped = lambdas * np.sqrt((labels - 1) / labels)
+    in_r = with_r(frame, "glmnet", lambdas=grouped)
+    x, w = frame.select(cs.starts_with("x")).to_numpy(), frame["w"].to_numpy()
+    outcome = [np.eye(labels)[frame["y"].to_numpy()]]
+    # adelie divides the loss by K, and multiplies the penalty by √K.
+    adelie, _ = with_adelie(x, w, "multinomial", outcome, grouped / labels**1.5, in_r["seconds"])
+    job, inputs = f"Multinomial lasso path, tol={tol:g}", f"{height:,} x {width:,}, {labels} labels"
+    return beside_faster_peer(job, inputs, fit, lambdas, in_r, adelie)
 
 
 def rows(data):
@@ -84,5 +88,6 @@ def rows(data):
         if (frame := survey(data, "nhanes_2009_2012")) is not None:
             yield fit(family, "NHANES", nhanes(frame, outcome))
         yield fit(family, "200,000 x 11", generated(family, 200_000, 10))
-    yield path(20_000, 50, 1e-5)
-    yield path(1_000, 1_000, 5e-4)
+    yield from path(20_000, 50, 1e-5)
+    yield from path(1_000, 1_000, 5e-4)
+    yield from path(5_000, 20, 1e-5, labels=64)

@@ -1,13 +1,19 @@
-"""Penalized paths and selection rates, beside glmnet, pycasso and skglm."""
+"""Penalized paths and what follows them, beside glmnet, adelie, pycasso, skglm and svyglm.
+
+A peer always solves the whole grid. A wide path is timed at the peer's own accuracy.
+"""
 
 import time
 import warnings
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import survey_rs as sv
 from harness import Row, run_r, timed
+from lasso_peers import both_ways, whole_grid, with_adelie
 from scipy.special import expit
 
 LEVELS = pl.Enum([str(level) for level in range(10)])
@@ -20,6 +26,10 @@ class Shape:
     width: int
     categories: int = 0
 
+    @property
+    def is_wide(self):
+        return self.width > self.height
+
     def __str__(self):
         kind = "logistic" if self.family == "binomial" else self.family
         coded = f", {self.categories} with 10 levels" if self.categories else ""
@@ -30,6 +40,12 @@ PAPER = Shape("binomial", 6_142, 39)
 TALL = [PAPER, Shape("binomial", 100_000, 100), Shape("gaussian", 1_000_000, 50)]
 WIDE = [Shape("binomial", 2_000, 5_000), Shape("gaussian", 2_000, 10_000)]
 CODED = [Shape("binomial", 100_000, 30, 25), Shape("gaussian", 1_000_000, 30, 25)]
+#: The goals of our lasso and of our SCAD.
+ADELIE_GOALS = {
+    Shape("gaussian", 1_500, 8_000): (2, 2),
+    Shape("binomial", 1_500, 4_000): (2, 2.6),
+    Shape("binomial", 80_000, 120): (4, 4),
+}
 
 
 class Sample:
@@ -56,6 +72,10 @@ class Sample:
     def fit(self, weights="w", **options):
         return sv.fit_penalized(self.frame, "y", self.names, weights=weights, **options)
 
+    @cached_property
+    def grid(self):
+        return whole_grid(self.fit())
+
     def glmnet(self, lambdas, thresh=1e-7, **more):
         arrays = {"x": self.x.T, "y": self.y, "w": self.w, "lambdas": lambdas, **more}
         arrays |= {"codes": self.codes.T} if len(self.codes) else {}
@@ -81,10 +101,6 @@ class Sample:
         return worst / lambdas[0]
 
 
-def grid(model):
-    return model.path["lambda"].to_numpy()
-
-
 def coefficients(model):
     return np.array([model._estimates_at(point) for point in range(model.path.height)])
 
@@ -95,22 +111,41 @@ def glmnet_violation(sample, result, lambdas):
     return sample.violation(path, lambdas, "lasso")
 
 
-def beside_glmnet(sample, goal, tol=1e-5, thresh=1e-7, label=""):
-    fits = {p: timed(lambda p=p: sample.fit(penalty=p, tol=tol)) for p in ("lasso", "scad")}
-    lambdas = grid(fits["lasso"][1])
-    peer = sample.glmnet(lambdas, thresh)
-    theirs = None if len(sample.codes) else glmnet_violation(sample, peer, lambdas)
-    for penalty, (seconds, model) in fits.items():
-        if theirs is None:
-            found = len(sample.true & set(model.selected))
-            check = f"{found} of 8 true variables among {len(model.selected)} selected"
-        else:
-            ours = sample.violation(coefficients(model), lambdas, penalty)
-            assert ours <= tol * 1.001
-            check = f"stationary to {ours:.0e}; glmnet to {theirs:.0e}"
-        check += f"; ends at λ {model.path.height}" * (model.path.height < len(lambdas))
-        job = f"{model.options.title} path{label}"
-        yield Row(job, str(sample.shape), "glmnet lasso", seconds, peer["seconds"], goal, check)
+class Peer(NamedTuple):
+    """A lasso path on the whole grid. Its violation is None where there are categories."""
+
+    name: str
+    seconds: float
+    violation: float | None
+
+
+def glmnet_lasso(sample, thresh=1e-7):
+    result = sample.glmnet(sample.grid, thresh)
+    violation = None if len(sample.codes) else glmnet_violation(sample, result, sample.grid)
+    return Peer("glmnet", result["seconds"], violation)
+
+
+def adelie_lasso(sample):
+    seconds, path = with_adelie(sample.x.T, sample.w, sample.shape.family, [sample.y], sample.grid)
+    return Peer("adelie", seconds, sample.violation(path, sample.grid, "lasso"))
+
+
+def beside_lasso(sample, peer, goals, tol=1e-5, label=""):
+    """`goals` are those of our lasso and of our SCAD."""
+    for penalty, goal in zip(("lasso", "scad"), goals, strict=True):
+        fit = partial(sample.fit, penalty=penalty, tol=tol)
+        for way, seconds, model in both_ways(fit, sample.grid):
+            if peer.violation is None:
+                found = len(sample.true & set(model.selected))
+                check = f"{found} of 8 true variables among {len(model.selected)} selected"
+            else:
+                ours = sample.violation(coefficients(model), sample.grid, penalty)
+                assert ours <= tol * 1.001
+                check = f"stationary to {ours:.0e}; {peer.name} to {peer.violation:.0e}"
+            if model.path.height < len(sample.grid):
+                check += f"; ends at λ {model.path.height}"
+            job, name = f"{model.options.title} path{way}{label}", f"{peer.name} lasso"
+            yield Row(job, str(sample.shape), name, seconds, peer.seconds, goal, check)
 
 
 def with_pycasso(x, y, family, lambdas):
@@ -141,8 +176,9 @@ def with_skglm(x, y, family, lambdas, budget):
 def beside_scad_peers(sample):
     """Neither peer has a weighted logistic loss, so nobody gets weights."""
     x, family = sample.x.T, sample.shape.family
-    lambdas = grid(sample.fit(weights=None))
+    fit = partial(sample.fit, weights=None)
     with warnings.catch_warnings(action="ignore"):
+        lambdas = fit(lambdas=whole_grid(fit())).path["lambda"].to_numpy()
         peer_seconds, path = timed(lambda: with_pycasso(x, sample.y, family, lambdas))
         if len(path) < len(lambdas):
             lambdas = lambdas[: len(path)]
@@ -150,10 +186,11 @@ def beside_scad_peers(sample):
         standard = np.asfortranarray((x - x.mean(0)) / x.std(0))
         times = {"pycasso": peer_seconds}
         times["skglm"] = with_skglm(standard, sample.y, family, lambdas, peer_seconds)
-    seconds, model = timed(lambda: sample.fit(weights=None, lambdas=lambdas))
-    ours, theirs = (
-        sample.violation(p, lambdas, "scad", False) for p in (coefficients(model), path)
-    )
+    theirs = sample.violation(path, lambdas, "scad", False)
+    # On a logistic loss pycasso stops far from a solution, which is no accuracy to match.
+    tol = theirs if sample.shape.is_wide and theirs < 1e-3 else 1e-5
+    seconds, model = timed(lambda: fit(lambdas=lambdas, tol=tol))
+    ours = sample.violation(coefficients(model), lambdas, "scad", False)
     check = f"{len(lambdas)} λ, stationary to {ours:.0e}; pycasso to {theirs:.0e}"
     peer = min(times, key=times.get)
     return Row("SCAD path, unweighted", str(sample.shape), peer, seconds, times[peer], 10, check)
@@ -163,7 +200,7 @@ def selection_rates(sample, timed_fits=100):
     model = sample.fit()
     seconds, stability = timed(model.stability)
     design = sv.Design(sample.frame, weights="w").bootstrap(timed_fits)
-    peer = sample.glmnet(grid(model), replicates=design.replicate_weights().to_numpy())
+    peer = sample.glmnet(sample.grid, replicates=design.replicate_weights().to_numpy())
     rates = stability.rates.filter(pl.col("variable").is_in(sample.true))["rate"]
     check = f"true variables' rates at least {rates.min():.2f}; glmnet timed on {timed_fits} fits"
     peer_seconds = peer["seconds"] * 500 / timed_fits
@@ -171,14 +208,49 @@ def selection_rates(sample, timed_fits=100):
     return Row(job, str(sample.shape), "glmnet loop", seconds, peer_seconds, 5, check)
 
 
+def after_selection(sample, doubled=0):
+    """Both sides' times include the selection. R selects twice for `doubled` candidates, if any."""
+    cluster = np.arange(sample.shape.height) % 200
+    frame = sample.frame.with_columns(cluster=cluster)
+
+    def select():
+        design = sv.Design(frame, weights="w", clusters="cluster")
+        return sv.fit_penalized(design, "y", sample.names)
+
+    arrays = {"x": sample.x.T, "y": sample.y, "w": sample.w, "cluster": cluster}
+    in_r = run_r("after_selection.R", arrays, family=sample.shape.family, doubled=doubled)
+    seconds, refit = timed(lambda: select().refit().coefficients)
+    chosen = [set(refit["term"][1:]), {sample.names[j] for j in in_r["selected"]}]
+    ours, theirs = (f"{len(sample.true & names)} among {len(names)}" for names in chosen)
+    check, peer = f"true variables: ours {ours}; theirs {theirs}", "glmnet, then svyglm"
+    peer_seconds = in_r["selection"] + in_r["refit"]
+    yield Row("Selection and refit()", str(sample.shape), peer, seconds, peer_seconds, 2, check)
+
+    seconds, table = timed(lambda: select().inference())
+    table = table.head(len(in_r["estimate"]))
+    gap = ((table["estimate"] - pl.Series(in_r["estimate"])) / table["se"]).abs().max()
+    check, peer = f"estimates within {gap:.0e} SE", "glmnet, then svyglm on all"
+    if doubled:
+        check, peer = f"{check}; R timed on {doubled} candidates", "double selection in glmnet"
+    peer_seconds = in_r["selection"] + in_r["wider"] * sample.shape.width / table.height
+    yield Row("Selection and inference()", str(sample.shape), peer, seconds, peer_seconds, 2, check)
+
+
 def rows(data):
     for shape in TALL + WIDE + CODED:
         sample = Sample(shape)
+        peer = glmnet_lasso(sample)
+        yield from beside_lasso(sample, peer, (2, 2), peer.violation if shape in WIDE else 1e-5)
         if shape in WIDE:
-            yield from beside_glmnet(sample, 2, tol=5e-4, label=", tol=5e-4")
-            yield from beside_glmnet(sample, 5, thresh=1e-11, label=", equal accuracy")
-        else:
-            yield from beside_glmnet(sample, 2)
+            closer = glmnet_lasso(sample, thresh=1e-11)
+            yield from beside_lasso(sample, closer, (5, 5), label=", tol=1e-5")
         if shape not in CODED:
             yield beside_scad_peers(sample)
+    for shape, goals in ADELIE_GOALS.items():
+        sample = Sample(shape)
+        peer = adelie_lasso(sample)
+        yield from beside_lasso(sample, peer, goals, peer.violation if shape.is_wide else 1e-5)
     yield selection_rates(Sample(PAPER))
+    yield from after_selection(Sample(PAPER))
+    yield from after_selection(Sample(Shape("binomial", 50_000, 60)))
+    yield from after_selection(Sample(Shape("gaussian", 1_000, 500)), doubled=10)
