@@ -47,6 +47,13 @@ def test_screened_candidates_are_stationary_too(family):
     assert violation(model, frame) < 1.1e-5
 
 
+def test_a_hessian_that_is_swept_by_half_gives_stationary_points():
+    frame, x = labelled("multinomial", height=400, width=260)
+    model = select("multinomial", frame, x, penalty="lasso", lambdas=np.geomspace(0.02, 1e-3, 4))
+    assert 3 * model.path["size"].max() > 600
+    assert violation(model, frame) < 1e-6
+
+
 @pytest.mark.parametrize("tune", ["design_bic", "bic", "cv"])
 @each_family
 def test_the_true_variables_enter_whole(family, tune):

@@ -19,6 +19,12 @@ every_penalty = pytest.mark.parametrize(
 any_ending = pytest.mark.filterwarnings("ignore::survey_rs.SurveyWarning")
 
 
+def whole_path(frame, x, count, depth, **options):
+    """A default grid would end at the cap, before the fits that are hardest to find."""
+    top = fit(frame, x, n_lambdas=count, **options).path["lambda"][0]
+    return fit(frame, x, lambdas=top * np.geomspace(1, depth, count), **options)
+
+
 def with_nulls(frame):
     row = pl.int_range(pl.len())
     return frame.with_columns(
@@ -42,7 +48,7 @@ def test_every_point_is_stationary(family, options):
 @pytest.mark.parametrize("options", PENALTIES[:4], ids=lambda o: o["penalty"])
 def test_every_point_is_stationary_with_more_columns_than_rows(family, options):
     frame, x = sample(family, height=120, width=260)
-    model = fit(frame, x, family=family, n_lambdas=25, **options)
+    model = whole_path(frame, x, 25, 1e-2, family=family, **options)
     assert violation(model, frame) <= 1e-5 * model.path["lambda"][0]
     assert model.path.height == 25 or "The path ends early" in repr(model)
     assert model.path["size"].max() > 10
@@ -57,7 +63,7 @@ def test_stationarity_on_awkward_random_problems(seed):
     height, width = random.choice([60, 300]), random.choice([3, 30])
     frame, x = sample(family, height, width, seed, correlation=random.choice([0, 0.99, 0.9999]))
     frame = frame.with_columns(pl.col("w") ** random.choice([1, 6]), pl.col("x2").exp())
-    model = fit(frame, x, family=family, n_lambdas=30, tol=1e-7, tune="bic", **options)
+    model = whole_path(frame, x, 30, 1e-4, family=family, tol=1e-7, tune="bic", **options)
     assert violation(model, frame) <= 1.01e-7 * model.path["lambda"][0]
     assert "converge" not in repr(model)
 
@@ -71,10 +77,8 @@ def test_screened_columns_are_checked_when_rows_are_plenty():
 @pytest.mark.parametrize(("family", "penalty"), [("gaussian", "scad"), ("binomial", "lasso")])
 def test_a_large_model_is_stationary_beyond_single_precision(family, penalty):
     frame, x = sample(family, height=900, width=1000)
-    top = fit(frame, x, n_lambdas=2, penalty="lasso", tol=0.1).path["lambda"][0]
-    grid = top * np.geomspace(1, 1e-2, 12)
     # So few values are solved a thousand times closer than tol.
-    model = fit(frame, x, penalty=penalty, lambdas=grid, tol=1e-7, tune="bic")
+    model = whole_path(frame, x, 12, 1e-2, penalty=penalty, tol=1e-7, tune="bic")
     assert model.path["size"].max() > 330
     assert violation(model, frame) <= 1.01e-10 * model.path["lambda"][0]
 

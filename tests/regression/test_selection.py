@@ -13,6 +13,8 @@ from regression.samples import MEANS, dense, estimates, fit, sample
 from scipy import stats
 from scipy.special import xlogy
 from survey_rs._models import prepare
+from survey_rs.regression.criteria import Criterion
+from survey_rs.regression.paths import fit_path
 
 TRUE = ["x0", "x1", "kind"]
 
@@ -87,6 +89,31 @@ def test_the_design_bic_follows_its_formula(penalty, seed):
     assert_allclose(model.path["design_bic"].min(), min(scores.values()), rtol=tolerance)
     same = model.path.filter(size=len(model.selected))["deviance"]
     assert model.path.filter(pl.col("lambda") == model.lambda_)["deviance"][0] < same.min() + 1e-6
+
+
+@pytest.mark.parametrize("share", [0.5, 0.03], ids=["from the Hessian", "from the rows"])
+def test_a_linear_models_credit_is_what_its_refit_saves(share):
+    frame, x = sample(height=300, width=40)
+    top = fit(frame, x, keep="x7").path["lambda"][0]
+    model = fit(frame, x, keep="x7", lambdas=[top, share * top])
+    last = model.at(share * top)
+    assert (len(last.selected) ** 2 > 300) == (share < 0.1)
+    inputs, free = model._glm_inputs("at"), np.zeros(len(x))
+    deviance = Criterion(1, logarithmic=False, prices=free, cap=100, refits=True)
+    scores = fit_path(inputs, model.options, False).scores(deviance)
+    fitted = sv.fit_glm(frame, "y", last.selected, weights="w").predict(frame)
+    refit = np.average((frame["y"] - fitted) ** 2, weights=frame["w"])
+    assert refit < 0.999 * model.path["deviance"][-1] / 300
+    assert_allclose(scores[-1], refit, rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", MEANS)
+def test_equal_weights_give_the_design_effects_of_nearly_equal_ones(family):
+    frame, x = sample(family)
+    equal, near = (
+        fit(frame.with_columns(w=1 + gap * pl.col("w")), x, family=family) for gap in (0, 1e-12)
+    )
+    assert_allclose(equal.tuning.design_effects, near.tuning.design_effects, rtol=1e-6)
 
 
 def test_a_factor_with_one_strong_oversampled_level_is_selected():

@@ -44,7 +44,7 @@ def plain_bic(inputs: GlmInputs) -> Criterion:
 def _size_cap(inputs: GlmInputs) -> int:
     """Near saturation the deviance falls faster than any price, so such fits must not compete."""
     shares = inputs.weights / inputs.weights.sum()
-    effective, width = 1 / np.square(shares).sum(), int(inputs.counts.sum())
+    effective, width = 1 / np.square(shares, out=shares).sum(), int(inputs.counts.sum())
     cap = width if 2 * width <= effective else effective / max(np.log(effective), 1)
     if inputs.is_bernoulli:
         events = len(shares) - inputs.label_totals().max()

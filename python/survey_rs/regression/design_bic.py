@@ -40,7 +40,7 @@ def design_bic(path: FittedPath, plain: Criterion) -> DesignBic:
     inputs, count = path.inputs, path.count_within(plain.cap)
     pilot = count - 1 - int(path.widths[:count][::-1].argmax())
     effects, gains = _at_pilot(path, pilot)
-    prices = _thresholds(inputs) * effects
+    prices = _thresholds(inputs, path.layout.counts) * effects
     criterion = replace(plain, prices=prices, refits=path.options.levels_off)
     # An overfitted pilot's gains mean nothing, and it has them only if the cap has cut it short.
     rebates = _rebates(prices, effects, gains) if count == len(path.lambdas) else 0
@@ -91,11 +91,9 @@ def _compare_covariances(
     N is the naive covariance, V₀ that of independent rows with these weights, and V the design's.
     The third over the product of the others is the F statistic of `Glm.test`.
     """
-    threads, stage = thread_count(), fitted.training.scheme.first_random_stage()
-    _, independent = _core.glm_leverage(fitted, stage, np.zeros((0, layout.width)), threads)
-    naive, robust = (
-        _core.congruence(parts.to_coefficients, each, threads)
-        for each in (parts.bread, parts.robust)
+    naive, independent, robust = (
+        _core.congruence(parts.to_coefficients, each, thread_count())
+        for each in (parts.bread, _if_independent(fitted, parts.bread), parts.robust)
     )
     known = (naive.diagonal() > 0) & (independent.diagonal() > 0)
     tops = np.array([independent.diagonal(), robust.diagonal(), estimates**2])
@@ -119,6 +117,13 @@ def _compare_covariances(
         ratio = square / (beta @ of_independent @ beta)
         figures[:, position] = ratio, trace / len(columns), square / len(columns)
     return figures
+
+
+def _if_independent(fitted: GlmInputs, bread: Floats) -> Floats:
+    """The coordinates' covariance, were the rows independent and the model true."""
+    if fitted.weights.min() == fitted.weights.max():
+        return bread / len(fitted.weights)
+    return _core.congruence(bread, _core.glm_working_meat(fitted, thread_count()), thread_count())
 
 
 def _rebates(prices: Floats, effects: Floats, gains: Floats) -> Floats:
@@ -192,7 +197,7 @@ def _step_inflation(scheme: Scheme) -> float:
     return max(float(np.average(np.square(factors), weights=squares)), 1.0)
 
 
-def _thresholds(inputs: GlmInputs) -> Floats:
+def _thresholds(inputs: GlmInputs, counts: np.ndarray) -> Floats:
     """Per variable, what its F statistic must exceed.
 
     BIC asks for log n, and the best of p noise columns reaches about 2·log p. The larger is a bar
@@ -200,7 +205,7 @@ def _thresholds(inputs: GlmInputs) -> Floats:
     """
     from scipy.special import chdtrc, fdtri
 
-    counts, scheme = inputs.counts, inputs.training.scheme.superpopulation()
+    scheme = inputs.training.scheme.superpopulation()
     df = scheme.degrees_of_freedom
     if scheme.steps and not scheme.replication:
         (df,) = Adjustment.of_steps(scheme, of_ratios=True).reduced(np.array([df]))

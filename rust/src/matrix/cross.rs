@@ -7,8 +7,9 @@ use faer::Mat;
 use rayon::prelude::*;
 
 use super::slots::{Factor, Matrix, Placed, Scalar, Scratch, add_by_level, read_together};
-use crate::linalg::gram::{Buffer, TILE, blocks};
+use crate::linalg::gram::{BLOCK_ROWS, Buffer, TILE, blocks};
 use crate::linalg::kernels::products;
+use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Columns whose blocks stay in the second-level cache together.
@@ -17,6 +18,11 @@ const PANEL: usize = 128;
 const TASKS: usize = 32;
 const TASK_PRODUCTS: usize = 1 << 20;
 const MAX_PARTIAL_CELLS: usize = 1 << 23;
+/// A joint table stays in the first-level cache, and has enough rows to pay for taking its margins.
+const MAX_JOINT_CELLS: usize = 2048;
+const ROWS_PER_JOINT_CELL: usize = 8;
+/// Rows that are tabulated at once: their weights stay in the second-level cache.
+const TABULATED_ROWS: usize = 1 << 15;
 
 impl Matrix<'_> {
     /// X'·diag(w)·X.
@@ -124,9 +130,10 @@ impl Cross<'_> {
         let mut sums = vec![0.0; height.len() * width.len()];
         let held = if let Part::Scalars(left, _) = part { left.len() } else { 0 };
         let (mut held, mut scratch) = (vec![Buffer::default(); held], Scratch::default());
-        for rows in blocks(rows) {
+        let step = if let Part::Factors(..) = part { TABULATED_ROWS } else { BLOCK_ROWS };
+        for start in rows.clone().step_by(step) {
             job.check()?;
-            let weights = &self.weights[rows.clone()];
+            let rows = start..rows.end.min(start + step);
             match part {
                 Part::Scalars(left, right) => {
                     self.add_scalars(left, right, rows, (&mut held, &mut scratch), &mut sums);
@@ -135,7 +142,7 @@ impl Cross<'_> {
                     let values = &mut scratch[0].0[..rows.len()];
                     for ((_, scalar), mut sums) in scalars.iter().zip(sums.chunks_mut(height.len()))
                     {
-                        scalar.fill(rows.clone(), Some(weights), values);
+                        scalar.fill(rows.clone(), Some(&self.weights[rows.clone()]), values);
                         for &(_, (codes, width)) in factors {
                             let (own, rest) = sums.split_at_mut(width);
                             add_by_level(values, &codes[rows.clone()], own);
@@ -144,7 +151,7 @@ impl Cross<'_> {
                     }
                 }
                 Part::Factors((_, factor), others) => {
-                    tabulate(factor, others, rows, weights, &mut sums);
+                    tabulate(factor, others, rows, self.weights, &mut sums);
                 }
             }
         }
@@ -199,26 +206,58 @@ fn factor_slots(factors: &[Placed<Factor>]) -> Vec<usize> {
 }
 
 /// Adds each row's weight to its cell in the table of `factor` by each of the `others`.
+///
+/// Additions to scattered cells are the cost, so small tables are the margins of a joint one.
 fn tabulate(
-    (codes, height): Factor,
-    others: &[Placed<Factor>],
+    factor: Factor,
+    mut others: &[Placed<Factor>],
     rows: Range<usize>,
     weights: &[f64],
     mut sums: &mut [f64],
 ) {
-    for &(_, (others, width)) in others {
-        let table;
-        (table, sums) = sums.split_at_mut(height * width);
-        if std::ptr::eq(codes, others) && height == width {
-            let mut diagonal = vec![0.0; width];
-            add_by_level(weights, &codes[rows.clone()], &mut diagonal);
-            table.iter_mut().step_by(width + 1).zip(diagonal).for_each(|(cell, sum)| *cell += sum);
-            continue;
+    let (height, most_cells) = (factor.1, MAX_JOINT_CELLS.min(rows.len() / ROWS_PER_JOINT_CELL));
+    let width = |others: &[Placed<Factor>]| others.iter().map(|other| other.1.1).product::<usize>();
+    while !others.is_empty() {
+        let fits = |&count: &usize| height * width(&others[..count]) <= most_cells;
+        let count = (2..=others.len()).take_while(fits).last().unwrap_or(1);
+        let together;
+        (together, others) = others.split_at(count);
+        let mut joint = vec![0.0; if count > 1 { height * width(together) } else { 0 }];
+        let cells = if count > 1 { &mut joint[..] } else { &mut *sums };
+        add_by_cell(factor, together, rows.clone(), weights, cells);
+        for (position, &(_, (_, levels))) in together.iter().enumerate() {
+            let (table, stride) = (&mut sums[..height * levels], width(&together[..position]));
+            for (at, column) in joint.chunks(height).enumerate() {
+                let own = &mut table[at / stride % levels * height..];
+                own.iter_mut().zip(column).for_each(|(sum, cell)| *sum += cell);
+            }
+            sums = &mut sums[height * levels..];
         }
-        for ((&a, &b), weight) in codes[rows.clone()].iter().zip(&others[rows.clone()]).zip(weights)
-        {
-            table[(width - 1).min(b.into()) * height + (height - 1).min(a.into())] += weight;
+    }
+}
+
+/// Adds each row's weight to its cell in the joint `table`, where the `first` factor varies fastest.
+fn add_by_cell(
+    first: Factor,
+    others: &[Placed<Factor>],
+    rows: Range<usize>,
+    weights: &[f64],
+    table: &mut [f64],
+) {
+    for rows in blocks(rows) {
+        let mut cells = [0_u32; BLOCK_ROWS];
+        for (codes, width) in others.iter().rev().map(|other| other.1).chain([first]) {
+            let (codes, width) = (&codes[rows.clone()], width as u32);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (cell, &code) in cells.iter_mut().zip(codes) {
+                        *cell = *cell * width + (width - 1).min(code.into());
+                    }
+                },
+            );
         }
+        weights[rows].iter().zip(&cells).for_each(|(weight, &cell)| table[cell as usize] += weight);
     }
 }
 
@@ -226,6 +265,29 @@ fn tabulate(
 mod tests {
     use super::*;
     use crate::matrix::slots::{Source, Term};
+
+    #[test]
+    fn joint_tables_give_each_pair_its_own() {
+        let (height, widths) = (40_000, [3, 2, 7, 4, 300, 5, 5]);
+        let code = |row: usize, factor: usize| {
+            (row * row / (factor + 3) % 311 % (widths[factor] + 1)) as u16
+        };
+        let codes: Vec<Vec<_>> =
+            (0..7).map(|j| (0..height).map(|row| code(row, j)).collect()).collect();
+        let terms = codes.iter().zip(widths).map(|(codes, width)| Term::Factor { codes, width });
+        let matrix = Matrix::new(height, terms);
+        let weights: Vec<_> = (0..height).map(|row| (row % 13) as f64).collect();
+        let mut direct = Mat::<f64>::zeros(matrix.width, matrix.width);
+        for (row, weight) in weights.iter().enumerate() {
+            let slot = |&(first, (codes, width)): &Placed<Factor>| {
+                first + (width - 1).min(codes[row].into())
+            };
+            for i in matrix.factors.iter().map(slot) {
+                matrix.factors.iter().map(slot).for_each(|j| direct[(i, j)] += weight);
+            }
+        }
+        assert_eq!(matrix.gram(&weights, &Job::default()).unwrap(), direct);
+    }
 
     #[test]
     fn equals_the_product_of_dense_columns() {

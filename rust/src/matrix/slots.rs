@@ -204,6 +204,11 @@ impl<'a> Matrix<'a> {
         matrix
     }
 
+    /// These columns as they are.
+    pub fn of_numbers(height: usize, columns: impl Iterator<Item = &'a [f64]>) -> Self {
+        Self::new(height, columns.map(|x| Term::Scalar(Scalar::plain(Source::Number(x)))))
+    }
+
     /// The rows in each parallel piece of a pass. It depends on the shape alone.
     pub fn piece_rows(&self) -> usize {
         let terms = self.scalars.len() + 4 * self.factors.len();

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use faer::Mat;
+use rayon::prelude::*;
 
 use super::loss::{Evaluation, Objective};
 use super::model::Model;
@@ -10,6 +11,9 @@ use super::pass::Equations;
 use crate::linalg::Shape;
 use crate::matrix::{Coordinates, Direction, Span};
 use crate::{Job, Result};
+
+/// Pairs of predictors whose products are made side by side. Each holds a value for every row.
+const PAIRS_AT_ONCE: usize = 16;
 
 /// Each column of the span has a coordinate for every predictor that it enters. Only with the
 /// intercept, as the first group, can it be evaluated or turned into coefficients.
@@ -101,7 +105,7 @@ impl<'a> Likelihood<'a> {
     pub fn products<'w>(
         &self,
         right: &Self,
-        weights: impl Fn((usize, usize)) -> Cow<'w, [f64]>,
+        weights: impl Fn((usize, usize)) -> Cow<'w, [f64]> + Sync,
         job: &Job,
     ) -> Result<Mat<f64>> {
         let multiply = |(a, b): (usize, usize), weights: &[f64]| {
@@ -123,17 +127,24 @@ impl<'a> Likelihood<'a> {
                 }
             }
         };
-        for (later, earlier) in shape.pairs() {
+        // A pair's block, and that of the reverse pair unless the same columns enter both.
+        let blocks = |&(later, earlier): &(usize, usize)| -> Result<_> {
             let weights = weights((later, earlier));
             let block = multiply((later, earlier), &weights)?;
-            place((later, earlier), block.as_ref());
-            if later < shape.rest || earlier >= shape.rest {
-                // The same columns enter both.
-                place((earlier, later), block.as_ref());
+            let reverse = if later < shape.rest || earlier >= shape.rest {
+                None
             } else if std::ptr::eq(self, right) {
-                place((earlier, later), block.transpose());
+                Some(block.transpose().to_owned())
             } else {
-                place((earlier, later), multiply((earlier, later), &weights)?.as_ref());
+                Some(multiply((earlier, later), &weights)?)
+            };
+            Ok((block, reverse))
+        };
+        for pairs in shape.pairs().collect::<Vec<_>>().chunks(PAIRS_AT_ONCE) {
+            let found: Vec<_> = pairs.par_iter().map(blocks).collect::<Result<_>>()?;
+            for (&(later, earlier), (block, reverse)) in pairs.iter().zip(&found) {
+                place((later, earlier), block.as_ref());
+                place((earlier, later), reverse.as_ref().unwrap_or(block).as_ref());
             }
         }
         Ok(all)

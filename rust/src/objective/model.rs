@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
@@ -74,6 +75,8 @@ pub struct Model<'a> {
     /// [`Model::new`] makes them sum to one. Only a replicate's may be negative.
     pub weights: Vec<f64>,
     pub(super) loss: Box<dyn Loss + 'a>,
+    /// Passes take turns in their direction, so that each starts on rows that are still in the cache.
+    backwards: AtomicBool,
 }
 
 impl<'a> Model<'a> {
@@ -102,7 +105,7 @@ impl<'a> Model<'a> {
             }
             Distribution::Cox => Box::new(Cox::new(data.y, &weights)),
         };
-        Self { data, weights, loss }
+        Self { data, weights, loss, backwards: AtomicBool::new(false) }
     }
 
     pub fn basis(&self, job: &Job) -> Result<Basis<'a>> {
@@ -210,6 +213,8 @@ impl<'a> Model<'a> {
         equations.effects.iter_mut().for_each(|effects| *effects = columns.to_slots(effects));
         let (Data { y, offset, .. }, weights) = (self.data, &self.weights[..]);
         let (matrix, equations) = (columns.slots(), &equations);
-        self.loss.evaluate(&Pass { y, weights, offset, matrix, equations, wants_score, job }, at)
+        let backwards = self.backwards.fetch_not(Relaxed);
+        let pass = Pass { y, weights, offset, matrix, equations, wants_score, backwards, job };
+        self.loss.evaluate(&pass, at)
     }
 }

@@ -9,7 +9,7 @@ use super::predictors::{AT_BOUND, Loss, column_by_blocks};
 use crate::Result;
 use crate::linalg::Shape;
 use crate::linalg::gram::Buffer;
-use crate::linalg::kernels::{add_scaled, exp};
+use crate::linalg::kernels::{add_columns, add_scaled, exp};
 use crate::simd::vectorized;
 
 /// Its predictors are contrasts of the labels' log shares, centred and orthonormal under the labels'
@@ -38,6 +38,37 @@ impl Multinomial {
 
     fn labels(&self) -> usize {
         self.origin.len() + 1
+    }
+
+    /// Writes each contrast's mean, and its gap: how far the commoner labels' one value lies above that.
+    /// A gap is summed from terms of one sign, so it keeps its digits where one label is certain.
+    fn means_and_gaps<'a>(
+        &self,
+        shares: &[&mut [f64]],
+        means: &mut [&'a mut [f64]],
+        gaps: &mut [&'a mut [f64]],
+    ) {
+        means.iter_mut().chain(gaps.iter_mut()).for_each(|values| values.fill(0.0));
+        let (mut commoner, mut rarer) =
+            (shares[self.order[0]].to_vec(), vec![0.0; shares[0].len()]);
+        let ranked = || self.order[1..].iter().zip(&self.contrasts);
+        for ((&label, contrast), means) in ranked().zip(means) {
+            let factors = [contrast[self.order[0]], contrast[label]];
+            add_columns([(&commoner, 0.0), (&*shares[label], 0.0)], factors, means);
+            add_scaled(shares[label], 1.0, &mut commoner);
+        }
+        for label in (0..self.labels()).filter(|label| !self.order.contains(label)) {
+            add_scaled(shares[label], 1.0, &mut rarer);
+        }
+        for ((&label, contrast), gaps) in ranked().zip(gaps).rev() {
+            let common = contrast[self.order[0]];
+            add_columns(
+                [(&rarer, 0.0), (&*shares[label], 0.0)],
+                [common, common - contrast[label]],
+                gaps,
+            );
+            add_scaled(shares[label], 1.0, &mut rarer);
+        }
     }
 }
 
@@ -76,16 +107,16 @@ impl Loss for Multinomial {
         &self.origin
     }
 
-    /// It keeps each label's fitted share, then each contrast's mean under those shares.
+    /// It keeps each label's fitted share, then each contrast's mean under those shares, then its gap.
     fn evaluate(&self, pass: &Pass, at: &mut Evaluation) -> Result<Vec<Vec<f64>>> {
-        let kept = self.labels() + self.contrasts.len();
+        let kept = self.labels() + 2 * self.contrasts.len();
         pass.by_blocks((self.shape(), kept), at, |Rows { range, eta, residual, curvature }| {
             let (y, weights) = (&pass.y[range.clone()], &pass.weights[range]);
-            let (shares, means) = curvature.split_at_mut(self.labels());
+            let (shares, rest) = curvature.split_at_mut(self.labels());
+            let (means, gaps) = rest.split_at_mut(self.contrasts.len());
             let (largest, totals) = softmax(eta, shares);
+            self.means_and_gaps(shares, means, gaps);
             for ((contrast, means), residual) in self.contrasts.iter().zip(means).zip(residual) {
-                means.fill(0.0);
-                contrast.iter().zip(&*shares).for_each(|(&c, shares)| add_scaled(shares, c, means));
                 let rows = residual.iter_mut().zip(y).zip(weights).zip(&**means);
                 for (((residual, &label), weight), mean) in rows {
                     *residual = weight * (contrast[label as usize] - mean);
@@ -99,7 +130,8 @@ impl Loss for Multinomial {
         })
     }
 
-    /// The covariance of two contrasts. Centring first keeps its digits where one label is certain.
+    /// The covariance of two contrasts. The later has one value wherever the earlier is not zero, so
+    /// that is its gap times the earlier's mean. A variance is centred first, to keep its digits.
     fn curvature<'a>(
         &self,
         kept: &'a [f64],
@@ -109,16 +141,21 @@ impl Loss for Multinomial {
     ) -> Cow<'a, [f64]> {
         let column = column_by_blocks(rows, |start, sums| {
             let kept = |column: usize| &kept[column * weights.len() + start..];
-            let (means_a, means_b) = (kept(self.labels() + a), kept(self.labels() + b));
+            let means = kept(self.labels() + a.min(b));
+            let gaps = kept(self.labels() + self.contrasts.len() + a.max(b));
             vectorized(
                 #[inline(always)]
                 || {
-                    for label in 0..self.labels() {
-                        let (own_a, own_b) = (self.contrasts[a][label], self.contrasts[b][label]);
-                        let rows = sums.iter_mut().zip(kept(label)).zip(means_a).zip(means_b);
-                        for (((sum, share), mean_a), mean_b) in rows {
-                            *sum += share * (own_a - mean_a) * (own_b - mean_b);
+                    if a == b {
+                        for (label, own) in self.contrasts[a].iter().enumerate() {
+                            for ((sum, share), mean) in sums.iter_mut().zip(kept(label)).zip(means)
+                            {
+                                *sum += share * (own - mean) * (own - mean);
+                            }
                         }
+                    } else {
+                        let rows = sums.iter_mut().zip(means).zip(gaps);
+                        rows.for_each(|((sum, mean), gap)| *sum = mean * gap);
                     }
                     sums.iter_mut().zip(&weights[start..]).for_each(|(sum, weight)| *sum *= weight);
                 },

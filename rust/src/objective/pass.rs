@@ -64,6 +64,8 @@ pub struct Pass<'a> {
     pub matrix: &'a Matrix<'a>,
     pub equations: &'a Equations,
     pub wants_score: bool,
+    /// Whether to start from the last rows. The sums keep their order.
+    pub backwards: bool,
     pub job: &'a Job,
 }
 
@@ -90,46 +92,59 @@ impl Pass<'_> {
         at.residual.resize(height * shape.predictors(), 0.0);
         at.curvature.resize(height * curvatures, 0.0);
         let residuals = in_pieces(&mut at.residual, height, size);
-        let pieces = residuals.into_par_iter().zip(in_pieces(&mut at.curvature, height, size));
-        let pieces = pieces.enumerate().map(|(piece, (mut residuals, mut curvatures))| {
-            let (mut loss, mut sums) = (0.0, vec![vec![0.0; matrix.width]; shape.predictors()]);
-            let (mut eta, mut scratch) =
-                (vec![Buffer::default(); effects.len()], Scratch::default());
-            let (mut residual, mut curvature) = (Vec::new(), Vec::new());
-            for rows in blocks(piece * size..height.min((piece + 1) * size)) {
-                self.job.check()?;
-                for (equation, (eta, effects)) in eta.iter_mut().zip(effects).enumerate() {
-                    let eta = &mut eta.0[..rows.len()];
-                    match self.offset {
-                        Some(all) => eta.copy_from_slice(&all[equation * height..][rows.clone()]),
-                        None => eta.fill(0.0),
+        let pieces = residuals.into_iter().zip(in_pieces(&mut at.curvature, height, size));
+        let pieces = self.in_turn(pieces.enumerate().collect()).into_par_iter().map(
+            |(piece, (mut residuals, mut curvatures))| {
+                let (mut loss, mut sums) = (0.0, vec![vec![0.0; matrix.width]; shape.predictors()]);
+                let (mut eta, mut scratch) =
+                    (vec![Buffer::default(); effects.len()], Scratch::default());
+                let (mut residual, mut curvature) = (Vec::new(), Vec::new());
+                for rows in blocks(piece * size..height.min((piece + 1) * size)) {
+                    self.job.check()?;
+                    for (equation, (eta, effects)) in eta.iter_mut().zip(effects).enumerate() {
+                        let eta = &mut eta.0[..rows.len()];
+                        match self.offset {
+                            Some(all) => {
+                                eta.copy_from_slice(&all[equation * height..][rows.clone()])
+                            }
+                            None => eta.fill(0.0),
+                        }
+                        matrix.add_times(effects, rows.clone(), eta, &mut scratch);
                     }
-                    matrix.add_times(effects, rows.clone(), eta, &mut scratch);
-                }
-                take_rows(&mut residuals, rows.len(), &mut residual);
-                take_rows(&mut curvatures, rows.len(), &mut curvature);
-                let (residual, curvature) = (&mut residual[..], &mut curvature[..]);
-                loss += fill(Rows { range: rows.clone(), eta: &mut eta, residual, curvature });
-                if !self.wants_score {
-                    continue;
-                }
-                for (predictor, (residual, sums)) in residual.iter().zip(&mut sums).enumerate() {
-                    if predictor < shape.rest {
-                        matrix.add_transposed(residual, rows.clone(), sums, &mut scratch);
-                    } else {
-                        sums[0] += dot(residual, &ONES.0);
+                    take_rows(&mut residuals, rows.len(), &mut residual);
+                    take_rows(&mut curvatures, rows.len(), &mut curvature);
+                    let (residual, curvature) = (&mut residual[..], &mut curvature[..]);
+                    loss += fill(Rows { range: rows.clone(), eta: &mut eta, residual, curvature });
+                    if !self.wants_score {
+                        continue;
+                    }
+                    for (predictor, (residual, sums)) in residual.iter().zip(&mut sums).enumerate()
+                    {
+                        if predictor < shape.rest {
+                            matrix.add_transposed(residual, rows.clone(), sums, &mut scratch);
+                        } else {
+                            sums[0] += dot(residual, &ONES.0);
+                        }
                     }
                 }
-            }
-            Ok((loss, sums))
-        });
-        let (losses, mut sums): (Vec<f64>, Vec<_>) = pieces.collect::<Result<_>>()?;
+                Ok((loss, sums))
+            },
+        );
+        let pieces = self.in_turn(pieces.collect::<Result<_>>()?);
+        let (losses, mut sums): (Vec<f64>, Vec<_>) = pieces.into_iter().unzip();
         at.loss = losses.iter().sum();
         let total = |predictor: usize| {
             let parts = sums.iter_mut().map(|piece| std::mem::take(&mut piece[predictor]));
             sum_in_order(matrix.width, &parts.collect::<Vec<_>>())
         };
         Ok((0..shape.predictors()).map(total).collect())
+    }
+
+    fn in_turn<T>(&self, mut pieces: Vec<T>) -> Vec<T> {
+        if self.backwards {
+            pieces.reverse();
+        }
+        pieces
     }
 }
 

@@ -8,7 +8,7 @@ use faer::Mat;
 use rayon::prelude::*;
 
 use crate::linalg::gram::{Buffer, blocks};
-use crate::matrix::{Direction, Matrix, Scalar, Source, Term};
+use crate::matrix::{Direction, Matrix, Scalar};
 use crate::{Job, Result};
 
 /// One event time. Its risks are in units of the greatest hazard at risk, so that none underflows.
@@ -172,5 +172,5 @@ impl RiskSets<'_> {
 }
 
 fn side_by_side(columns: &[Vec<f64>], height: usize) -> Matrix<'_> {
-    Matrix::new(height, columns.iter().map(|x| Term::Scalar(Scalar::plain(Source::Number(x)))))
+    Matrix::of_numbers(height, columns.iter().map(Vec::as_slice))
 }

@@ -15,7 +15,7 @@ use crate::groups::Groups;
 use crate::linalg::gram::{BLOCK_ROWS, Buffer, blocks, congruence};
 use crate::linalg::kernels::{add_scaled, dot};
 use crate::linalg::{Cholesky, VANISHED};
-use crate::matrix::Direction;
+use crate::matrix::{Coordinates, Direction, Matrix};
 use crate::{Job, Result};
 
 /// Households by hundreds of columns would take gigabytes, so past this they are not stored.
@@ -122,15 +122,12 @@ impl<'a> Sandwich<'a> {
         let Likelihood { model, span: x, shape, .. } = likelihood;
         let (shape, weights) = (*shape, &model.weights[..]);
         let information = |pair| model.curvature(&self.at.curvature, pair);
-        let variance = |pair| information(pair).iter().zip(weights).map(|(a, w)| a * w).collect();
         let bread = inverse(factor, self.size(), job)?;
-        let (mut independent, mut poisson) =
-            (likelihood.products(likelihood, variance, job)?, None);
-        if let Some(risk_sets) = self.risk_sets() {
-            independent -= risk_sets.weighted_products(&likelihood.directions(), weights, job)?;
+        let mut poisson = None;
+        if self.risk_sets().is_some() {
             poisson = Some(factored(likelihood.products(likelihood, information, job)?, job)?);
         }
-        let working = congruence(&bread, &independent, job)?;
+        let working = congruence(&bread, &self.working_meat(job)?, job)?;
         let factor = poisson.as_ref().unwrap_or(factor);
 
         let heaviest = |predictor| {
@@ -169,11 +166,25 @@ impl<'a> Sandwich<'a> {
         }
         let mut all = vec![[f64::NAN; 3]; contrasts.ncols()];
         if chosen.len() < all.len() {
-            let df = leverage.df_of_total(&leverage.totals(variance((0, 0)).iter().copied()));
+            let first = information((0, 0), 0..self.height());
+            let variances = first.iter().zip(weights).map(|(a, w)| a * w);
+            let df = leverage.df_of_total(&leverage.totals(variances));
             all.fill([f64::NAN, f64::NAN, df]);
         }
         chosen.into_iter().zip(found).for_each(|(j, figures)| all[j] = figures);
         Ok((all, working))
+    }
+
+    /// B: the score's variance, were the rows independent and the model true, with a dispersion of one.
+    pub fn working_meat(&self, job: &Job) -> Result<Mat<f64>> {
+        let (likelihood, model) = (self.likelihood, self.likelihood.model);
+        let variance = |pair| {
+            let information = model.curvature(&self.at.curvature, pair);
+            information.iter().zip(&model.weights).map(|(a, w)| a * w).collect()
+        };
+        let by_rows = likelihood.products(likelihood, variance, job)?;
+        let Some(risk_sets) = self.risk_sets() else { return Ok(by_rows) };
+        Ok(by_rows - risk_sets.weighted_products(&likelihood.directions(), &model.weights, job)?)
     }
 
     /// The first stage's variance of the score along each column of `steps`.
@@ -208,8 +219,27 @@ impl<'a> Sandwich<'a> {
             let of_clusters = Sample { stages: vec![Stage { units: None, ..stage }], ..*sample };
             return self.meat_of_totals(&of_clusters, &Groups::new(&clusters, strata.len())?, job);
         }
+        if let [Stage { units: None, unit_factors: None, sampled: &[count], corrections, .. }] =
+            sample.stages[..]
+            && count > 1
+            && self.risk_sets().is_none()
+            && !self.likelihood.span.is_slots()
+        {
+            return Ok(faer::Scale(corrections[0]) * self.meat_of_rows(count.into(), job)?);
+        }
         let scores = |coordinate, rows, out: &mut [f64]| self.fill_score(coordinate, rows, out);
         Linearization::new(sample, rows)?.covariance(self.size(), scores, job)
+    }
+
+    /// The same for `count` rows drawn one by one from one stratum, where levels can be tabulated.
+    fn meat_of_rows(&self, count: f64, job: &Job) -> Result<Mat<f64>> {
+        let (likelihood, residuals) = (self.likelihood, &self.at.residual);
+        let of = |predictor: usize| &residuals[predictor * self.height()..][..self.height()];
+        let products = |(a, b)| of(a).iter().zip(of(b)).map(|(a, b)| a * b).collect();
+        let squares = likelihood.products(likelihood, products, job)?;
+        let totals = likelihood.transposed(residuals, job)?;
+        let cell = |i, j| (count * squares[(i, j)] - totals[i] * totals[j]) / (count - 1.0);
+        Ok(Mat::from_fn(self.size(), self.size(), cell))
     }
 
     /// The same for a `sample` whose rows are the clusters, totalled each time they are read.
@@ -236,18 +266,32 @@ impl<'a> Sandwich<'a> {
         (0..self.size()).into_par_iter().map(|coordinate| self.score(coordinate, job)).collect()
     }
 
-    /// The total score when each row's weight is multiplied by `replicate / base`.
-    pub fn score_under(&self, replicate: &[f64], base: &[f64], job: &Job) -> Result<Vec<f64>> {
+    /// Per one of the `sets` of weights, the total score when each row's is multiplied by `set / base`.
+    pub fn scores_under(&self, sets: &[&[f64]], base: &[f64], job: &Job) -> Result<Vec<Vec<f64>>> {
+        let per_weight = |values: &[f64]| -> Vec<f64> {
+            values.iter().zip(base).map(|(value, weight)| value / weight).collect()
+        };
         if self.risk_sets().is_some() {
-            let factors: Vec<_> = replicate.iter().zip(base).map(|(new, old)| new / old).collect();
-            return (0..self.size()).map(|j| Ok(dot(&self.score(j, job)?, &factors))).collect();
+            let totals = |coordinate| {
+                let scores = per_weight(&self.score(coordinate, job)?);
+                Ok(sets.iter().map(|set| dot(&scores, set)).collect())
+            };
+            let totals: Vec<Vec<_>> =
+                (0..self.size()).into_par_iter().map(totals).collect::<Result<_>>()?;
+            let of_set = |set: usize| totals.iter().map(|totals| totals[set]).collect();
+            return Ok((0..sets.len()).map(of_set).collect());
         }
-        let mut scaled = Vec::with_capacity(self.at.residual.len());
-        for residual in self.at.residual.chunks(self.height()) {
-            let rows = residual.iter().zip(replicate).zip(base);
-            scaled.extend(rows.map(|((r, new), old)| r * (new / old)));
+        let Likelihood { span, shape, .. } = self.likelihood;
+        let columns = Matrix::of_numbers(self.height(), sets.iter().copied());
+        let mut by_set = vec![Vec::new(); sets.len()];
+        for (predictor, residual) in self.at.residual.chunks(self.height()).enumerate() {
+            let x = self.likelihood.columns(predictor);
+            let sums = x.matrix.cross(&columns, &per_weight(residual), job)?;
+            for (set, own) in by_set.iter_mut().enumerate() {
+                own.push(x.to_coordinates(sums.col_as_slice(set)));
+            }
         }
-        self.likelihood.transposed(&scaled, job)
+        Ok(by_set.iter().map(|by_predictor| shape.join(by_predictor, span.size)).collect())
     }
 
     /// Pearson's statistic per unit of weight, Σ w·(y − μ)² / Var(μ). Labels and events have no

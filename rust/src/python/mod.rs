@@ -19,7 +19,8 @@ mod _core {
 
     #[pymodule_export]
     use super::glm::fit::{
-        fit_glm, glm_leverage, glm_sandwich, glm_score_totals, glm_scores, refit_glm,
+        fit_glm, glm_leverage, glm_sandwich, glm_score_totals, glm_scores, glm_working_meat,
+        refit_glm,
     };
     #[pymodule_export]
     use super::glm::path::{Path, cross_validate, first_minimum, repeat_selection};

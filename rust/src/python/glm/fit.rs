@@ -105,6 +105,18 @@ pub fn glm_sandwich<'py>(
     Ok((convert(bread), meat.map(convert), convert(map), sizes, pearson))
 }
 
+/// [`Sandwich::working_meat`], in the coordinates of [`glm_sandwich`]. The offset holds the fit.
+#[pyfunction]
+pub fn glm_working_meat<'py>(
+    py: Python<'py>,
+    glm: GlmInputs,
+    threads: usize,
+) -> PyResult<Matrix<'py>> {
+    let meat =
+        glm.run(py, threads, |likelihood, job| Sandwich::new(likelihood, job)?.working_meat(job))?;
+    Ok(matrix(py, meat.as_ref()))
+}
+
 /// A row for each of the `contrasts` of coefficients, as [`Sandwich::adjustments`] gives them, and the
 /// coefficients' covariance under the working model. The offset holds the fit.
 #[pyfunction]
@@ -161,7 +173,6 @@ pub fn glm_score_totals(
     let (sets, base) = (slices(&weights)?, glm.weights.as_slice()?);
     ensure(sets.iter().all(|set| set.len() == base.len()), "one weight per row")?;
     glm.run(py, threads, |likelihood, job| {
-        let sandwich = Sandwich::new(likelihood, job)?;
-        sets.par_iter().map(|set| sandwich.score_under(set, base, job)).collect()
+        Sandwich::new(likelihood, job)?.scores_under(&sets, base, job)
     })
 }

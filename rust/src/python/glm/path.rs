@@ -64,6 +64,7 @@ fn sparse<'py>(py: Python<'py>, point: &Point) -> Sparse<'py> {
 #[pyclass(frozen)]
 pub struct Path {
     path: penalized::Path,
+    inputs: usize,
 }
 
 #[pymethods]
@@ -83,7 +84,7 @@ impl Path {
         let path = run(py, threads, Some(watch), |job| {
             penalized::path(&Model::new(data, weights)?, &settings, job)
         })?;
-        Ok(Self { path })
+        Ok(Self { path, inputs: inputs.len() })
     }
 
     /// Per point: λ, the deviance per unit of weight, and the numbers of penalized variables and
@@ -101,12 +102,18 @@ impl Path {
         &self,
         py: Python,
         criterion: CriterionArrays,
-        glm: GlmInputs,
+        glm: Bound<PyAny>,
         keep: Vec<usize>,
         threads: usize,
     ) -> PyResult<Vec<f64>> {
+        let criterion = criterion.borrow(self.inputs)?;
+        if !criterion.refits {
+            // Thousands of columns take longer to borrow than to score.
+            return Ok(criterion.penalized_scores(&self.path.points));
+        }
+        let glm: GlmInputs = glm.extract()?;
         let inputs = glm.inputs()?;
-        let ((data, weights), criterion) = (glm.data(&inputs)?, criterion.borrow(inputs.len())?);
+        let (data, weights) = glm.data(&inputs)?;
         run(py, threads, None, |job| {
             criterion.scores(&self.path.points, (&Model::new(data, weights)?, &keep), job)
         })

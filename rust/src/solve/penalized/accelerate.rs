@@ -6,7 +6,7 @@ use faer::Mat;
 
 use super::quadratic::{Block, Quadratic, State};
 use crate::linalg::kernels::{add_scaled, difference, dot, norm};
-use crate::linalg::{Cholesky, VANISHED};
+use crate::linalg::{ALIASED, Cholesky, VANISHED};
 use crate::{Job, Result};
 
 /// The caller checks the true gradient afterwards, so stopping here loses nothing but time.
@@ -86,8 +86,7 @@ impl Quadratic<'_> {
             }
             // A Cholesky factor is tried once the sweeps have cost about as much as one.
             since_newton += 1;
-            let active = state.theta.iter().filter(|&&theta| theta != 0.0).count();
-            if since_newton > 2 + active / 24 {
+            if since_newton > 2 + state.active() / 24 {
                 self.newton_step(state, job)?;
                 (anderson, since_newton) = (Anderson::default(), 0);
             } else {
@@ -99,8 +98,7 @@ impl Quadratic<'_> {
 
     /// Newton's step for the variables that are not at zero, shortened until it helps.
     fn newton_step(&self, state: &mut State, job: &Job) -> Result<()> {
-        let free = |b: &&Block| b.weight == 0.0 || norm(&state.theta[b.range.clone()]) > 0.0;
-        let blocks: Vec<_> = self.blocks.iter().filter(free).collect();
+        let blocks = self.free_blocks(&state.theta);
         let active: Vec<_> = blocks.iter().flat_map(|block| block.range.clone()).collect();
         let (hessian, score) = self.newton_system(state, &blocks, &active);
         let floor = VANISHED * self.columns[0][0];
@@ -128,7 +126,16 @@ impl Quadratic<'_> {
         Ok(())
     }
 
-    /// The Hessian and the score of the penalized model, on the `active` coordinates.
+    /// How far the model's loss would fall, were the variables in it free of the penalty.
+    pub fn unpenalized_gain(&self, state: &State, job: &Job) -> Result<f64> {
+        let blocks = self.free_blocks(&state.theta);
+        let active: Vec<_> = blocks.iter().flat_map(|block| block.range.clone()).collect();
+        let (hessian, score) = self.newton_system(state, &[], &active);
+        let floor = ALIASED * self.columns[0][0];
+        Ok(0.5 * dot(&Cholesky::new(hessian, |_| floor, job)?.solve(&score), &score))
+    }
+
+    /// The Hessian and the score on the `active` coordinates, with the penalties of these `blocks`.
     fn newton_system(
         &self,
         state: &State,
@@ -161,7 +168,7 @@ impl Quadratic<'_> {
     }
 
     /// Holds at zero each variable that would leave it, or pass through it, on the way to `to`.
-    fn keep_signs(&self, from: &State, to: &mut State) {
+    pub fn keep_signs(&self, from: &State, to: &mut State) {
         for block in &self.blocks {
             if self.has_turned(block, from, to) {
                 block.range.clone().for_each(|coordinate| self.set(to, coordinate, 0.0));

@@ -48,6 +48,10 @@ pub struct Point {
     pub coefficients: Vec<(usize, f64)>,
     /// The penalized inputs in the model, with their numbers of free coefficients.
     pub active: Vec<(usize, usize)>,
+    /// The solver's: those of the intercept, of the kept inputs in order, and of the `active`.
+    pub coordinates: Vec<f64>,
+    /// The deviance of these inputs without a penalty, if it came cheaply.
+    pub refit_deviance: Option<f64>,
 }
 
 impl Point {
@@ -165,10 +169,14 @@ impl Path {
         for (step, &lambda) in lambdas.iter().enumerate() {
             let ending = solver.solve(lambda)?;
             let excess = (solver.at.loss - saturated).max(NOISE * null);
-            let point = record(&solver, lambda, 2.0 * excess);
+            let mut point = record(&solver, lambda, 2.0 * excess);
             if let Some(ending) = ending {
                 (self.ending, self.abandoned) = (ending, Some(point));
                 break;
+            }
+            let is_new = self.points.last().is_none_or(|last| last.active != point.active);
+            if is_new && solver.quadratic.penalty.levels_off() {
+                point.refit_deviance = solver.refit_gain()?.map(|gain| point.deviance - 2.0 * gain);
             }
             let past_cap = point.size() > cap;
             self.points.push(point);
@@ -187,9 +195,10 @@ fn record(solver: &Solver, lambda: f64, deviance: f64) -> Point {
     let theta = &solver.state.theta;
     let beta = solver.working.to_coefficients(theta);
     let coefficients = beta.into_iter().enumerate().filter(|&(_, beta)| beta != 0.0).collect();
-    let blocks = solver.quadratic.blocks.iter();
-    let active =
-        blocks.filter(|block| block.weight > 0.0 && norm(&theta[block.range.clone()]) > 0.0);
+    let blocks = solver.quadratic.free_blocks(theta);
+    let coordinates =
+        blocks.iter().flat_map(|block| &theta[block.range.clone()]).copied().collect();
+    let active = blocks.iter().filter(|block| block.weight > 0.0);
     let active = active.map(|block| (block.group - 1, block.range.len())).collect();
-    Point { lambda, deviance, coefficients, active }
+    Point { lambda, deviance, coefficients, active, coordinates, refit_deviance: None }
 }

@@ -28,6 +28,11 @@ pub trait Penalty: Sync {
     fn levels_off(&self) -> bool {
         false
     }
+
+    /// Whether the minimum is the same from any start.
+    fn is_convex(&self) -> bool {
+        !self.jumps() && !self.levels_off()
+    }
 }
 
 /// `shape` is `a` for SCAD and MCP, and the power for the bridge.

@@ -3,12 +3,20 @@
 use std::ops::Range;
 
 use faer::Mat;
+use rayon::prelude::*;
 
 use super::penalty::Penalty;
-use crate::linalg::kernels::{add_scaled, add_scaled_single, difference, dot, norm};
+use super::subset::gather;
+use crate::linalg::kernels::{
+    SINGLE_LANES, add_columns, add_scaled, add_scaled_single, difference, dot, dot_single, norm,
+};
 
 /// Keeps a step finite where the fitted values have reached a bound.
 const LEAST_CURVATURE: f64 = 1e-14;
+/// Beyond this size even a single-precision Hessian leaves the second-level cache.
+const MAX_CACHED: usize = 600;
+/// The fewest of the Hessian's columns that are worth handing to another thread.
+const TASK_COLUMNS: usize = 192;
 
 /// One variable's coordinates.
 #[derive(Debug, Clone)]
@@ -37,6 +45,16 @@ impl State {
             theta: between(&self.theta, &other.theta),
             score: between(&self.score, &other.score),
         }
+    }
+
+    /// The number of coordinates that are not zero.
+    pub fn active(&self) -> usize {
+        self.theta.iter().filter(|&&theta| theta != 0.0).count()
+    }
+
+    /// These coordinates alone.
+    pub fn of(&self, kept: &[usize]) -> Self {
+        Self { theta: gather(&self.theta, kept), score: gather(&self.score, kept) }
     }
 
     /// The change in a quadratic loss on the way to `other`.
@@ -78,26 +96,31 @@ impl Quadratic<'_> {
             .iter()
             .for_each(|block| self.add_block(block.group, block.range.len(), block.weight));
         self.columns = kept.iter().map(|&j| std::mem::take(&mut self.columns[j])).collect();
-        for column in &mut self.columns {
+        self.columns.par_iter_mut().with_min_len(TASK_COLUMNS).for_each(|column| {
             kept.iter().enumerate().for_each(|(to, &from)| column[to] = column[from]);
             column.truncate(kept.len());
-        }
+        });
         self.derive(0);
     }
 
     /// Takes the Hessian's last columns, and keeps those before them.
     pub fn set_last_columns(&mut self, last: &Mat<f64>) {
         let kept = last.nrows() - last.ncols();
-        self.columns.truncate(kept);
-        for (row, column) in self.columns.iter_mut().enumerate() {
-            column.extend(last.row(row).iter());
-        }
-        self.columns.extend((0..last.ncols()).map(|j| last.col_as_slice(j).to_vec()));
+        self.columns.resize(last.nrows(), Vec::new());
+        self.each_column(|j, column| match j.checked_sub(kept) {
+            Some(new) => last.col_as_slice(new).clone_into(column),
+            None => column.extend(last.row(j).iter()),
+        });
         self.derive(kept);
     }
 
+    fn each_column(&mut self, change: impl Fn(usize, &mut Vec<f64>) + Sync) {
+        let columns = self.columns.par_iter_mut().enumerate().with_min_len(TASK_COLUMNS);
+        columns.for_each(|(j, column)| change(j, column));
+    }
+
     pub fn scale(&mut self, factor: f64) {
-        self.columns.iter_mut().flatten().for_each(|cell| *cell *= factor);
+        self.each_column(|_, column| column.iter_mut().for_each(|cell| *cell *= factor));
         self.derive(0);
     }
 
@@ -109,10 +132,10 @@ impl Quadratic<'_> {
         let (old, new) = (dot(&step, &expected), dot(&step, &seen));
         // A curvature that is off tenfold says more of the step's length than of the Hessian.
         if old > 0.0 && (0.1..10.0).contains(&(new / old)) {
-            for (j, column) in self.columns.iter_mut().enumerate() {
-                add_scaled(&seen, seen[j] / new, column);
-                add_scaled(&expected, -expected[j] / old, column);
-            }
+            self.each_column(|j, column| {
+                let factors = [seen[j] / new, -expected[j] / old];
+                add_columns([(&seen, 0.0), (&expected, 0.0)], factors, column);
+            });
             self.derive(0);
         }
     }
@@ -128,10 +151,11 @@ impl Quadratic<'_> {
         if let Some(rounded) = &mut self.rounded {
             let scale = self.columns[0][0].recip();
             rounded.resize(self.columns.len(), Vec::new());
-            for (j, (copy, column)) in rounded.iter_mut().zip(&self.columns).enumerate() {
+            let pairs = rounded.par_iter_mut().zip(&self.columns).enumerate();
+            pairs.with_min_len(TASK_COLUMNS).for_each(|(j, (copy, column))| {
                 copy.truncate(if j < kept { kept } else { 0 });
                 copy.extend(column[copy.len()..].iter().map(|cell| (cell * scale) as f32));
-            }
+            });
         }
         // Gershgorin's bound, which for one coordinate is the diagonal itself.
         for Block { range, curvature, .. } in &mut self.blocks {
@@ -188,19 +212,53 @@ impl Quadratic<'_> {
 
     /// One pass of coordinate descent, a variable at a time.
     pub fn sweep(&self, state: &mut State) {
-        let mut target = Vec::new();
+        let is_large = |_: &_| self.size() > MAX_CACHED && 2 * state.active() > self.size();
+        if let Some(rounded) = self.rounded.as_ref().filter(is_large) {
+            return self.sweep_by_triangle(rounded, state);
+        }
+        let mut values = Vec::new();
         for block in &self.blocks {
-            let (h, lambda) = (block.curvature, self.lambda * block.weight);
-            let size = block.unpenalized_target(state, h, &mut target);
-            // From the point of the target's ray that is nearest to θ, which is no worse than θ.
-            let along = target.iter().zip(&state.theta[block.range.clone()]).map(|(a, b)| a * b);
-            let from = along.sum::<f64>().max(0.0);
-            let size =
-                if lambda == 0.0 { size } else { self.penalty.descend(from, size, h, lambda) };
-            for (coordinate, direction) in block.range.clone().zip(&target) {
-                self.set(state, coordinate, size * direction);
+            self.descend(block, state, &mut values);
+            block.range.clone().zip(&values).for_each(|(j, &value)| self.set(state, j, value));
+        }
+    }
+
+    /// The same from half the Hessian, since a large one's sweep is a wait for memory. The top of a
+    /// column tells its coordinate of the earlier ones' changes, and then tells them of its own.
+    fn sweep_by_triangle(&self, rounded: &[Vec<f32>], state: &mut State) {
+        let (mut values, mut falls) = (Vec::new(), vec![0.0; self.size()]);
+        for block in &self.blocks {
+            let Range { start, end } = block.range;
+            // From `start` on, the falls are still zero.
+            let top = start.next_multiple_of(SINGLE_LANES).min(falls.len());
+            (start..end).for_each(|j| state.score[j] += dot_single(&rounded[j][..top], &falls));
+            self.descend(block, state, &mut values);
+            for (j, &value) in (start..end).zip(&values) {
+                falls[j] =
+                    (std::mem::replace(&mut state.theta[j], value) - value) * self.columns[0][0];
+                if falls[j] != 0.0 {
+                    add_scaled_single(&rounded[j][..end], falls[j], &mut state.score);
+                }
             }
         }
+    }
+
+    /// Writes the block's next coordinates to `values`.
+    #[inline]
+    fn descend(&self, block: &Block, state: &State, values: &mut Vec<f64>) {
+        let (h, lambda) = (block.curvature, self.lambda * block.weight);
+        let size = block.unpenalized_target(state, h, values);
+        // From the point of the target's ray that is nearest to θ, which is no worse than θ.
+        let along = values.iter().zip(&state.theta[block.range.clone()]).map(|(a, b)| a * b);
+        let from = along.sum::<f64>().max(0.0);
+        let size = if lambda == 0.0 { size } else { self.penalty.descend(from, size, h, lambda) };
+        values.iter_mut().for_each(|direction| *direction *= size);
+    }
+
+    /// The variables that are in the model.
+    pub fn free_blocks(&self, theta: &[f64]) -> Vec<&Block> {
+        let is_free = |b: &&Block| b.weight == 0.0 || norm(&theta[b.range.clone()]) > 0.0;
+        self.blocks.iter().filter(is_free).collect()
     }
 }
 

@@ -3,8 +3,7 @@
 use super::penalty::Penalty;
 use super::quadratic::{Block, Quadratic, State};
 use super::screen::Screen;
-use super::subset::gather;
-use crate::linalg::kernels::{difference, norm};
+use crate::linalg::kernels::{difference, dot, norm};
 use crate::matrix::Basis;
 use crate::objective::{Evaluation, Likelihood, Model, Objective};
 use crate::{Job, Result};
@@ -54,6 +53,8 @@ pub struct Solver<'a> {
     pub working: Likelihood<'a>,
     /// The current point, with the true score.
     pub state: State,
+    /// An earlier solution on the same working set, and its λ.
+    earlier: (State, f64),
     /// Its loss and its rows. A quadratic loss needs no pass to move, so its rows may be behind.
     pub at: Evaluation,
     rows_are_stale: bool,
@@ -89,8 +90,10 @@ impl<'a> Solver<'a> {
         quadratic.set_last_columns(&working.hessian(&at, job)?);
         let mut screen = Screen::default();
         screen.add((model, basis), candidates);
+        let state = State { theta, score: at.score.clone() };
         Ok(Self {
-            state: State { theta, score: at.score.clone() },
+            earlier: (state.clone(), 0.0),
+            state,
             screen,
             curvature: at.curvature.clone(),
             model,
@@ -112,7 +115,7 @@ impl<'a> Solver<'a> {
 
     /// Moves to a stationary point for `lambda`, or gives the reason why the path must end.
     pub fn solve(&mut self, lambda: f64) -> Result<Option<Ending>> {
-        self.quadratic.lambda = lambda;
+        let mut last = Some(std::mem::replace(&mut self.quadratic.lambda, lambda));
         // A variable stays at zero while its gradient is within this, times its weight.
         let level = self.quadratic.penalty.slope(0.0, lambda);
         self.evict(level);
@@ -122,7 +125,8 @@ impl<'a> Solver<'a> {
             if !self.admit(&joining)? {
                 return Ok(Some(Ending::TooLarge));
             }
-            if let Some(ending) = self.solve_working_set()? {
+            let guess = last.take().and_then(|last| self.extrapolate(last));
+            if let Some(ending) = self.solve_working_set(guess)? {
                 return Ok(Some(ending));
             }
             if level.is_infinite() {
@@ -143,11 +147,25 @@ impl<'a> Solver<'a> {
         Ok(Some(Ending::NotConverged))
     }
 
+    /// Where the path would be if it went straight on from the solution for `last`. The scores go on
+    /// as the true ones did, which makes up for a stale Hessian much as its BFGS update does later.
+    fn extrapolate(&mut self, last: f64) -> Option<State> {
+        let (earlier, before) = std::mem::replace(&mut self.earlier, (self.state.clone(), last));
+        let model = &self.quadratic;
+        if before <= last || !model.penalty.is_convex() || self.screen.candidates.is_empty() {
+            return None;
+        }
+        let share = ((last - model.lambda) / (before - last)).min(1.0);
+        let mut guess = earlier.towards(&self.state, 1.0 + share);
+        model.keep_signs(&self.state, &mut guess);
+        model.improves(&self.state, &guess).then_some(guess)
+    }
+
     /// Sends variables that rest well inside zero back to the screen, once they are many.
     fn evict(&mut self, level: f64) {
         let State { theta, score } = &self.state;
         let is_idle = |Block { range, weight, .. }: &Block| {
-            norm(&theta[range.clone()]) == 0.0
+            norm(&theta[range.clone()]) + norm(&self.earlier.0.theta[range.clone()]) == 0.0
                 && norm(&score[range.clone()]) < EVICTION_SHARE * level * weight
         };
         let (idle, busy): (Vec<_>, Vec<_>) =
@@ -156,7 +174,7 @@ impl<'a> Solver<'a> {
             return;
         }
         let kept: Vec<_> = busy.iter().flat_map(|block| block.range.clone()).collect();
-        self.state = State { theta: gather(theta, &kept), score: gather(score, &kept) };
+        (self.state, self.earlier.0) = (self.state.of(&kept), self.earlier.0.of(&kept));
         self.quadratic.shrink(&busy, &kept);
         self.screen.add(
             (self.model, self.basis),
@@ -217,6 +235,11 @@ impl<'a> Solver<'a> {
             let rows = joining.cross(&self.working, &self.curvature, self.job)?;
             self.quadratic.set_last_columns(&(faer::Scale(self.inflation) * rows.transpose()));
         }
+        let earlier = &mut self.earlier.0;
+        let moved = difference(&self.state.theta, &earlier.theta);
+        let joined = self.state.score.iter().zip(&self.quadratic.columns).skip(moved.len());
+        earlier.score.extend(joined.map(|(score, column)| score + dot(&moved, column)));
+        earlier.theta.resize(self.working.size, 0.0);
         Ok(true)
     }
 
@@ -228,7 +251,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Makes the working set stationary.
-    fn solve_working_set(&mut self) -> Result<Option<Ending>> {
+    fn solve_working_set(&mut self, mut guess: Option<State>) -> Result<Option<Ending>> {
         let (size, height) = (self.working.size as f64, self.model.weights.len() as f64);
         // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
         let cheap = size < 64.0 || 16.0 * size < height;
@@ -261,7 +284,7 @@ impl<'a> Solver<'a> {
                 (false, true) => (0.1 * self.tolerance).max(1e-3 * violation),
                 (false, false) => (0.5 * self.tolerance).max(0.05 * violation),
             };
-            let mut trial = self.state.clone();
+            let mut trial = guess.take().unwrap_or_else(|| self.state.clone());
             let sweeps = self.quadratic.minimize(&mut trial, tolerance, self.job)?;
             if trial.theta == self.state.theta {
                 break;
@@ -273,6 +296,14 @@ impl<'a> Solver<'a> {
             }
         }
         Ok(Some(Ending::NotConverged))
+    }
+
+    /// What a refit would take off the loss, where the Hessian tells that for less than a pass costs.
+    pub fn refit_gain(&self) -> Result<Option<f64>> {
+        let is_exact = self.model.data.family.is_quadratic() && self.inflation == 1.0;
+        let is_cheap = self.state.active().pow(2) <= self.model.weights.len();
+        let gain = || self.quadratic.unpenalized_gain(&self.state, self.job);
+        (is_exact && is_cheap).then(gain).transpose()
     }
 
     /// The loss cannot object to a long step in a separated direction, where a stale Hessian is all error.

@@ -8,8 +8,8 @@ use super::solver::Ending;
 use super::subset::{gather, on_weighted_rows};
 use crate::error::ensure;
 use crate::matrix::{Basis, Block, ModelMatrix, Source};
-use crate::objective::{Data, Distribution, Evaluation, Model};
-use crate::solve::newton::fit_glm;
+use crate::objective::{Data, Distribution, Evaluation, Likelihood, Model};
+use crate::solve::newton::newton;
 use crate::{Job, Result};
 
 /// Scores this close, as a share of their range, are tied. SCAD gives one model at many λ, and the
@@ -34,6 +34,11 @@ pub struct Criterion<'a> {
 }
 
 impl Criterion<'_> {
+    /// A score for each point, with no credit for a refit.
+    pub fn penalized_scores(&self, points: &[Point]) -> Vec<f64> {
+        points.iter().map(|point| self.misfit(point.deviance) + self.price(point)).collect()
+    }
+
     /// A score for each point of `model`'s path, on which the inputs `keep` were not penalized.
     pub fn scores(
         &self,
@@ -41,8 +46,7 @@ impl Criterion<'_> {
         (model, keep): (&Model, &[usize]),
         job: &Job,
     ) -> Result<Vec<f64>> {
-        let mut scores: Vec<_> =
-            points.iter().map(|point| self.misfit(point.deviance) + self.price(point)).collect();
+        let mut scores = self.penalized_scores(points);
         if self.refits {
             let eligible = count_within(points, self.cap);
             self.credit_refits(&points[..eligible], &mut scores[..eligible], (model, keep), job)?;
@@ -74,14 +78,17 @@ impl Criterion<'_> {
             sets.entry(inputs).or_default().push(position);
         }
         let best = least(scores.iter().copied());
-        for (inputs, positions) in &sets {
+        for positions in sets.values() {
             let before = self.misfit(points[positions[0].saturating_sub(1)].deviance);
             let shrunk = self.misfit(least(positions.iter().map(|&at| points[at].deviance)));
             let most = MAX_CREDIT * (before - shrunk).max(0.0);
             if positions.iter().all(|&position| scores[position] - most >= best) {
                 continue;
             }
-            let refit = refit_deviance(model, &[keep, inputs].concat(), job)?;
+            let refit = match points[positions[0]].refit_deviance {
+                Some(deviance) => deviance,
+                None => refit_deviance(model, keep, &points[positions[positions.len() - 1]], job)?,
+            };
             let gain = shrunk - self.misfit(refit.max(NOISE * points[0].deviance));
             let credit = gain.max(0.0).min(most);
             positions.iter().for_each(|&position| scores[position] -= credit);
@@ -94,12 +101,14 @@ fn least(values: impl Iterator<Item = f64>) -> f64 {
     values.fold(f64::INFINITY, f64::min)
 }
 
-/// The deviance per unit of weight that these inputs leave without a penalty.
-fn refit_deviance(model: &Model, positions: &[usize], job: &Job) -> Result<f64> {
-    let inputs = gather(model.data.inputs, positions);
+/// The deviance per unit of weight that a point's inputs leave without a penalty.
+fn refit_deviance(model: &Model, keep: &[usize], point: &Point, job: &Job) -> Result<f64> {
+    let kept = (0..model.data.inputs.len()).filter(|input| keep.contains(input));
+    let positions: Vec<_> = kept.chain(point.active.iter().map(|&(input, _)| input)).collect();
+    let inputs = gather(model.data.inputs, &positions);
     let basis = Basis::new(&inputs, &model.weights, job)?;
     let (span, mut at) = (basis.span(&basis.varying()), Evaluation::default());
-    let fit = fit_glm(model, &span, model.null_intercept(), job)?;
+    let fit = newton(&Likelihood::new(model, span.clone()), point.coordinates.clone(), job)?;
     model.evaluate::<false>(&span, &fit.theta, &mut at, job)?;
     Ok(2.0 * (at.loss - model.saturated()))
 }
