@@ -57,7 +57,9 @@ check-oldest-rust: $(VENV)/.ready
 docs: build $(VENV)/.group-docs
 	$(BIN)/mkdocs build --strict
 
+# adelie runs on NumPy 2, which its pins forbid. The group has what it imports.
 bench: build $(VENV)/.group-bench
+	$(BIN)/python -m pip install --quiet --no-deps adelie
 	$(BIN)/python benches/speed.py $(AREAS) $(if $(DATA),--data $(DATA))
 
 # The samples are so small that more threads only add overhead.
