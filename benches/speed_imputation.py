@@ -3,10 +3,12 @@
 The two imputers get every core too, with their copies shared among as many processes.
 """
 
+import os
 import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -58,7 +60,9 @@ def beside_peers(height):
 
     def mice(method):
         settings = {"copies": COPIES, "rounds": ROUNDS, "cores": thread_count()}
-        found = run_r("imputation.R", arrays, method=method, **settings)
+        # Each process has a core, for which threads of its BLAS would only contend.
+        with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1"):
+            found = run_r("imputation.R", arrays, method=method, **settings)
         return found["seconds"], found["mean"]
 
     def row(job, own, peer, theirs):
