@@ -74,7 +74,7 @@ def calibration_leverage(
     scheme: Scheme, matrix: ModelMatrix, weights: Floats, totals: Floats, threads: int
 ) -> tuple[Floats, float]: ...
 def replicate_ranks(
-    columns: Sequence[Floats],
+    columns: Sequence[StoredNumbers],
     main: Floats,
     rows: Indices,
     groups: Indices,
@@ -110,7 +110,7 @@ def sparse_totals(
 ) -> Floats: ...
 def cross_products(columns: Sequence[Floats], threads: int) -> Floats: ...
 def grouped_totals(
-    weights: Sequence[Floats],
+    weights: Sequence[StoredNumbers],
     values: Sequence[Floats],
     groups: Indices | None,
     count: int,

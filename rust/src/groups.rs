@@ -14,18 +14,15 @@ pub struct Groups {
 
 impl Groups {
     pub fn new(codes: &[u32], count: usize) -> Result<Self> {
-        check_codes(codes, count)?;
-        if count == 1 && codes.iter().fold(0, |any, code| any | code) == 0 {
+        let sizes = group_sizes(codes, count)?;
+        if sizes == [codes.len()] {
             let members = (0..codes.len() as u32).collect();
             return Ok(Self { starts: vec![0, codes.len()], members });
         }
         let grouped = || codes.iter().enumerate().filter(|&(_, &code)| code != NO_GROUP);
         let mut starts = vec![0; count + 1];
-        for (_, &code) in grouped() {
-            starts[code as usize + 1] += 1;
-        }
-        for group in 0..count {
-            starts[group + 1] += starts[group];
+        for (group, size) in sizes.into_iter().enumerate() {
+            starts[group + 1] = starts[group] + size;
         }
         let mut next = starts.clone();
         let mut members = vec![0; starts[count]];
@@ -43,6 +40,18 @@ impl Groups {
     pub fn members(&self, group: usize) -> &[u32] {
         &self.members[self.starts[group]..self.starts[group + 1]]
     }
+}
+
+/// The number of positions in each group.
+pub fn group_sizes(codes: &[u32], count: usize) -> Result<Vec<usize>> {
+    check_codes(codes, count)?;
+    if count == 1 {
+        return Ok(vec![codes.iter().filter(|&&code| code == 0).count()]);
+    }
+    let mut sizes = vec![0; count + 1];
+    codes.iter().for_each(|&code| sizes[count.min(code as usize)] += 1);
+    sizes.truncate(count);
+    Ok(sizes)
 }
 
 pub fn check_codes(codes: &[u32], count: usize) -> Result<()> {

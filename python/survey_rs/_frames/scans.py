@@ -20,7 +20,7 @@ from survey_rs._jobs import check_cancelled
 #: Columns of earlier calls are kept up to this size (256 MB).
 KEPT_BYTES = 1 << 28
 #: A column arrives in pieces, and is held twice while they are joined. So few are read at a time.
-READ_CELLS = 1 << 26
+READ_CELLS = 1 << 23
 #: Two writes within this many seconds may leave a file with the same time.
 CLOCK_TICK = 0.02
 

@@ -17,6 +17,9 @@ Record: TypeAlias = dict[str, Any]
 FLOATS, MATRIX = Array(("float64",)), Array(("float64",), (2,))
 #: A matrix, with a column per label, if the outcome has three or more.
 BY_LABEL = Array(("float64",), (1, 2))
+NUMBERS = Array(
+    ("float64", "float32", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8")
+)
 BOOLS, CODES, INDICES = Array(("bool",)), Array(("uint16",)), Array(("uint32",))
 #: The rule for intervals and tests. "classic" takes clusters minus strata degrees of freedom.
 INTERVALS = {"adjusted", "classic", "nchs"}
@@ -90,7 +93,7 @@ TRIMMING = {"start": FLOATS, "waves": INDICES, "count": int, "lower": float, "up
 PUBLISHED = {
     "method": str,
     # Before any step.
-    "columns": [FLOATS],
+    "columns": [NUMBERS],
     "scales": FLOATS,
     "center": {"estimate", "mean"},
     "df": Nullable(float),

@@ -8,14 +8,19 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._frames import Floats, Indices
+from survey_rs._frames.arrays import StoredNumbers
+from survey_rs._frames.numbers import widened
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.replication import DomainCounts, Replication, at_rows
+from survey_rs._variance.totals import BATCH_CELLS, grouped_totals
 
 #: The rank of published weights is first sought in this many rows per replicate, in each domain.
 RANK_ROWS = 1.5
 #: An effective rank is known to about 3% from this many rows.
 EFFECTIVE_RANK_ROWS = 2_000
+#: A domain's rows are gathered from at least this many replicates, for threads to share.
+FEWEST_GATHERED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +29,29 @@ class Published(Replication):
 
     is_published = True
     method: str
-    columns: tuple[Floats, ...]
+    #: As their frame holds them. Integers and Float32 are widened only a few at a time.
+    columns: tuple[StoredNumbers, ...]
     scales: Floats
     center: Literal["estimate", "mean"] = "estimate"
     df: float | None = None
     #: Shared by all the domains of the sample. Threads may fill it at once, so it is set whole.
     _whole_rank: list[float] = field(default_factory=list, init=False)
 
+    @property
+    def is_float64(self) -> bool:
+        return all(column.dtype == np.float64 for column in self.columns)
+
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
-        return [at_rows(self.columns[replicate], rows) for replicate in chosen]
+        return widened([at_rows(self.columns[replicate], rows) for replicate in chosen])
+
+    def totals(self, values: Sequence[Floats], groups: Grouping, rows: Indices | None) -> Floats:
+        """Σ w·v in the sample's `rows`, by replicate, group and array of values."""
+        count = len(self.columns)
+        size = count if rows is None else max(FEWEST_GATHERED, BATCH_CELLS // max(len(rows), 1))
+        runs = (self.columns[start : start + size] for start in range(0, count, size))
+        return np.concatenate(
+            [grouped_totals([at_rows(w, rows) for w in run], values, groups) for run in runs]
+        )
 
     def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
         """One less than the rank of the weights in each domain, as in R, or `df` at full rank."""

@@ -16,6 +16,7 @@ from survey_rs._variance.expansion import Columns, Expansion
 from survey_rs._variance.folds import assign_folds
 from survey_rs._variance.groups import Grouping
 from survey_rs._variance.pools import Pools
+from survey_rs._variance.published import Published
 from survey_rs._variance.replication import Bootstrap, DomainCounts, Jackknife, Replication, at_rows
 from survey_rs._variance.steps import ReplicateBatch, Step, pull_back
 from survey_rs._variance.structure import Structure
@@ -318,8 +319,9 @@ class Scheme:
     def replicate_batches(self) -> list[range]:
         """The replicates, in runs whose weights fit comfortably in memory."""
         count = self.replicate_count
-        # Published weights of the whole sample are borrowed, so runs would save no memory.
-        borrowed = self.is_published and self.rows is None and not self.steps
+        # Published floats of the whole sample are borrowed, so runs would save no memory.
+        has_floats = isinstance(self.replication, Published) and self.replication.is_float64
+        borrowed = has_floats and self.rows is None and not self.steps
         size = count if borrowed else max(16, BATCH_CELLS // len(self.sample_weights))
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
@@ -371,6 +373,8 @@ class Scheme:
     def _reweighted_runs(self, values: Sequence[Floats], groups: Grouping) -> Iterator[Floats]:
         if isinstance(self.replication, Bootstrap | Jackknife) and not self.steps:
             return self.replication.totals([self.weights * v for v in values], groups, self.rows)
+        if isinstance(self.replication, Published) and not self.steps:
+            return self.replication.totals(values, groups, self.rows)
         if (pools := self._pools) is None:
             sets = map(self.replicate_weights, self.replicate_batches())
             return (grouped_totals(weights, values, groups) for weights in sets)

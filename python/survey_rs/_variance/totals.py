@@ -7,6 +7,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._frames import Floats, Indices
+from survey_rs._frames.arrays import StoredNumbers
 from survey_rs._jobs import thread_count
 from survey_rs._variance.groups import Grouping
 
@@ -33,7 +34,7 @@ def joined(parts: Iterable[Floats], count: int) -> Floats:
 
 
 def grouped_totals(
-    weights: list[Floats], values: Sequence[Floats], groups: Grouping | None
+    weights: Sequence[StoredNumbers], values: Sequence[Floats], groups: Grouping | None
 ) -> Floats:
     """Σ w·v, by set of weights, group and array of values."""
     # With every row in one group, the core has a faster way.

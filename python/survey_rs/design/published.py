@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_choice, check_count, check_number, listing
-from survey_rs._frames import Columns, Floats, column, column_names, read_and_sum
+from survey_rs._frames import Columns, Floats, column, column_names
+from survey_rs._frames.numbers import read_stored
 from survey_rs._variance import Published
 from survey_rs.design import replicate_checks as checks
 
@@ -128,7 +129,7 @@ def read_replicates(
     frame: pl.DataFrame, replicates: Replicates, names: list[str], weights: Floats
 ) -> Published:
     """The replicate weights in these columns, if they can be what `replicates` declares."""
-    columns, sums = read_and_sum([column(frame, name) for name in names])
+    columns, sums = read_stored([column(frame, name) for name in names])
     if (gaps := np.flatnonzero(np.isnan(sums))).size:
         name, rows = names[gaps[0]], np.flatnonzero(np.isnan(columns[gaps[0]]))
         raise SurveyError(

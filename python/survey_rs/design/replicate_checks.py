@@ -14,6 +14,7 @@ import numpy as np
 
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames import Floats
+from survey_rs._frames.arrays import StoredNumbers
 
 #: The rows that are looked at, however many there are.
 SAMPLED_ROWS = 400
@@ -34,20 +35,22 @@ class SampledRows:
     step: float
 
     @classmethod
-    def of(cls, columns: Sequence[Floats], weights: Floats) -> Self:
+    def of(cls, columns: Sequence[StoredNumbers], weights: Floats) -> Self:
         rows = _evenly_spaced(len(weights))
         if np.count_nonzero(weights[rows]) < len(rows) / 2:
             positive = np.flatnonzero(weights)
             rows = positive[_evenly_spaced(len(positive))]
         rows = rows[weights[rows] > 0]
-        values = np.array([column.take(rows) for column in columns])
+        values = np.array([column.take(rows) for column in columns], np.float64)
         return cls(weights[rows], values / weights[rows] - 1, _rounding_step(values[-2:]))
 
 
-def check_are_weights(names: list[str], columns: list[Floats], sums: Floats, total: float) -> None:
+def check_are_weights(
+    names: list[str], columns: list[StoredNumbers], sums: Floats, total: float
+) -> None:
     """Refuses flags, and columns whose sums are far from the main weight's `total`."""
 
-    def is_flag(values: Floats) -> bool:
+    def is_flag(values: StoredNumbers) -> bool:
         return values[0] in (0, 1) and bool(((values == 0) | (values == 1)).all())
 
     ratios = sums / total
@@ -68,7 +71,11 @@ def check_are_weights(names: list[str], columns: list[Floats], sums: Floats, tot
 
 
 def check_no_copies(
-    method: str, names: list[str], columns: list[Floats], weights: Floats, sample: SampledRows
+    method: str,
+    names: list[str],
+    columns: list[StoredNumbers],
+    weights: Floats,
+    sample: SampledRows,
 ) -> None:
     """Refuses the main weight under another name, which would count as one more replicate."""
     if method in ("jk2", "jkn"):
@@ -147,9 +154,9 @@ def _evenly_spaced(height: int) -> np.ndarray:
     return np.sort((np.arange(SAMPLED_ROWS) * 0.6180339887498949 % 1 * height).astype(np.int64))
 
 
-def _is_copy(column: Floats, weights: Floats) -> bool:
+def _is_copy(column: StoredNumbers, weights: Floats) -> bool:
     rows = _evenly_spaced(len(weights))
-    step = max(_rounding_step(column[rows]), _rounding_step(weights[rows]))
+    step = max(_rounding_step(column[rows].astype(np.float64)), _rounding_step(weights[rows]))
     return bool((np.abs(column - weights) <= step / 2 + 1e-6 * weights).all())
 
 

@@ -90,12 +90,16 @@ impl Sample<'_> {
 
     /// How many first-stage clusters and strata hold one of `rows`.
     pub fn clusters_and_strata(&self, rows: &[u32]) -> (usize, usize) {
-        let first = &self.stages[0];
-        if first.units.is_none() && first.sampled.len() == 1 {
+        if self.is_simple() {
             return (rows.len(), rows.len().min(1));
         }
-        let reached = Reached::new(first, rows);
+        let reached = Reached::new(&self.stages[0], rows);
         (reached.strata.len(), reached.original_strata.len())
+    }
+
+    /// Whether each row is a first-stage cluster, and all are in one stratum.
+    pub fn is_simple(&self) -> bool {
+        self.stages[0].units.is_none() && self.stages[0].sampled.len() == 1
     }
 }
 

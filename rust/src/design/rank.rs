@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::column::{Numbers, with_slice};
 use crate::linalg::gram::gram;
 use crate::linalg::kernels::{add_scaled, dot};
 use crate::linalg::{ALIASED, Cholesky};
@@ -20,7 +21,7 @@ const PEAK_SHARE: f64 = 0.4;
 /// Rounding or calibration gives any weights full rank. But rows of one stratum still move together,
 /// so one over the mean squared cosine between two rows' changes counts the strata.
 pub fn ranks(
-    columns: &[&[f64]],
+    columns: &[Numbers],
     main: &[f64],
     rows: &[u32],
     job: &Job,
@@ -29,11 +30,14 @@ pub fn ranks(
     if height == 0 {
         return Ok((0, f64::INFINITY, 0));
     }
-    let gather = |column: &[f64]| rows.iter().map(|&row| column[row as usize]).collect::<Vec<_>>();
-    let main = gather(main);
-    let factors =
-        |column: &&[f64]| gather(column).iter().zip(&main).map(|(w, main)| w / main).collect();
-    let factors: Vec<Vec<f64>> = columns.iter().map(factors).collect();
+    let gather = |column: Numbers| -> Vec<f64> {
+        with_slice!(column, |values| rows.iter().map(|&row| values[row as usize] as f64).collect())
+    };
+    let main = gather(Numbers::F64(main));
+    let mut factors: Vec<Vec<f64>> = columns.iter().copied().map(gather).collect();
+    for column in &mut factors {
+        column.iter_mut().zip(&main).for_each(|(weight, main)| *weight /= main);
+    }
     let fill = |column: usize, range: Range<usize>, out: &mut [f64]| {
         out.copy_from_slice(&factors[column][range]);
     };
@@ -43,7 +47,8 @@ pub fn ranks(
     let sums: Vec<f64> = factors.iter().map(|column| column.iter().sum()).collect();
     let change = |i: usize, j: usize| products[(i, j)] - sums[i] - sums[j] + height as f64;
     let trace: f64 = (0..width).map(|j| change(j, j)).sum();
-    let square: f64 = (0..width * width).map(|at| change(at / width, at % width).powi(2)).sum();
+    let square: f64 =
+        (0..width).map(|j| (0..width).map(|i| change(i, j).powi(2)).sum::<f64>()).sum();
     let mut lengths = vec![0.0; height];
     for column in &factors {
         lengths.iter_mut().zip(column).for_each(|(length, f)| *length += (f - 1.0).powi(2));

@@ -4,25 +4,27 @@ use std::array::from_fn;
 
 use rayon::prelude::*;
 
+use crate::column::Numbers;
 use crate::error::ensure;
 use crate::groups::check_codes;
-use crate::linalg::gram::{BLOCK_ROWS, blocks};
+use crate::linalg::gram::{Buffer, blocks};
 use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Weight sets that share one pass over the values.
-const SETS_PER_PASS: usize = 8;
+const SETS_PER_PASS: usize = 4;
 
 /// Σ w·v for each weight set, group and column of values, in that order of axes.
 /// `groups` holds each row's group and their number; without it there is one group.
 pub fn grouped_totals(
-    weights: &[&[f64]],
+    weights: &[Numbers],
     values: &[&[f64]],
     groups: Option<(&[u32], usize)>,
     job: &Job,
 ) -> Result<Vec<f64>> {
     let height = groups.map_or(values.first().map_or(0, |v| v.len()), |(codes, _)| codes.len());
-    ensure(weights.iter().chain(values).all(|c| c.len() == height), "columns differ in length")?;
+    let mut lengths = weights.iter().map(|w| w.len()).chain(values.iter().map(|v| v.len()));
+    ensure(lengths.all(|length| length == height), "columns differ in length")?;
     groups.map_or(Ok(()), |(codes, count)| check_codes(codes, count))?;
     let cells = groups.map_or(1, |(_, count)| count) * values.len();
     let mut totals = vec![0.0; weights.len() * cells];
@@ -70,82 +72,84 @@ pub fn sparse_totals(
     Ok(totals)
 }
 
-fn dot_products(weights: &[&[f64]], values: &[&[f64]], out: &mut [f64], job: &Job) -> Result<()> {
+fn dot_products(weights: &[Numbers], values: &[&[f64]], out: &mut [f64], job: &Job) -> Result<()> {
+    let mut buffer = Buffer::default();
     for rows in blocks(0..values[0].len()) {
         job.check()?;
         for (weights, totals) in weights.iter().zip(out.chunks_mut(values.len())) {
+            let weights = weights.read(rows.clone(), &mut buffer.0);
             for (values, total) in values.iter().zip(totals) {
-                *total += lane_sum(&weights[rows.clone()], &values[rows.clone()], |w, v| w * v);
+                *total += lane_sum(weights, &values[rows.clone()], |w, v| w * v);
             }
         }
     }
     Ok(())
 }
 
-/// Aligned, so that a vector of sums never straddles two cache lines.
+/// A group's sums for two columns of values, such as the terms of a mean, in one cache line.
+/// The sets sit side by side, so one vector addition serves them all.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Lanes<const SETS: usize>([f64; SETS]);
+struct PairSums<const SETS: usize>([[f64; SETS]; 2]);
 
 fn scatter<const SETS: usize>(
-    weights: &[&[f64]],
+    weights: &[Numbers],
     values: &[&[f64]],
     codes: &[u32],
     out: &mut [f64],
     job: &Job,
 ) -> Result<()> {
-    // The sets sit side by side in each cell, so one vector addition serves them all.
     let cells = out.len() / weights.len();
-    let count = cells / values.len();
-    // One spare group per column takes the rows that belong to none.
-    let mut sums = vec![Lanes([0.0; SETS]); cells + values.len()];
-    let mut side_by_side = [Lanes([0.0; SETS]); BLOCK_ROWS];
+    // One spare group per pair of columns takes the rows that belong to none.
+    let slots = cells / values.len() + 1;
+    let mut sums = vec![PairSums([[0.0; SETS]; 2]); slots * values.len().div_ceil(2)];
+    let mut buffers: [Buffer; SETS] = from_fn(|_| Buffer::default());
     for rows in blocks(0..codes.len()) {
         job.check()?;
-        vectorized(
-            #[inline(always)]
-            || {
-                let block = &mut side_by_side[..rows.len()];
-                interleave(from_fn(|set| &weights[set % weights.len()][rows.clone()]), block);
-                for (column, sums) in values.iter().zip(sums.chunks_mut(count + 1)) {
-                    add_products(block, &column[rows.clone()], &codes[rows.clone()], sums);
-                }
-            },
-        );
+        // Where sets or columns run short, earlier ones fill the lanes.
+        let mut sets: [&[f64]; SETS] = [&[]; SETS];
+        for ((set, buffer), weights) in
+            sets.iter_mut().zip(&mut buffers).zip(weights.iter().cycle())
+        {
+            *set = weights.read(rows.clone(), &mut buffer.0);
+        }
+        for (pair, sums) in values.chunks(2).zip(sums.chunks_mut(slots)) {
+            let pair = from_fn(|column| &pair[column % pair.len()][rows.clone()]);
+            vectorized(
+                #[inline(always)]
+                || add_products(sets, pair, &codes[rows.clone()], sums),
+            );
+        }
     }
     for (set, out) in out.chunks_mut(cells).enumerate() {
-        for (cell, out) in out.iter_mut().enumerate() {
-            *out = sums[cell % values.len() * (count + 1) + cell / values.len()].0[set];
+        for (group, out) in out.chunks_mut(values.len()).enumerate() {
+            for (column, out) in out.iter_mut().enumerate() {
+                *out = sums[column / 2 * slots + group].0[column % 2][set];
+            }
         }
     }
     Ok(())
 }
 
-#[inline(always)]
-fn interleave<const SETS: usize>(sets: [&[f64]; SETS], out: &mut [Lanes<SETS>]) {
-    // Whole cache lines of each set are read at once, and turned in registers.
-    let (tiles, rest) = out.as_chunks_mut::<8>();
-    let lines = sets.map(|set| &set.as_chunks::<8>().0[..tiles.len()]);
-    for (index, tile) in tiles.iter_mut().enumerate() {
-        let lines: [[f64; 8]; SETS] = from_fn(|set| lines[set][index]);
-        *tile = from_fn(|row| Lanes(from_fn(|set| lines[set][row])));
-    }
-    for (out, row) in rest.iter_mut().zip(8 * tiles.len()..) {
-        out.0 = from_fn(|set| sets[set][row]);
-    }
-}
-
+/// Each weight is added as it is read, so that the arithmetic hides the wait for memory.
 #[inline(always)]
 fn add_products<const SETS: usize>(
-    weights: &[Lanes<SETS>],
-    values: &[f64],
+    sets: [&[f64]; SETS],
+    pair: [&[f64]; 2],
     codes: &[u32],
-    sums: &mut [Lanes<SETS>],
+    sums: &mut [PairSums<SETS>],
 ) {
     let Some(spare) = sums.len().checked_sub(1) else { return };
-    for ((weights, value), &code) in weights.iter().zip(values).zip(codes) {
-        let sum = &mut sums[spare.min(code as usize)].0;
-        *sum = from_fn(|set| sum[set] + weights.0[set] * value);
+    let height = codes.len();
+    let sets: [&[f64]; SETS] = from_fn(|set| &sets[set][..height]);
+    let pair = [&pair[0][..height], &pair[1][..height]];
+    for row in 0..height {
+        let weights: [f64; SETS] = from_fn(|set| sets[set][row]);
+        let values = [pair[0][row], pair[1][row]];
+        let own = &mut sums[spare.min(codes[row] as usize)].0;
+        for (sum, value) in own.iter_mut().zip(values) {
+            *sum = from_fn(|set| sum[set] + weights[set] * value);
+        }
     }
 }
 
@@ -167,7 +171,7 @@ mod tests {
 
     #[test]
     fn totals_by_set_group_and_column() {
-        let weights: [&[f64]; 2] = [&[1.0, 2.0, 3.0], &[0.0, -1.0, 1.0]];
+        let weights = [Numbers::F64(&[1.0, 2.0, 3.0]), Numbers::I16(&[0, -1, 1])];
         let values: [&[f64]; 2] = [&[1.0, 1.0, 1.0], &[5.0, 6.0, 7.0]];
         let totals = |groups| grouped_totals(&weights, &values, groups, &Job::default()).unwrap();
         assert_eq!(totals(None), [6.0, 38.0, 0.0, 1.0]);

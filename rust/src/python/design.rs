@@ -7,13 +7,13 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::arrays::{Aligned1, Floats, Indices, Matrix, matrix, optional, slices};
+use super::arrays::{Aligned1, Floats, Indices, Matrix, NumberArray, matrix, optional, slices};
 use super::run::run;
 use crate::design::{
     self, Bootstrap, GroupedScores, Linearization, Sample, SingleCluster, SparseRows, Stage,
 };
 use crate::error::ensure;
-use crate::groups::{Groups, NO_GROUP};
+use crate::groups::{Groups, NO_GROUP, group_sizes};
 use crate::linalg::gram::gram;
 use crate::{Error, Job, Result};
 
@@ -112,6 +112,10 @@ fn domain_sizes(
     threads: usize,
 ) -> PyResult<Vec<(usize, usize, usize)>> {
     let ((sample, rows), codes) = (scheme.borrow()?, groups.as_slice()?);
+    if sample.is_simple() {
+        ensure(codes.len() == rows.len(), "one group per row")?;
+        return Ok(group_sizes(codes, count)?.into_iter().map(|n| (n, n, n.min(1))).collect());
+    }
     run(py, threads, None, |job| {
         per_group(rows, (codes, count), job, |_, rows| {
             let (clusters, strata) = sample.clusters_and_strata(rows);
@@ -230,13 +234,14 @@ fn cross_products<'py>(
 #[pyfunction]
 fn grouped_totals<'py>(
     py: Python<'py>,
-    weights: Vec<Floats>,
+    weights: Vec<NumberArray>,
     values: Vec<Floats>,
     groups: Option<Indices>,
     count: usize,
     threads: usize,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
-    let (weights, values) = (slices(&weights)?, slices(&values)?);
+    let weights = weights.iter().map(NumberArray::borrow).collect::<PyResult<Vec<_>>>()?;
+    let values = slices(&values)?;
     let groups = optional(&groups)?.map(|codes| (codes, count));
     let totals =
         run(py, threads, None, |job| design::grouped_totals(&weights, &values, groups, job));

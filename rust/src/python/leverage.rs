@@ -6,7 +6,7 @@ use std::ops::Range;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
-use super::arrays::{Floats, Indices, optional, slices};
+use super::arrays::{Floats, Indices, NumberArray, optional};
 use super::design::{SchemeArrays, per_group};
 use super::matrix::MatrixArrays;
 use super::run::run;
@@ -110,14 +110,15 @@ pub fn calibration_leverage<'py>(
 #[pyfunction]
 pub fn replicate_ranks(
     py: Python,
-    columns: Vec<Floats>,
+    columns: Vec<NumberArray>,
     main: Floats,
     rows: Indices,
     groups: Indices,
     count: usize,
     threads: usize,
 ) -> PyResult<Vec<(usize, f64, usize)>> {
-    let (columns, main) = (slices(&columns)?, main.as_slice()?);
+    let columns = columns.iter().map(NumberArray::borrow).collect::<PyResult<Vec<_>>>()?;
+    let main = main.as_slice()?;
     let (rows, codes) = (rows.as_slice()?, groups.as_slice()?);
     ensure(columns.iter().all(|column| column.len() == main.len()), "columns differ in length")?;
     run(py, threads, None, |job| {
