@@ -289,9 +289,26 @@ def test_each_of_many_files_is_watched(tmp_path):
         part.write_parquet(tmp_path / f"{number}.parquet")
     design = declared(pl.scan_parquet(tmp_path / "*.parquet").with_columns(UNREADABLE))
     assert_same(design.mean("y"), declared(survey()).mean("y"))
+    parts[0].write_parquet(tmp_path / "added.parquet")
+    assert_same(design.mean("time"), declared(survey()).mean("time"))
     parts[2].with_columns(Y.reverse()).write_parquet(tmp_path / "2.parquet")
     with pytest.raises(sv.SurveyError, match=r"2\.parquet' has been written to"):
         design.mean("y")
+
+
+def test_a_partitioned_folder_is_read_column_by_column(tmp_path):
+    survey().write_parquet(tmp_path, partition_by="kind")
+    query = pl.scan_parquet(tmp_path).filter(KIND != "mid")
+    found = declared(query.with_columns(UNREADABLE)).mean("y", by="kind")
+    assert_same(found, declared(query.collect()).mean("y", by="kind"))
+
+
+def test_threads_that_share_a_design_see_one_draw():
+    query = survey(5000).lazy().with_columns(Y.shuffle()).with_columns(twin=Y)
+    design = sv.Design(query, weights="w")
+    with ThreadPoolExecutor(2) as executor:
+        first, second = executor.map(design.mean, ["y", "twin"])
+    assert first["estimate"].item() == second["estimate"].item()
 
 
 @pytest.mark.parametrize("change", ["reordered", "replaced", "added"])
@@ -320,6 +337,7 @@ REPEATABLE = {
         KIND.str.to_uppercase().replace({"LOW": "MID"}).cast(pl.Enum(["MID", "TOP"])),
     ),
     "rename": lambda q: q.drop("y").rename({"time": "y", "number": "size (cm)"}),
+    "constant": lambda q: q.select("w", "cluster", "note", "y", kind=pl.len()),
     "slice": lambda q: q.with_row_index().slice(10, 200),
     "concat": lambda q: pl.concat([q, q.with_columns(Y + 1)]),
 }

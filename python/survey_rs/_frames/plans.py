@@ -21,7 +21,7 @@ _EXACT_CALL = re.compile(
     r"(str|dt|cat|struct)\.\w+|col|nth|len|alias|(strict_)?cast|when|then|otherwise|not|negate"
     r"|is_(not_)?(null|nan)|is_(in|between|finite|infinite)|fill_null|coalesce|replace(_strict)?"
     r"|abs|sign|round|floor|ceil|clip|pow|sqrt|exp|log|log1p|cut|bin_intervals|int_range|repeat"
-    r"|(sum|mean|min|max|any|all)_horizontal|to_physical|rechunk|Enum|Decimal|Datetime|Some"
+    r"|(sum|mean|min|max|any|all)_horizontal|rechunk|Enum|Decimal|Datetime|Some"
 )
 
 

@@ -105,7 +105,7 @@ class Scan:
         for start in range(0, len(names), size):
             check_cancelled()
             self._recent |= self._collect(names[start : start + size], with_witness=start == 0)
-        if self._witness is None:
+        if self._witness is None and self._recent[names[0]].dtype != pl.Object:
             self._witness = self._recent[names[0]]
 
     def _repeats(self, *columns: pl.Expr) -> bool:
@@ -116,7 +116,7 @@ class Scan:
         witness = self._witness if with_witness else None
         wanted = dict.fromkeys(names if witness is None else [*names, witness.name])
         self._check_files(must_exist=True)
-        frame = self._query.select(map(exact, wanted)).collect()
+        frame = self._query.select(map(exact, wanted)).collect(engine="in-memory")
         self._check_files(must_exist=True)
         if self._height not in (None, frame.height):
             raise _changed(f"It had {self._height:,} rows, and now has {frame.height:,}")

@@ -99,8 +99,9 @@ class DesignData:
 
     def shares(self, other: Self, name: str) -> bool:
         """Whether both take this column from one scan, so that a row has the same value in each."""
-        is_scanned = name not in self.held and name not in other.held
-        return is_scanned and self.scan is other.scan
+        if self.scan is None or self.scan is not other.scan:
+            return False
+        return name not in self.held and name not in other.held
 
     def _columns(self, names: Sequence[str]) -> list[pl.Series]:
         assert self.scan is not None
