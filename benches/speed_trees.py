@@ -23,6 +23,11 @@ from tree_data import CONSUMER_PREDICTORS, as_matrix, synthetic
 THREADS = os.cpu_count()
 
 
+def in_draws(min_leaf: int) -> int:
+    """ranger and intelex count a row as often as it was drawn. So they get our size of tree."""
+    return round(min_leaf / (1 - math.exp(-1)))
+
+
 class Problem:
     """One data set, as a frame for us and as arrays for the peers."""
 
@@ -48,6 +53,7 @@ class Problem:
     def in_r(self, job, min_leaf, trees=0, **arrays):
         """ranger draws rows in proportion to their weights, and has no other use for them."""
         categories = [at for at, name in enumerate(self.names) if self.frame[name].dtype == pl.Enum]
+        min_leaf = in_draws(min_leaf) if trees else min_leaf
         settings = {"trees": trees, "min_leaf": min_leaf, "mtry": self.max_features}
         arrays |= {"x": self.filled, "y": self.y, "w": self.w}
         return run_r("trees.R", arrays, job=job, categories=categories, threads=THREADS, **settings)
@@ -165,32 +171,26 @@ def forest_rows(problem: Problem, trees: int, min_leaf: int) -> Iterator[Row]:
         job, problem.label, "ranger", seconds, ranger["seconds"], 8, bag_check(forest, ranger)
     )
 
-    options = {
-        "min_samples_leaf": min_leaf,
-        "max_features": problem.max_features,
-        "n_jobs": THREADS,
-    }
-    error = problem.error(forest.predict(problem.frame))
+    options = {"max_features": problem.max_features, "n_jobs": THREADS, "random_state": 0}
     # Given weights or nulls, the extension hands the work back to scikit-learn.
-    intel = IntelForest(trees, **options)
+    intel = IntelForest(trees, min_samples_leaf=in_draws(min_leaf), **options)
     peer_seconds, _ = timed(lambda: intel.fit(problem.filled, problem.y))
     assert hasattr(intel, "_onedal_estimator"), "intelex did not grow its own forest"
-    ratio = error / problem.error(intel.predict(problem.filled))
-    assert ratio < 1.1, ratio
-    check = f"weighted training error {ratio:.3f} times the peer's, which has 256 bins"
-    yield Row(job, problem.label, "intelex, unweighted", seconds, peer_seconds, 5, check)
+    intel.set_params(oob_score=True).fit(problem.filled, problem.y)
+    check = bag_check(forest, {"error": problem.error(intel.oob_prediction_)})
+    yield Row(job, problem.label, "intelex, binned and unweighted", seconds, peer_seconds, 5, check)
 
-    peer = RandomForestRegressor(trees, **options)
+    peer = RandomForestRegressor(trees, min_samples_leaf=min_leaf, **options)
     peer_seconds, _ = timed(lambda: peer.fit(problem.x, problem.y, problem.w))
-    ratio = error / problem.error(peer.predict(problem.x))
+    ratio = problem.error(forest.predict(problem.frame)) / problem.error(peer.predict(problem.x))
     assert ratio < 1.05, ratio
     check = f"weighted training error {ratio:.3f} times the peer's; ours includes out-of-bag error"
     yield Row(job, problem.label, "scikit-learn", seconds, peer_seconds, 5, check)
     yield from reading_rows(problem, forest)
 
 
-def bag_check(forest, ranger: dict) -> str:
-    ratio = forest.oob_error / ranger["error"]
+def bag_check(forest, peer: dict) -> str:
+    ratio = forest.oob_error / peer["error"]
     assert ratio < 1.1, ratio
     return f"out-of-bag error {ratio:.3f} times the peer's"
 

@@ -39,7 +39,8 @@ def read_numbers(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[bool]
 
 def read_and_sum(columns: Sequence[pl.Series]) -> tuple[list[Floats], list[float]]:
     """Each column's values and their sum, which is NaN if any is null."""
-    return _read(_as_array, columns)
+    copies = sum(not isinstance(series.dtype, pl.Float64) for series in columns)
+    return _checked(columns, _cast_each(_as_array, columns, copies))
 
 
 def read_stored(columns: Sequence[pl.Series]) -> tuple[list[StoredNumbers], list[float]]:
@@ -47,7 +48,8 @@ def read_stored(columns: Sequence[pl.Series]) -> tuple[list[StoredNumbers], list
 
     Such arrays are for the core. NumPy's arithmetic on them would wrap around.
     """
-    return _read(_as_stored, columns)
+    copies = sum(not _is_borrowed(series) for series in columns)
+    return _checked(columns, _cast_each(_as_stored, columns, copies))
 
 
 def widened(arrays: Sequence[StoredNumbers]) -> list[Floats]:
@@ -63,11 +65,9 @@ def _cast_each(
     return [cast(None, values) for values in columns]
 
 
-def _read(
-    cast: Callable[[None, pl.Series], StoredNumbers], columns: Sequence[pl.Series]
+def _checked(
+    columns: Sequence[pl.Series], arrays: list[StoredNumbers]
 ) -> tuple[list[StoredNumbers], list[float]]:
-    copies = sum(not isinstance(series.dtype, pl.Float64) for series in columns)
-    arrays = _cast_each(cast, columns, copies)
     scans = _core.scan_numbers(arrays, thread_count())
     sums = []
     for position, (series, scan) in enumerate(zip(columns, scans, strict=True)):
@@ -119,7 +119,13 @@ def _as_array(_shared: None, series: pl.Series) -> Floats:
 
 
 def _widened(_shared: None, values: StoredNumbers) -> Floats:
-    return values.astype(np.float64, copy=False)
+    # Polars reuses freed memory for the copy, where NumPy would wait for new pages.
+    return _as_array(None, pl.Series(values))
+
+
+def _is_borrowed(series: pl.Series) -> bool:
+    is_stored = isinstance(series.dtype, (pl.Float64, pl.Float32, *_STORED_INTEGERS))
+    return is_stored and not series.has_nulls() and series.n_chunks() == 1
 
 
 def _as_stored(_shared: None, series: pl.Series) -> StoredNumbers:
