@@ -75,11 +75,12 @@ def test_the_weights_undo_an_informative_design():
     assert abs(weighted) < 0.06 < 0.3 < unweighted
 
 
+@pytest.mark.parametrize("max_depth", [1, None])
 @pytest.mark.parametrize("decimals", [0, 9])
-def test_distributions_average_the_leaves_of_the_trees(decimals):
+def test_distributions_average_the_leaves_of_the_trees(decimals, max_depth):
     frame = awkward(1, 700).with_columns(pl.col("y").round(decimals))
     new = awkward(2, 25)[np.arange(40) % 25]
-    forest = sv.fit_forest(frame, "y", X, weights="w", trees=7)
+    forest = sv.fit_forest(frame, "y", X, weights="w", trees=7, max_depth=max_depth)
     y, w = frame["y", "w"].to_numpy().T
     rows, shares = Predictors.read(new, forest.variables), 0
     for member in members(forest):

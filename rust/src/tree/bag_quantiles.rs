@@ -64,6 +64,8 @@ impl LeafRows {
                 let others = members.filter(|&rank| cluster_of[rank as usize] != cluster);
                 let weight = self.weight_of(others.clone());
                 others.for_each(|rank| pool.add(rank, self.weights[rank as usize] / weight));
+                pool.limit(&self.weights);
+                job.check()?;
             }
             pool.quantiles(levels, &self.y, self.trees.len(), out);
             job.advance(1);

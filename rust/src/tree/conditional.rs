@@ -13,6 +13,8 @@ use crate::{Job, Result};
 
 /// How many (tree, new row) pairs are held at once.
 const BATCH_PAIRS: usize = 1 << 24;
+/// Sorting more rows than this would hold up a request to stop.
+const BATCH_ROWS: usize = 1 << 19;
 
 impl LeafRows {
     /// inf{t : F(t) ≥ q} for each new row and level q, row after row. `job` advances by rows.
@@ -63,7 +65,7 @@ impl LeafRows {
         let sizes = self.trees.iter().map(|tree| tree.leaves.len());
         ensure(sizes.eq((0..trees.roots.len()).map(|tree| trees.leaf_count(tree))), "other trees")?;
         ensure(outputs > 0, "a distribution is read at one point or more")?;
-        let (height, batch) = (all_rows(columns).end, (BATCH_PAIRS / count).max(1));
+        let (height, batch) = (all_rows(columns).end, (BATCH_PAIRS / count).clamp(1, BATCH_ROWS));
         let mut out = vec![0.0; height * outputs];
         for (start, out) in (0..height).step_by(batch).zip(out.chunks_mut(batch * outputs)) {
             let rows = start..height.min(start + batch);
@@ -77,7 +79,7 @@ impl LeafRows {
                 |(pool, found), alike| {
                     job.advance(alike.len());
                     if let [(leaves, first), others @ ..] = alike {
-                        self.pool(leaves, pool, found);
+                        self.pool(leaves, pool, found, job)?;
                         read(pool, first);
                         others.iter_mut().for_each(|(_, out)| out.copy_from_slice(first));
                     }

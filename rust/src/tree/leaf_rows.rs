@@ -88,28 +88,32 @@ impl LeafRows {
     }
 
     /// Fills `pool` with the rows of one leaf in each tree.
-    pub(super) fn pool(&self, leaves: &[u32], pool: &mut Pool, found: &mut Vec<Leaf>) {
+    pub(super) fn pool(
+        &self,
+        leaves: &[u32],
+        pool: &mut Pool,
+        found: &mut Vec<Leaf>,
+        job: &Job,
+    ) -> Result<()> {
         // Loops of their own let the processor wait for many of these scattered reads at once.
+        let trees = self.trees.iter();
         found.clear();
-        found.extend(
-            self.trees.iter().zip(leaves).map(|(tree, &at)| tree.leaves[at as usize].clone()),
-        );
+        found.extend(trees.clone().zip(leaves).map(|(tree, &at)| tree.leaves[at as usize].clone()));
         pool.clear();
-        for (tree, leaf) in self.trees.iter().zip(&*found) {
-            if leaf.merged.is_empty() {
-                pool.add_leaf(
-                    &tree.ranks[leaf.ranks.start as usize..],
-                    leaf.ranks.len(),
-                    leaf.weight,
-                );
-            }
+        for (tree, leaf) in trees.clone().zip(&*found).filter(|(_, leaf)| leaf.merged.is_empty()) {
+            job.check()?;
+            pool.add_leaf(&tree.ranks[leaf.ranks.start as usize..], leaf.ranks.len(), leaf.weight);
+            pool.limit(&self.weights);
         }
         pool.weigh(&self.weights);
-        for (tree, leaf) in self.trees.iter().zip(&*found) {
+        for (tree, leaf) in trees.zip(&*found).filter(|(_, leaf)| !leaf.merged.is_empty()) {
+            job.check()?;
             for &(rank, weight) in &tree.merged[indices(&leaf.merged)] {
                 pool.add(rank, weight / leaf.weight);
             }
+            pool.limit(&self.weights);
         }
+        Ok(())
     }
 }
 

@@ -7,6 +7,8 @@ use crate::ecdf::SHARE_SLACK;
 
 /// Leaves are copied so many rows at a time, which for most is one step with no branch.
 const STEP: usize = 16;
+/// A pool never holds many more entries than this many for each training row.
+const MAX_REPEATS: usize = 2;
 const MAX_BUCKETS: usize = 1 << 12;
 /// Shares are summed as whole numbers, whose total is near this. Such sums are exact in any order.
 const WHOLE: f64 = (1_u64 << 62) as f64;
@@ -15,9 +17,12 @@ const WHOLE: f64 = (1_u64 << 62) as f64;
 #[derive(Default)]
 pub(super) struct Pool {
     len: usize,
+    /// The entries from here on hold their leaf's weight, and not yet their share of it.
+    weighed: usize,
     ranks: Vec<u32>,
     shares: Vec<f64>,
     /// Working memory.
+    by_rank: Vec<f64>,
     buckets: Vec<i64>,
     is_wanted: Vec<bool>,
     places: Vec<u32>,
@@ -26,7 +31,7 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn clear(&mut self) {
-        self.len = 0;
+        (self.len, self.weighed) = (0, 0);
     }
 
     #[inline(always)]
@@ -37,11 +42,13 @@ impl Pool {
         }
     }
 
+    /// All earlier entries must have been weighed.
     #[inline(always)]
     pub fn add(&mut self, rank: u32, share: f64) {
         self.make_room(1);
         (self.ranks[self.len], self.shares[self.len]) = (rank, share);
         self.len += 1;
+        self.weighed = self.len;
     }
 
     /// Adds the first `count` of `ranks`, a leaf of this `weight`. [`Self::weigh`] must follow.
@@ -61,9 +68,34 @@ impl Pool {
 
     /// Turns the leaves' weights into the rows' shares of them.
     pub fn weigh(&mut self, weights: &[f64]) {
-        for (share, &rank) in self.shares[..self.len].iter_mut().zip(&self.ranks) {
+        let new = self.weighed..self.len;
+        for (share, &rank) in self.shares[new.clone()].iter_mut().zip(&self.ranks[new]) {
             *share = weights[rank as usize] / *share;
         }
+        self.weighed = self.len;
+    }
+
+    /// Makes one entry of each row's, if they are many. Call it after each leaf.
+    #[inline(always)]
+    pub fn limit(&mut self, weights: &[f64]) {
+        if self.len > MAX_REPEATS * weights.len() {
+            self.merge_repeats(weights);
+        }
+    }
+
+    #[cold]
+    fn merge_repeats(&mut self, weights: &[f64]) {
+        self.weigh(weights);
+        let mut by_rank = std::mem::take(&mut self.by_rank);
+        by_rank.resize(weights.len(), 0.0);
+        for (&rank, share) in self.ranks[..self.len].iter().zip(&self.shares) {
+            by_rank[rank as usize] += share;
+        }
+        self.clear();
+        for (rank, share) in (0..).zip(by_rank.drain(..)).filter(|&(_, share)| share > 0.0) {
+            self.add(rank, share);
+        }
+        self.by_rank = by_rank;
     }
 
     /// For each of `sums`, the share of the rows whose `cell` is that one or an earlier one.
@@ -157,6 +189,7 @@ mod tests {
                 let own = &ranks[..[1, 4, 16, 20, 400][random.random_range(0..5)]];
                 let weight = own.iter().map(|&rank| weights[rank as usize]).sum();
                 pool.add_leaf(&ranks, own.len(), weight);
+                pool.limit(&weights);
                 pairs.extend(own.iter().map(|&at| (y[at as usize], weights[at as usize] / weight)));
             }
             pool.weigh(&weights);
