@@ -342,3 +342,17 @@ def test_a_rare_outcome_has_the_degrees_of_freedom_of_its_cases():
     doubled = 2 * pl.col("binomial")
     fits = (sv.fit_glm(design, y, "age", family="gaussian") for y in ("binomial", doubled))
     assert_allclose(*(fit.coefficients["df"] for fit in fits))
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "ordinal"])
+def test_a_calibrations_leverage_is_the_same_a_few_scores_at_a_time(family, monkeypatch):
+    design = sv.Design(people(clusters=12), weights="w", clusters="psu")
+    design = design.calibrate({"old": {False: 1000, True: 800}})
+
+    def figures():
+        model = sv.fit_glm(design, family, ["age", "area"], family=family)
+        return pl.concat([model.coefficients[FIGURES], model.margins("area")[FIGURES]])
+
+    expected = figures()
+    monkeypatch.setattr("survey_rs._variance.totals.BATCH_CELLS", 2 * design.data.height)
+    assert_allclose(figures(), expected, rtol=1e-9)

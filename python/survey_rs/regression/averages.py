@@ -19,12 +19,12 @@ from survey_rs._jobs import thread_count
 from survey_rs._models.learner import RunOptions
 from survey_rs._models.scenarios import Scenarios
 from survey_rs._variance import BATCH_CELLS, Grouping, batches
-from survey_rs._variance.leverage import Adjustment, raised_replicate_variances, usable_df
+from survey_rs._variance.leverage import raised_replicate_variances, usable_df
 from survey_rs._variance.totals import grouped_totals
 from survey_rs.regression.covariance import batches_of
 from survey_rs.regression.influence import Influence
 from survey_rs.regression.inputs import GlmInputs
-from survey_rs.regression.leverage import df_of_rare_class
+from survey_rs.regression.leverage import df_of_rare_class, raised_by_steps
 from survey_rs.regression.means import Means
 from survey_rs.regression.predicted_means import FittedGlm, bounds_of, levels_of
 
@@ -216,18 +216,9 @@ class Averages:
             ratios = np.divide(adjusted, plain, out=np.ones(len(plain)), where=plain > 0).clip(1)
             raised = variances + (ratios - 1) * np.fmin(variances, plain)
         if scheme.steps:
-            steps, by_steps = Adjustment.of_steps(scheme, of_ratios=True), np.empty(len(plain))
-            everyone = Grouping.single(len(scheme.weights))
-            for batch in batches(len(plain), len(scheme.weights)):
-                scores = partial(self._scores, contrasts[batch])
-                by_steps[batch] = steps.variances(scheme, scores, everyone, variances[None, batch])
-            raised *= np.divide(by_steps, variances, out=np.ones(len(plain)), where=variances > 0)
-            df = steps.reduced(df)
+            steps, factors = raised_by_steps(self.fitted, self.model.aliasing, contrasts, variances)
+            raised, df = raised * factors, steps.reduced(df)
         return Part(variances, usable_df(scheme, df, self._nominal_df()), adjusted=raised)
-
-    def _scores(self, contrasts: Floats) -> list[Floats]:
-        """Values whose weighted totals err as these contrasts do. With steps, rows are units."""
-        return list(self._influence.along(contrasts) / self.rows.scheme.weights)
 
     def _nominal_df(self) -> Floats:
         """Where replicates hide the clusters, an entry has the least of its own coefficients'."""

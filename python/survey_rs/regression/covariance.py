@@ -25,7 +25,6 @@ BATCHES = 8
 #: Scores that must pass through weight steps are stored up to this many (16 MB), and beyond it if
 #: the steps have this many columns for each score.
 MAX_STORED_SCORES, PASSES_PER_SCORE = 1 << 21, 5
-BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,21 +58,16 @@ class Sandwich:
         return _core.congruence(self.bread, self.meat, thread_count())
 
 
-def coefficient_scores(fitted: GlmInputs, aliasing: Aliasing) -> list[Floats]:
-    """Per coefficient, the values whose weighted total errs as it does."""
+def influence_steps(fitted: GlmInputs, aliasing: Aliasing) -> Floats:
+    """A row per coefficient: the step in the core's coordinates whose score errs as it does."""
     bread, _, to_coefficients, *_ = _core.glm_sandwich(fitted, None, thread_count())
-    mapping, scores = aliasing.resolve(to_coefficients.T).T @ bread, _scores(fitted)
-    # A block of rows at a time, in place, so that there is never a second copy.
-    found = scores + [np.empty(len(fitted.y)) for _ in range(len(mapping) - len(scores))]
-    for start in range(0, len(fitted.y), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
-        for column, values in zip(found, mapping @ [each[rows] for each in scores], strict=True):
-            column[rows] = values
-    return found
+    mapping = aliasing.resolve(to_coefficients.T).T
+    return np.vstack([mapping[rows] @ bread for rows in batches(len(mapping), 8 * len(bread))])
 
 
-def _scores(fitted: GlmInputs) -> list[Floats]:
-    scores = _core.glm_scores(fitted, thread_count())
+def scores_along(fitted: GlmInputs, steps: Floats) -> list[Floats]:
+    """Per row of `steps` in the core's coordinates, values whose weighted total is the score."""
+    scores = _core.glm_scores(fitted, np.ascontiguousarray(steps), thread_count())
     for column in scores:
         column /= fitted.weights
     return scores
@@ -84,7 +78,7 @@ def _through_steps(fitted: GlmInputs, scheme: Scheme, width: int) -> Floats:
     size = len(fitted.y) * width
     expansions = scheme.expansions() if size > MAX_STORED_SCORES else []
     if len(expansions) != 1 or len(expansions[0].sizes) > PASSES_PER_SCORE * width:
-        return scheme.covariance(_scores(fitted))
+        return scheme.covariance(scores_along(fitted, np.eye(width)))
 
     def products(columns: Columns) -> Floats:
         totals = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -10,9 +11,9 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._inference.joint import pooled_df
 from survey_rs._jobs import thread_count
-from survey_rs._variance import Grouping
+from survey_rs._variance import Grouping, batches
 from survey_rs._variance.leverage import Adjustment, raised_replicate_variances, usable_df
-from survey_rs.regression.covariance import coefficient_scores
+from survey_rs.regression.covariance import influence_steps, scores_along
 from survey_rs.regression.defects import Aliasing
 from survey_rs.regression.hypothesis import Hypothesis
 from survey_rs.regression.inputs import GlmInputs
@@ -83,14 +84,7 @@ class CoefficientAdjustments:
         joint = 1 + (joint - 1) * still_wanted
 
         if scheme.steps:
-            steps = Adjustment.of_steps(scheme, of_ratios=True)
-            (raised,) = steps.variances(
-                scheme,
-                lambda: coefficient_scores(fitted, aliasing),
-                Grouping.single(len(fitted.y)),
-                variances[None],
-            )
-            by_steps = np.divide(raised, variances, out=np.ones(width), where=variances > 0)
+            steps, by_steps = raised_by_steps(fitted, aliasing, np.eye(width), variances)
             inflations, joint = inflations * by_steps, joint * by_steps
             own_df, joint_df = steps.reduced(own_df), steps.reduced(joint_df)
         nominal = np.full(width, df)
@@ -103,6 +97,23 @@ class CoefficientAdjustments:
         by_column = (self.inflations, self.df, self.joint_inflations, self.joint_df)
         if {a.shape for a in by_column} != {(width,)} or self.working.shape != (width, width):
             raise ValueError("the adjustments do not match the columns")
+
+
+def raised_by_steps(
+    fitted: GlmInputs, aliasing: Aliasing, contrasts: Floats, variances: Floats
+) -> tuple[Adjustment, Floats]:
+    """What the steps of the weights add, and their factor on each of these contrasts' variances."""
+    scheme, everyone = fitted.training.scheme, Grouping.single(len(fitted.y))
+    steps, raised = Adjustment.of_steps(scheme, of_ratios=True), np.empty(len(variances))
+    of_coefficients = cache(partial(influence_steps, fitted, aliasing))
+
+    def scores(batch: range) -> list[Floats]:
+        return scores_along(fitted, contrasts[batch] @ of_coefficients())
+
+    for batch in batches(len(contrasts), max(len(fitted.y), 8 * contrasts.shape[1])):
+        own = variances[None, batch]
+        raised[batch] = steps.variances(scheme, partial(scores, batch), everyone, own)[0]
+    return steps, np.divide(raised, variances, out=np.ones(len(raised)), where=variances > 0)
 
 
 def _against_their_means(layout: Layout, factor: Hypothesis) -> tuple[Floats, Floats]:

@@ -42,25 +42,48 @@ pub struct Regression<'a, X> {
     pub information: &'a Information<'a>,
     pub information_along: &'a InformationAlong<'a>,
     pub weights: &'a [f64],
-    /// That of A = Σ w·v·xx'.
-    pub factor: &'a Cholesky,
+    /// Each times its weight, in a column for each predictor, end to end.
+    pub residuals: &'a [f64],
+}
+
+/// The sums of each cluster and of all, where it is worth its cost to delete each cluster in turn.
+pub struct ExactSums {
+    clusters: Vec<ClusterSums>,
+    pub whole: ClusterSums,
 }
 
 impl<X: Coordinates> Regression<'_, X> {
-    /// Per column ℓ of `contrasts`: its variance, the same once adjusted, and K. `solved` holds A⁻¹ℓ.
-    /// The residuals have a column for each predictor, end to end.
+    /// The sums for the exact form of `count` contrasts, unless it is needless or too large.
+    pub fn exact_sums(&self, count: usize, job: &Job) -> Result<Option<ExactSums>> {
+        let (height, width) = (self.weights.len(), self.shape.size(self.x.size()));
+        let clusters = self.leverage.count();
+        if count == 0
+            || clusters >= CLUSTERS_PER_COLUMN * width
+            || height * self.x.size() + clusters * (width + 3 * count) * width > MAX_CELLS
+            || clusters * width * width * (width + count) > MAX_WORK
+        {
+            return Ok(None);
+        }
+        let clusters = self.cluster_sums(job)?;
+        Ok(Some(ExactSums { whole: ClusterSums::total(&clusters), clusters }))
+    }
+
+    /// Per column ℓ of `contrasts`: its variance, the same once adjusted, and K. `factor` is that of
+    /// A = Σ w·v·xx', and `solved` holds A⁻¹ℓ. Any `sums` are not made again.
     pub fn variances(
         &self,
         contrasts: &Mat<f64>,
+        factor: &Cholesky,
         solved: &Mat<f64>,
-        weighted_residuals: &[f64],
+        sums: Option<ExactSums>,
         job: &Job,
     ) -> Result<Vec<[f64; 3]>> {
         let (leverage, count) = (self.leverage, contrasts.ncols());
         let figures = |plain: Vec<f64>, adjusted: Vec<f64>, df| {
             [leverage.variance(&plain), leverage.variance(&adjusted), df]
         };
-        if let Some(clusters) = self.exact(contrasts, solved, weighted_residuals, job)? {
+        if let Some(sums) = if sums.is_some() { sums } else { self.exact_sums(count, job)? } {
+            let clusters = sums.without_each(contrasts, factor, solved, job)?;
             let one = |contrast| {
                 job.check()?;
                 let (scale, df) = scale_and_df(leverage, &clusters, contrast);
@@ -77,10 +100,10 @@ impl<X: Coordinates> Regression<'_, X> {
             figures(scores().collect(), scores().zip(factors).map(|(u, by)| u * by).collect(), df)
         };
         if !self.sums_are_quicker(count) {
-            let along = |j| self.totals_along(solved.col_as_slice(j), weighted_residuals, job);
+            let along = |j| self.totals_along(solved.col_as_slice(j), job);
             return (0..count).into_par_iter().map(|j| along(j).map(one)).collect();
         }
-        let sums = self.cluster_sums(weighted_residuals, job)?;
+        let sums = self.cluster_sums(job)?;
         let batches = (0..count).into_par_iter().step_by(BATCH).map(|start| {
             let batch = solved.subcols(start, BATCH.min(count - start));
             Ok(ClusterSums::along(&sums, batch, job)?.into_iter().map(one).collect())
@@ -110,20 +133,25 @@ impl<X: Coordinates> Regression<'_, X> {
     }
 
     /// For one contrast and one predictor: the change in what multiplies each row's weighted residual, and K.
-    pub fn changes(&self, contrast: &[f64], job: &Job) -> Result<(Vec<f64>, f64)> {
+    pub fn changes(
+        &self,
+        contrast: &[f64],
+        factor: &Cholesky,
+        job: &Job,
+    ) -> Result<(Vec<f64>, f64)> {
         let (leverage, width) = (self.leverage, self.x.size());
-        let solved = self.factor.solve(contrast);
+        let solved = factor.solve(contrast);
         let mut column = self.x.times(&solved, job)?;
-        let as_matrix = |values: &[f64]| Mat::from_fn(width, 1, |j, _| values[j]);
-        let exact = self.exact(&as_matrix(contrast), &as_matrix(&solved), self.weights, job)?;
-        let Some(clusters) = exact else {
-            let (factors, df) = self.partial(&self.totals_along(&solved, self.weights, job)?);
+        let Some(sums) = self.exact_sums(1, job)? else {
+            let (factors, df) = self.partial(&self.totals_along(&solved, job)?);
             column
                 .iter_mut()
                 .enumerate()
                 .for_each(|(row, x)| *x *= factors[leverage.unit(row)] - 1.0);
             return Ok((column, df));
         };
+        let [contrasts, solved] = &[contrast, &solved].map(|v| Mat::from_fn(width, 1, |j, _| v[j]));
+        let clusters = sums.without_each(contrasts, factor, solved, job)?;
         let (scale, df) = scale_and_df(leverage, &clusters, 0);
         column.iter_mut().for_each(|x| *x = -*x);
         for j in 0..width {
@@ -137,7 +165,7 @@ impl<X: Coordinates> Regression<'_, X> {
     }
 
     /// For `solved`, A⁻¹ℓ, the totals of a model whose one column is x'A⁻¹ℓ.
-    fn totals_along(&self, solved: &[f64], residuals: &[f64], job: &Job) -> Result<Totals> {
+    fn totals_along(&self, solved: &[f64], job: &Job) -> Result<Totals> {
         let (steps, height) = (self.shape.split(solved, self.x.size()), self.weights.len());
         let effects: Vec<_> = steps.iter().map(|step| self.x.to_slots(step)).collect();
         let mut totals = vec![[0.0; 3]; self.leverage.count()];
@@ -151,7 +179,7 @@ impl<X: Coordinates> Regression<'_, X> {
                 let change = &mut change.0[..rows.len()];
                 change.fill(0.0);
                 self.x.slots().add_times(effects, rows.clone(), change, &mut scratch);
-                let residuals = &residuals[at * height..][rows.clone()];
+                let residuals = &self.residuals[at * height..][rows.clone()];
                 vectorized(
                     #[inline(always)]
                     || {
@@ -181,45 +209,37 @@ impl<X: Coordinates> Regression<'_, X> {
         let factors = factors.unwrap_or_else(|| vec![1.0; leverage.count()]);
         (factors.iter().map(|factor| spent * factor).collect(), df)
     }
+}
 
-    /// The regression refitted without each cluster in turn, where that is worth its cost.
-    fn exact(
+impl ExactSums {
+    /// The regression refitted without each cluster in turn.
+    fn without_each(
         &self,
         contrasts: &Mat<f64>,
+        factor: &Cholesky,
         solved: &Mat<f64>,
-        residuals: &[f64],
         job: &Job,
-    ) -> Result<Option<Vec<Deleted>>> {
-        let (height, width) = (self.weights.len(), self.shape.size(self.x.size()));
-        let (clusters, count) = (self.leverage.count(), contrasts.ncols());
-        if count == 0
-            || clusters >= CLUSTERS_PER_COLUMN * width
-            || height * self.x.size() + clusters * (width + 3 * count) * width > MAX_CELLS
-            || clusters * width * width * (width + count) > MAX_WORK
-        {
-            return Ok(None);
-        }
-        let sums = self.cluster_sums(residuals, job)?;
-        let whole = ClusterSums::total(&sums);
-        let (information, variance) = (whole.information(), whole.variance());
+    ) -> Result<Vec<Deleted>> {
+        let (information, variance) = (self.whole.information(), self.whole.variance());
         let delete = |own: &ClusterSums| {
             let floor = |j: usize| ALONE * information[(j, j)];
             let rest = Cholesky::new(information - own.information(), floor, job)?;
             let c = rest.solve_all(contrasts.clone(), job)?;
             // m = A⁻¹A_g·c, which is c − A⁻¹ℓ unless some direction is this cluster's alone.
-            let m = match rest.skipped == self.factor.skipped {
+            let m = match rest.skipped == factor.skipped {
                 true => &c - solved,
-                false => self.factor.solve_all(own.information() * &c, job)?,
+                false => factor.solve_all(own.information() * &c, job)?,
             };
             let (weighted, plain) = (own.variance() * &c, own.variance() * solved);
             let along = |a: &Mat<f64>, b: &Mat<f64>, j| dot(a.col_as_slice(j), b.col_as_slice(j));
-            let variances =
-                (0..count).map(|j| (along(&c, &weighted, j), along(solved, &plain, j))).collect();
+            let variances = (0..c.ncols())
+                .map(|j| (along(&c, &weighted, j), along(solved, &plain, j)))
+                .collect();
             let mut n = weighted;
             matmul(&mut n, Accum::Add, variance, &m, -0.5, Par::Seq);
             Ok(Deleted { c, m, n, variances, score: own.score().to_vec() })
         };
-        sums.par_iter().map(delete).collect::<Result<_>>().map(Some)
+        self.clusters.par_iter().map(delete).collect()
     }
 }
 

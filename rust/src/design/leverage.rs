@@ -214,3 +214,29 @@ fn inner(a: MatRef<f64>, b: MatRef<f64>) -> f64 {
 fn trace(a: MatRef<f64>) -> f64 {
     a.diagonal().column_vector().sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::design::{SingleCluster, Stage};
+
+    #[test]
+    fn both_forms_give_the_same_traces() {
+        // A whole stratum, one that the domain has a part of, and one with a single cluster.
+        let (strata, sampled) = (&[0, 1, 0, 1, 2, 0, 1, 1][..], &[3, 4, 1][..]);
+        let corrections = &[1.0, 0.7, 0.9];
+        let stage = Stage { units: None, strata, sampled, corrections, unit_factors: None };
+        for single_cluster in [SingleCluster::Adjust, SingleCluster::Certainty] {
+            let sample = Sample { stages: vec![stage], single_cluster };
+            let leverage = Leverage::new(&sample, &[0, 1, 2, 3, 4, 5, 7]).unwrap();
+            let d: Vec<_> = (0..7).map(|g| 2.0 + f64::from(g).sin()).collect();
+            let [m, n] =
+                [3, 5].map(|k| Mat::from_fn(7, 3, |g, j| ((k * g + j) as f64).cos() / 3.0));
+            let (m, n, diagonal) = (m.as_ref(), n.as_ref(), leverage.diagonal_traces(&d));
+            let expected = leverage.traces_by_low_rank(&d, m, n, diagonal);
+            for (found, expected) in leverage.traces_in_full(&d, m, n).into_iter().zip(expected) {
+                assert!((found / expected - 1.0).abs() < 1e-12);
+            }
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The parts of a fit's design covariance, A⁻¹·V·A⁻¹.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use faer::{Mat, MatRef};
 use rayon::prelude::*;
@@ -13,9 +14,9 @@ use crate::design::{Leverage, Linearization, Regression, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
 use crate::linalg::gram::{BLOCK_ROWS, Buffer, blocks, congruence};
-use crate::linalg::kernels::{add_scaled, dot};
+use crate::linalg::kernels::dot;
 use crate::linalg::{Cholesky, VANISHED};
-use crate::matrix::{Coordinates, Direction, Matrix};
+use crate::matrix::{Coordinates, Direction, Matrix, Scalar, Source};
 use crate::{Job, Result};
 
 /// Households by hundreds of columns would take gigabytes, so past this they are not stored.
@@ -31,8 +32,8 @@ pub struct Sandwich<'a> {
     /// Each coordinate's column, and the predictor that it enters.
     coordinates: Vec<(Direction<'a>, usize)>,
     at: Evaluation,
-    /// One for each coordinate of a Cox model; else none.
-    centrings: Vec<Centring>,
+    /// Of a Cox model, one for each coordinate. They are large, and so are made when first needed.
+    centrings: Vec<OnceLock<Centring>>,
 }
 
 impl<'a> Sandwich<'a> {
@@ -46,11 +47,7 @@ impl<'a> Sandwich<'a> {
                 coordinates.extend((0..predictors).map(|at| (group.direction(column), at)));
             }
         }
-        let mut centrings = Vec::new();
-        if let Some(risk_sets) = model.loss.risk_sets(&at.curvature) {
-            let centre = |(column, _): &(_, _)| job.check().map(|()| risk_sets.centring(column));
-            centrings = coordinates.par_iter().map(centre).collect::<Result<_>>()?;
-        }
+        let centrings = coordinates.iter().map(|_| OnceLock::new()).collect();
         Ok(Self { likelihood, coordinates, at, centrings })
     }
 
@@ -60,7 +57,8 @@ impl<'a> Sandwich<'a> {
 
     /// What the risk sets take off a coordinate's score in a row, if the model has any.
     fn taken_off(&self, coordinate: usize) -> Option<impl Fn(usize) -> f64> {
-        let (centring, risk_sets) = (self.centrings.get(coordinate)?, self.risk_sets()?);
+        let (risk_sets, (column, _)) = (self.risk_sets()?, &self.coordinates[coordinate]);
+        let centring = self.centrings[coordinate].get_or_init(|| risk_sets.centring(column));
         let weights = &self.likelihood.model.weights;
         Some(move |row| risk_sets.taken_off(centring, row, weights[row]))
     }
@@ -118,17 +116,33 @@ impl<'a> Sandwich<'a> {
         contrasts: &Mat<f64>,
         job: &Job,
     ) -> Result<(Vec<[f64; 3]>, Mat<f64>)> {
-        let (likelihood, factor) = (self.likelihood, &self.factor(job)?);
+        let likelihood = self.likelihood;
         let Likelihood { model, span: x, shape, .. } = likelihood;
-        let (shape, weights) = (*shape, &model.weights[..]);
+        let (shape, weights, residuals) = (*shape, &model.weights[..], &self.at.residual[..]);
+        let information = &|pair, rows| model.curvature_in(&self.at.curvature, pair, rows);
+        let information_along = &|changes: &[Buffer], rows: Range<usize>, out: &mut [f64]| {
+            let (kept, y) = (&self.at.curvature, model.data.y);
+            model.loss.curvature_along(kept, (y, weights), changes, rows, out);
+        };
+        let regression =
+            Regression { leverage, x, shape, information, information_along, weights, residuals };
+        let sums = regression.exact_sums(contrasts.ncols(), job)?;
+        // Where the loss is a sum over rows, A and B are the sums of the clusters' own.
+        let (factor, independent) = match sums.as_ref().filter(|_| self.risk_sets().is_none()) {
+            Some(sums) => {
+                let (information, variance) = (sums.whole.information(), sums.whole.variance());
+                (factored(information.to_owned(), job)?, variance.to_owned())
+            }
+            None => (self.factor(job)?, self.working_meat(job)?),
+        };
+        let bread = inverse(&factor, self.size(), job)?;
+        let working = congruence(&bread, &independent, job)?;
         let information = |pair| model.curvature(&self.at.curvature, pair);
-        let bread = inverse(factor, self.size(), job)?;
         let mut poisson = None;
         if self.risk_sets().is_some() {
             poisson = Some(factored(likelihood.products(likelihood, information, job)?, job)?);
         }
-        let working = congruence(&bread, &self.working_meat(job)?, job)?;
-        let factor = poisson.as_ref().unwrap_or(factor);
+        let factor = poisson.as_ref().unwrap_or(&factor);
 
         let heaviest = |predictor| {
             let totals = leverage.totals(information((predictor, predictor)).iter().copied());
@@ -146,16 +160,9 @@ impl<'a> Sandwich<'a> {
         let chosen: Vec<_> = (0..contrasts.ncols()).filter(matters).collect();
         let of_chosen =
             |all: &Mat<f64>| Mat::from_fn(self.size(), chosen.len(), |i, j| all[(i, chosen[j])]);
-        let swayed = of_chosen(contrasts);
-        let information = &|pair, rows| model.curvature_in(&self.at.curvature, pair, rows);
-        let information_along = &|changes: &[Buffer], rows: Range<usize>, out: &mut [f64]| {
-            let (kept, y) = (&self.at.curvature, model.data.y);
-            model.loss.curvature_along(kept, (y, weights), changes, rows, out);
-        };
-        let regression =
-            Regression { leverage, x, shape, information, information_along, weights, factor };
-        let mut found =
-            regression.variances(&swayed, &of_chosen(&solved), &self.at.residual, job)?;
+        let (swayed, solved) = (of_chosen(contrasts), of_chosen(&solved));
+        let sums = sums.filter(|_| !chosen.is_empty());
+        let mut found = regression.variances(&swayed, factor, &solved, sums, job)?;
         if poisson.is_some() && !found.is_empty() {
             let steps = by_panels(swayed.as_ref(), job, |panel| Ok(&bread * panel))?;
             let variances = self.variances_along(leverage, &steps, job)?;
@@ -166,7 +173,7 @@ impl<'a> Sandwich<'a> {
         }
         let mut all = vec![[f64::NAN; 3]; contrasts.ncols()];
         if chosen.len() < all.len() {
-            let first = information((0, 0), 0..self.height());
+            let first = information((0, 0));
             let variances = first.iter().zip(weights).map(|(a, w)| a * w);
             let df = leverage.df_of_total(&leverage.totals(variances));
             all.fill([f64::NAN, f64::NAN, df]);
@@ -194,19 +201,34 @@ impl<'a> Sandwich<'a> {
         steps: &Mat<f64>,
         job: &Job,
     ) -> Result<Vec<f64>> {
-        let by_cluster = |coordinate| Ok(leverage.totals(self.score(coordinate, job)?.into_iter()));
-        let totals: Vec<_> =
-            (0..self.size()).into_par_iter().map(by_cluster).collect::<Result<_>>()?;
         let variance = |j| {
-            job.check()?;
-            let mut along = vec![0.0; leverage.count()];
-            totals
-                .iter()
-                .zip(steps.col_as_slice(j))
-                .for_each(|(x, &by)| add_scaled(x, by, &mut along));
-            Ok(leverage.variance(&along))
+            let scores = self.scores_along(steps.col_as_slice(j), job)?;
+            Ok(leverage.variance(&leverage.totals(scores.into_iter())))
         };
         (0..steps.ncols()).into_par_iter().map(variance).collect()
+    }
+
+    /// Each row's score along a `step` in the coordinates.
+    pub fn scores_along(&self, step: &[f64], job: &Job) -> Result<Vec<f64>> {
+        let Likelihood { model, span, shape, .. } = self.likelihood;
+        let mut scores = vec![0.0; self.height()];
+        let residuals = self.at.residual.chunks(self.height());
+        for (step, residuals) in shape.split(step, span.size).iter().zip(residuals) {
+            if step.iter().all(|&change| change == 0.0) {
+                continue;
+            }
+            let changes = span.times(step, job)?;
+            let terms = scores.iter_mut().zip(&changes).zip(residuals);
+            terms.for_each(|((score, change), residual)| *score += change * residual);
+            if let Some(risk_sets) = self.risk_sets() {
+                let column = Direction::Scalar(Scalar::plain(Source::Number(&changes)));
+                let centring = risk_sets.centring(&column);
+                for (row, (score, &weight)) in scores.iter_mut().zip(&model.weights).enumerate() {
+                    *score -= risk_sets.taken_off(&centring, row, weight);
+                }
+            }
+        }
+        Ok(scores)
     }
 
     /// V by linearization, for the domain made of the sample's `rows`.
@@ -259,11 +281,6 @@ impl<'a> Sandwich<'a> {
             }
         };
         Linearization::new(sample, &clusters)?.covariance(self.size(), totals, job)
-    }
-
-    /// Each coordinate's score in each row, for a design that must transform them.
-    pub fn scores(&self, job: &Job) -> Result<Vec<Vec<f64>>> {
-        (0..self.size()).into_par_iter().map(|coordinate| self.score(coordinate, job)).collect()
     }
 
     /// Per one of the `sets` of weights, the total score when each row's is multiplied by `set / base`.

@@ -100,8 +100,9 @@ pub fn calibration_leverage<'py>(
             terms.for_each(|((out, weight), change)| *out = weight * change * change);
         };
         let (x, shape) = (&x, Shape::SINGLE);
-        Regression { leverage, x, shape, information, information_along, weights, factor }
-            .changes(totals, job)
+        let residuals = weights;
+        Regression { leverage, x, shape, information, information_along, weights, residuals }
+            .changes(totals, factor, job)
     })?;
     Ok((changes.into_pyarray(py), df))
 }

@@ -19,7 +19,7 @@ use crate::{Job, Result};
 const STORED_CELLS: usize = 1 << 21;
 
 /// One cluster's A_g = Σ w·v·xx', its B_g = Σ w²·v·xx' and its score, side by side.
-pub(super) struct ClusterSums(Mat<f64>);
+pub struct ClusterSums(Mat<f64>);
 
 impl ClusterSums {
     pub fn information(&self) -> MatRef<'_, f64> {
@@ -41,7 +41,7 @@ impl ClusterSums {
     }
 
     /// For each column A⁻¹ℓ of `solved`, the totals of a model whose one column is x'A⁻¹ℓ.
-    pub fn along(clusters: &[Self], solved: MatRef<f64>, job: &Job) -> Result<Vec<Totals>> {
+    pub(super) fn along(clusters: &[Self], solved: MatRef<f64>, job: &Job) -> Result<Vec<Totals>> {
         let (solved, size) = (solved.to_owned(), solved.nrows());
         let mut all = vec![Vec::with_capacity(clusters.len()); solved.ncols()];
         for cluster in clusters {
@@ -74,25 +74,19 @@ struct Sorted<'a> {
 }
 
 impl<X: Coordinates> Regression<'_, X> {
-    pub(super) fn cluster_sums(&self, residuals: &[f64], job: &Job) -> Result<Vec<ClusterSums>> {
+    pub(super) fn cluster_sums(&self, job: &Job) -> Result<Vec<ClusterSums>> {
         let (size, height) = (self.shape.size(self.x.size()), self.weights.len());
         let empty = |_| ClusterSums(Mat::zeros(size, 2 * size + 1));
         let mut sums: Vec<_> = (0..self.leverage.count()).map(empty).collect();
         let stored = (STORED_CELLS / self.x.size()).max(BLOCK_ROWS);
         for start in (0..height).step_by(stored) {
-            self.add_rows(start..height.min(start + stored), residuals, &mut sums, job)?;
+            self.add_rows(start..height.min(start + stored), &mut sums, job)?;
         }
         sums.par_iter_mut().for_each(ClusterSums::mirror);
         Ok(sums)
     }
 
-    fn add_rows(
-        &self,
-        rows: Range<usize>,
-        residuals: &[f64],
-        sums: &mut [ClusterSums],
-        job: &Job,
-    ) -> Result<()> {
+    fn add_rows(&self, rows: Range<usize>, sums: &mut [ClusterSums], job: &Job) -> Result<()> {
         let (shape, width, height) = (self.shape, self.x.size(), self.weights.len());
         let units: Vec<_> = rows.clone().map(|row| self.leverage.unit(row) as u32).collect();
         let groups = Groups::new(&units, sums.len())?;
@@ -109,7 +103,7 @@ impl<X: Coordinates> Regression<'_, X> {
         for (a, b) in shape.pairs() {
             let information = sorted(&(self.information)((a, b), rows.clone()));
             let variance: Vec<_> = information.iter().zip(&weights).map(|(v, w)| v * w).collect();
-            let residual = (a == b).then(|| sorted(&residuals[a * height..][rows.clone()]));
+            let residual = (a == b).then(|| sorted(&self.residuals[a * height..][rows.clone()]));
             let both = Sorted { columns: &columns, weights: [&information, &variance] };
             let clusters = sums.par_iter_mut().zip(&spans).filter(|(_, span)| !span.is_empty());
             clusters.try_for_each_init(

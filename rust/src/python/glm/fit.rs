@@ -150,15 +150,20 @@ fn to_coefficients(likelihood: &Likelihood) -> Mat<f64> {
     Mat::from_fn(columns[0].len(), columns.len(), |i, j| columns[j][i])
 }
 
-/// Each coordinate's weighted score in each row. The offset holds the fit.
+/// Each row's weighted score along each row of `steps`, in coordinates. The offset holds the fit.
 #[pyfunction]
 pub fn glm_scores<'py>(
     py: Python<'py>,
     glm: GlmInputs,
+    steps: Aligned2<f64>,
     threads: usize,
 ) -> PyResult<Vec<Bound<'py, PyArray1<f64>>>> {
-    let scores =
-        glm.run(py, threads, |likelihood, job| Sandwich::new(likelihood, job)?.scores(job))?;
+    let steps: Vec<_> = steps.as_array().outer_iter().map(|step| step.to_vec()).collect();
+    let scores: Vec<_> = glm.run(py, threads, |likelihood, job| {
+        ensure(steps.iter().all(|step| step.len() == likelihood.size), "one value per coordinate")?;
+        let sandwich = Sandwich::new(likelihood, job)?;
+        steps.par_iter().map(|step| sandwich.scores_along(step, job)).collect()
+    })?;
     Ok(scores.into_iter().map(|column| column.into_pyarray(py)).collect())
 }
 
