@@ -73,12 +73,16 @@ def check_categories(name: str, labels: pl.Series, counts: pl.Series) -> None:
             f"Column {name!r} looks like an identifier: {len(labels):,} distinct labels in "
             f"{rows:,} rows, such as {labels[0]!r}. Leave it out, or parse it. {remedy}"
         )
-    check_spelling(name, labels)
+    _check_spelling(name, labels, visible)
 
 
 def check_spelling(name: str, labels: pl.Series) -> None:
     """Refuses distinct labels that differ only by case, or that print alike."""
-    folded = _visible(labels).str.to_lowercase()
+    _check_spelling(name, labels, _visible(labels))
+
+
+def _check_spelling(name: str, labels: pl.Series, visible: pl.Series) -> None:
+    folded = visible.str.to_lowercase()
     if folded.n_unique() == len(labels):
         return
     spellings = defaultdict(list)

@@ -23,7 +23,7 @@ class Hypothesis:
         cls, positions: list[int], layout: Layout, aliasing: Aliasing, single: SingleClusterTerms
     ) -> Self:
         """That these variables have no effect, in any equation."""
-        tested = np.isin(layout.owners, positions)
+        tested = layout.columns_of(positions) & (layout.owners >= 0)
         parts = [
             cls._of_columns(tested & (layout.equations == equation), layout, aliasing, single)
             for equation in range(layout.equations[-1] + 1)

@@ -149,14 +149,17 @@ class Layout:
 
     def touched(self, columns: Bools) -> list[int]:
         """The variables that own any of these columns."""
-        return np.unique(self.owners[columns & (self.owners >= 0)]).tolist()
+        return sorted(set(self.owners[columns].tolist()) - {-1})
 
     def names(self, positions: Sequence[int]) -> list[str]:
         return [self.variables[position].name for position in positions]
 
     def columns_of(self, positions: Sequence[int]) -> Bools:
         """The intercept, and the columns of these variables."""
-        return np.isin(self.owners, [-1, *positions])
+        # The intercept's owner, −1, reads the last entry.
+        is_chosen = np.zeros(len(self.variables) + 1, bool)
+        is_chosen[[-1, *positions]] = True
+        return is_chosen[self.owners]
 
     def sizes(self, beta: Floats) -> Floats:
         """Per variable, the standard deviation of its part of the linear predictor."""
