@@ -1,6 +1,6 @@
 """Replicate weights that come with a data file, and the degrees of freedom that they show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -44,14 +44,15 @@ class Published(Replication):
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
         return widened([at_rows(self.columns[replicate], rows) for replicate in chosen])
 
-    def totals(self, values: Sequence[Floats], groups: Grouping, rows: Indices | None) -> Floats:
-        """Σ w·v in the sample's `rows`, by replicate, group and array of values."""
+    def totals(
+        self, values: Sequence[Floats], groups: Grouping, rows: Indices | None
+    ) -> Iterator[Floats]:
+        """Σ w·v in the sample's `rows`, in runs of replicates, by group and array of values."""
         count = len(self.columns)
         size = count if rows is None else max(FEWEST_GATHERED, BATCH_CELLS // max(len(rows), 1))
-        runs = (self.columns[start : start + size] for start in range(0, count, size))
-        return np.concatenate(
-            [grouped_totals([at_rows(w, rows) for w in run], values, groups) for run in runs]
-        )
+        for start in range(0, count, size):
+            run = self.columns[start : start + size]
+            yield grouped_totals([at_rows(column, rows) for column in run], values, groups)
 
     def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
         """One less than the rank of the weights in each domain, as in R, or `df` at full rank."""
