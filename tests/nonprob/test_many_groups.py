@@ -33,6 +33,12 @@ REFERENCES = {
     ),
     "replicated": CLUSTERED.bootstrap(30),
 }
+LONELY = FRAME.with_columns(stratum=pl.when(ROW < 30).then(ROW // 10 + 9).otherwise("stratum"))
+for rule in ("adjust", "average"):
+    lonely = sv.Design(LONELY, weights="w", clusters="psu", strata="stratum", single_cluster=rule)
+    REFERENCES[rule] = lonely.subset(pl.col("age") > 24)
+    REFERENCES[f"{rule}, in part"] = lonely.subset(pl.col("stratum") != 9)
+    REFERENCES[f"{rule}, calibrated"] = lonely.calibrate({"side": {"left": 18e3, "right": 22e3}})
 TIED = ["group", "owner"]
 FIGURES = ["estimate", "se", "se_sample", "se_reference", "naive", "residual"]
 
@@ -42,7 +48,7 @@ FIGURES = ["estimate", "se", "se_sample", "se_reference", "naive", "residual"]
     [
         (partial(pseudo, trim=0.99), "clustered"),
         (partial(mass, learner="glm"), "plain"),
-        *((robust, name) for name in ("two stages", "calibrated subset", "replicated")),
+        *((robust, name) for name in list(REFERENCES)[2:]),
     ],
 )
 def test_a_pass_for_each_column_gives_what_one_for_each_group_does(method, reference, monkeypatch):

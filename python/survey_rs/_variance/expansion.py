@@ -100,14 +100,26 @@ class _Slopes:
     taken: Sparse | None
 
 
+def centring_columns(design: Structure) -> Columns | None:
+    """Lone clusters' totals t are measured from the mean m of all clusters' totals, if adjusted.
+
+    With c for their corrections, that adds 2·m·(m·Σ c / 2 − Σ c·t) to Σ c·t². Those two factors are
+    the products of the scores with these columns.
+    """
+    first = design.first
+    if design.single_cluster != "adjust" or not first.is_single.any():
+        return None
+    from scipy.sparse import csr_array
+
+    lone, mean = first.corrections * first.is_single, 1 / len(first.strata)
+    sides = np.column_stack([np.full(len(lone), mean), mean * lone.sum() / 2 - lone])
+    return Columns(first.row_strata, csr_array(sides))
+
+
 @dataclass(frozen=True, eq=False)
 class _Centring:
-    """Lone clusters' totals t are measured from the mean m of all clusters' totals.
+    """The `centring_columns`, and their products with U."""
 
-    With c for their corrections, that adds 2·m·(m·Σ c / 2 − Σ c·t) to Σ c·t².
-    """
-
-    #: The two columns whose products with the scores are those factors, and their products with U.
     columns: Columns
     of_effects: Floats
 
@@ -115,16 +127,11 @@ class _Centring:
     def of(
         cls, design: Structure, effects: Sequence[Columns], factors: Floats | None
     ) -> Self | None:
-        from scipy.sparse import csr_array
-
-        first = design.first
-        if design.single_cluster != "adjust" or not first.is_single.any():
+        if (columns := centring_columns(design)) is None:
             return None
-        lone, means = first.corrections * first.is_single, 1 / len(first.strata)
-        sides = np.column_stack([np.full(len(lone), means), means * lone.sum() / 2 - lone])
-        columns = Columns(first.row_strata, csr_array(sides))
-        of_effects = np.hstack([columns.products(u).toarray() for u in effects])
-        return cls(columns.times(factors), of_effects)
+        return cls(
+            columns.times(factors), np.hstack([columns.products(u).toarray() for u in effects])
+        )
 
     def sides(self, products: Products, slopes: Floats) -> Floats:
         return products(self.columns).T - self.of_effects @ slopes

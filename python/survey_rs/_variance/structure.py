@@ -95,15 +95,6 @@ class Structure:
     def is_census(self) -> bool:
         return all((stage.fractions == 1).all() for stage in self.stages)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the variance is a sum over strata, in each of which all units count alike."""
-        is_compared = self.single_cluster in ("adjust", "average")
-        return not any(
-            stage.unit_factors is not None or (is_compared and stage.is_single.any())
-            for stage in self.stages
-        )
-
     def as_census(self) -> Self:
         """The same strata and clusters, all taken in full."""
         stages = []

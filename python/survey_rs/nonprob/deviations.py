@@ -11,12 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._inference.deviations import Explicit, Linearized, Operation
 from survey_rs._jobs import check_cancelled
 from survey_rs._variance import Grouping, Scheme
-from survey_rs._variance.expansion import CANCELLED, Columns
+from survey_rs._variance.expansion import CANCELLED, Columns, centring_columns
 from survey_rs.nonprob.scores import Basis, Scores
 
 
@@ -44,7 +43,7 @@ class Scored(Linearized):
         if not are_expandable or len({each.count for each in inputs}) > 1:
             return Linearized.covariance(inputs)
         scheme, parts = inputs[0].scheme, [each.scores for each in inputs]
-        plain = replace(scheme, steps=())
+        plain = _plain(scheme)
         local = Linearized.covariance(
             [Linearized(plain, s.groups, partial(_local, s)) for s in parts]
         )
@@ -55,26 +54,32 @@ class Scored(Linearized):
         )
         aligned = [replace(zero + s, local=s.local) for s in parts]
         coefficients = np.hstack([each.coefficients for each in aligned])
-        half = coefficients.T @ np.hstack([_halves(scheme, each) for each in aligned])
+        half = coefficients.T @ np.hstack([_halves(plain, each) for each in aligned])
         covariance = local + half + half.T
         is_cancelled = covariance.diagonal() < CANCELLED * local.diagonal()
         covariance *= np.outer(~is_cancelled, ~is_cancelled)
+
+        def products(columns: Columns) -> Floats:
+            return np.vstack([_products(scheme, each, columns) for each in parts])
+
         if scheme.steps:
-            return scheme.expansions()[0].covariance(
-                covariance,
-                lambda columns: np.vstack([_products(scheme, s, columns) for s in parts]),
-            )
+            return scheme.expansions()[0].covariance(covariance, products)
+        if columns := centring_columns(scheme.structure):
+            centring = np.outer(*products(columns).T)
+            covariance += centring + centring.T
         return covariance
 
     def variances(self) -> Floats:
         if not self._is_expandable:
             return super().variances()
-        scheme, scores = self.scheme, self.scores
-        local = replace(scheme, steps=()).variances([scores.local], scores.groups)[:, 0]
-        variances = local + 2 * (scores.coefficients * _halves(scheme, scores)).sum(0)
+        scheme, scores, plain = self.scheme, self.scores, _plain(self.scheme)
+        local = plain.variances([scores.local], scores.groups)[:, 0]
+        variances = local + 2 * (scores.coefficients * _halves(plain, scores)).sum(0)
         variances[variances < CANCELLED * local] = 0
         if scheme.steps:
             return scheme.expansions()[0].variances(variances, partial(_products, scheme, scores))
+        if columns := centring_columns(scheme.structure):
+            return (variances + 2 * _products(scheme, scores, columns).prod(1)).clip(0)
         return variances
 
     def take(self, entries: np.ndarray) -> "Explicit | Linearized":
@@ -85,10 +90,24 @@ class Scored(Linearized):
 
     @property
     def _is_expandable(self) -> bool:
-        scheme = self.scheme
-        if self.scores.takes_passes() or not scheme.structure.is_plain:
+        scheme, structure = self.scheme, self.scheme.structure
+        if self.scores.takes_passes() or structure.first.unit_factors is not None:
             return False
-        return not scheme.steps or len(scheme.expansions()) == 1
+        if scheme.steps:
+            return len(scheme.expansions()) == 1
+        # Lone clusters count as in the whole sample only for rows that reach all its strata.
+        return structure.single_cluster == "certainty" or all(
+            np.bincount(
+                stage.row_strata.take(scheme.row_numbers), minlength=len(stage.sampled)
+            ).all()
+            for stage in structure.stages
+            if stage.is_single.any()
+        )
+
+
+def _plain(scheme: Scheme) -> Scheme:
+    """Without steps, and with one formula for every group."""
+    return replace(scheme, steps=(), structure=scheme.structure.without_single_clusters())
 
 
 def _local(scores: Scores, _: int) -> Floats:
@@ -106,12 +125,10 @@ def _halves(scheme: Scheme, scores: Scores) -> Floats:
 
 def _times_form(scheme: Scheme, stack: Floats) -> Floats:
     """Q times each row, in place: Σ result·v is the covariance of its total with that of v."""
-    with scheme.structure.naming_strata():
-        found = _core.stage_corrections(scheme.structure)
     stages = []
-    for stage, (corrections, _) in zip(scheme.structure.stages, found, strict=True):
+    for stage in scheme.structure.stages:
         sampled = stage.sampled.clip(1).astype(np.float64)
-        scales = (corrections * sampled / np.maximum(sampled - 1, 1)).take(stage.strata)
+        scales = (stage.corrections * sampled / np.maximum(sampled - 1, 1)).take(stage.strata)
         units = stage.row_units.take(scheme.row_numbers).astype(np.intp)
         stages.append((units, stage.strata.astype(np.intp), sampled, scales))
     for values in stack:
