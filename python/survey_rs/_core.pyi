@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias, final
 from survey_rs import _variance
 from survey_rs._frames import Codes, Floats, Indices
 from survey_rs._frames.arrays import StoredNumbers
-from survey_rs._variance import Scheme
+from survey_rs._variance.sample import Sample
 from survey_rs.regression.criteria import Criterion
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.options import PathOptions
@@ -42,16 +42,16 @@ class Distributions:
     def mean_difference(self) -> list[float]: ...
 
 def domain_sizes(
-    scheme: Scheme, groups: Indices, count: int, threads: int
+    scheme: Sample, groups: Indices, count: int, threads: int
 ) -> list[tuple[int, int, int]]: ...
 def linearized_variances(
-    scheme: Scheme, scores: Sequence[Floats], groups: Indices, count: int, threads: int
+    scheme: Sample, scores: Sequence[Floats], groups: Indices, count: int, threads: int
 ) -> Floats: ...
 def linearized_covariance(
-    scheme: Scheme, scores: Sequence[Floats], groups: Indices, count: int, threads: int
+    scheme: Sample, scores: Sequence[Floats], groups: Indices, count: int, threads: int
 ) -> Floats: ...
 def running_variances(
-    scheme: Scheme,
+    scheme: Sample,
     settled: Floats,
     pending: Floats,
     stops: Indices,
@@ -60,10 +60,10 @@ def running_variances(
 ) -> Floats: ...
 def stage_corrections(structure: _variance.Structure) -> list[tuple[Floats, float]]: ...
 def single_cluster_terms(
-    scheme: Scheme, groups: Indices, count: int, threads: int
+    scheme: Sample, groups: Indices, count: int, threads: int
 ) -> list[tuple[float, float]]: ...
 def domain_leverage(
-    scheme: Scheme,
+    scheme: Sample,
     weights: Floats,
     over: Floats | None,
     groups: Indices,
@@ -71,7 +71,7 @@ def domain_leverage(
     threads: int,
 ) -> tuple[Floats, Floats | None]: ...
 def calibration_leverage(
-    scheme: Scheme, matrix: ModelMatrix, weights: Floats, totals: Floats, threads: int
+    scheme: Sample, matrix: ModelMatrix, weights: Floats, totals: Floats, threads: int
 ) -> tuple[Floats, float]: ...
 def replicate_ranks(
     columns: Sequence[StoredNumbers],
@@ -125,7 +125,7 @@ def factored_totals(
     threads: int,
 ) -> Floats: ...
 def binned_variances(
-    scheme: Scheme,
+    scheme: Sample,
     scores: Floats,
     groups: Indices,
     bins: tuple[Indices, bool],
@@ -209,12 +209,12 @@ def refit_glm(
     glm: GlmInputs, weights: Sequence[Floats], threads: int
 ) -> list[_Solution | None]: ...
 def glm_sandwich(
-    glm: GlmInputs, scheme: Scheme | None, threads: int
+    glm: GlmInputs, scheme: Sample | None, threads: int
 ) -> tuple[Floats, Floats | None, Floats, list[int], float]: ...
 def congruence(outer: Floats, inner: Floats, threads: int) -> Floats: ...
 def glm_working_meat(glm: GlmInputs, threads: int) -> Floats: ...
 def glm_leverage(
-    glm: GlmInputs, scheme: Scheme, contrasts: Floats, threads: int
+    glm: GlmInputs, scheme: Sample, contrasts: Floats, threads: int
 ) -> tuple[Floats, Floats]: ...
 def glm_scores(glm: GlmInputs, steps: Floats, threads: int) -> list[Floats]: ...
 def glm_score_totals(

@@ -11,7 +11,7 @@ from survey_rs._frames import Floats
 from survey_rs._jobs import interruptible
 from survey_rs._linalg import cross_products
 from survey_rs._variance import NO_GROUP, Grouping, Replication, Scheme, batches
-from survey_rs._variance.scheme import check_replicated_size
+from survey_rs._variance.replicated import check_replicated_size
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from survey_rs._inference.summands import Arrays, Indicators, Summands, lineariz
 from survey_rs._variance import Grouping, Scheme, batches
 from survey_rs._variance.bins import Bins
 from survey_rs._variance.leverage import Adjustment, usable_df
-from survey_rs._variance.scheme import check_replicated_size
+from survey_rs._variance.replicated import check_replicated_size
 
 #: Up to this many sets of rows, each takes a pass of its own.
 FEW_BINS = 3

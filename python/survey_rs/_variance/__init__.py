@@ -9,7 +9,8 @@ from survey_rs._variance.replication import (
     Replication,
 )
 from survey_rs._variance.resampling import resampled
-from survey_rs._variance.scheme import Intervals, Scheme
+from survey_rs._variance.sample import Intervals
+from survey_rs._variance.scheme import Scheme
 from survey_rs._variance.structure import Stage, Structure
 from survey_rs._variance.totals import BATCH_CELLS, batches
 

@@ -22,8 +22,8 @@ from survey_rs._inference.shares import ShareBounds
 from survey_rs._jobs import thread_count
 from survey_rs._variance import NO_GROUP, batches
 from survey_rs._variance.leverage import Adjustment
+from survey_rs._variance.replicated import check_replicated_size
 from survey_rs._variance.running import RunningValues
-from survey_rs._variance.scheme import check_replicated_size
 from survey_rs.stats.observed import Observed
 from survey_rs.stats.statistic import Request, Statistic, leaf
 from survey_rs.terms.follow_up import FollowUp
