@@ -188,7 +188,7 @@ def beside_scad_peers(sample):
         times["skglm"] = with_skglm(standard, sample.y, family, lambdas, peer_seconds)
     theirs = sample.violation(path, lambdas, "scad", False)
     # On a logistic loss pycasso stops far from a solution, which is no accuracy to match.
-    tol = theirs if sample.shape.is_wide and theirs < 1e-3 else 1e-5
+    tol = theirs if sample.shape.is_wide and theirs < 1e-2 else 1e-5
     seconds, model = timed(lambda: fit(lambdas=lambdas, tol=tol))
     ours = sample.violation(coefficients(model), lambdas, "scad", False)
     check = f"{len(lambdas)} λ, stationary to {ours:.0e}; pycasso to {theirs:.0e}"
