@@ -6,7 +6,7 @@ use std::ops::Range;
 use faer::{Mat, MatRef};
 use rayon::prelude::*;
 
-use super::{Regression, Totals};
+use super::regression::{Regression, Totals};
 use crate::groups::Groups;
 use crate::linalg::gram::{BLOCK_ROWS, Buffer, TILE, blocks};
 use crate::linalg::kernels::{dot, products};

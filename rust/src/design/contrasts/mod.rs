@@ -1,19 +1,19 @@
 //! The [leverage](super::leverage) of clusters on contrasts θ = ℓ'β of a regression.
 
+mod regression;
 mod sums;
-
-use std::borrow::Cow;
-use std::ops::Range;
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatRef, Par};
 use rayon::prelude::*;
 
+pub use self::regression::Regression;
+use self::regression::Totals;
 use self::sums::ClusterSums;
 use super::leverage::{ALONE, Leverage};
+use crate::linalg::Cholesky;
 use crate::linalg::gram::{Buffer, blocks};
 use crate::linalg::kernels::dot;
-use crate::linalg::{Cholesky, Shape};
 use crate::matrix::Coordinates;
 use crate::matrix::slots::Scratch;
 use crate::simd::vectorized;
@@ -26,25 +26,6 @@ const MAX_CELLS: usize = 10_000_000;
 const MAX_WORK: usize = 500_000_000;
 /// The contrasts that one pass over the clusters' sums serves.
 const BATCH: usize = 16;
-
-/// In some rows, w·v for a pair of linear predictors. v is their residuals' working covariance.
-type Information<'a> = dyn Fn((usize, usize), Range<usize>) -> Cow<'a, [f64]> + Sync + 'a;
-/// Writes w·u'vu for a block of rows, given the change u in each predictor.
-type InformationAlong<'a> = dyn Fn(&[Buffer], Range<usize>, &mut [f64]) + Sync + 'a;
-/// Per cluster, the sums of w·v·x², w²·v·x² and w·x·e for one column x.
-type Totals = Vec<[f64; 3]>;
-
-/// A weighted regression on `x`, over the rows of a domain.
-pub struct Regression<'a, X> {
-    pub leverage: &'a Leverage,
-    pub x: &'a X,
-    pub shape: Shape,
-    pub information: &'a Information<'a>,
-    pub information_along: &'a InformationAlong<'a>,
-    pub weights: &'a [f64],
-    /// Each times its weight, in a column for each predictor, end to end.
-    pub residuals: &'a [f64],
-}
 
 /// The sums of each cluster and of all, where it is worth its cost to delete each cluster in turn.
 pub struct ExactSums {
