@@ -39,6 +39,19 @@ def test_a_derived_column_with_a_value_for_nulls_is_refused(x, route):
         sv.impute(frame, Y, x, where={"packs": route})
 
 
+def test_a_derived_column_is_refused_in_y_too():
+    frame = FRAME.with_columns(smoker=CURRENT.fill_null(False))
+    with pytest.raises(sv.SurveyError, match="'smoker' follows from 'status'"):
+        sv.impute(frame, ["smoker", "status"], "age")
+
+
+@pytest.mark.parametrize("filling", [pl.col("age").mean(), pl.col("age").median(), -99])
+def test_a_filled_copy_is_refused(filling):
+    frame = FULL.with_columns(pl.when(ANSWERED).then("age"))
+    with pytest.raises(sv.SurveyError, match="'filled' follows from 'age'"):
+        sv.impute(frame.with_columns(filled=pl.col("age").fill_null(filling)), "age")
+
+
 def test_a_band_of_a_number_is_refused_until_it_is_declared_as_its_filter():
     frame = FULL.select("age", smoker=CURRENT, packs=pl.col("packs").fill_nan(0))
     frame = frame.with_columns(pl.when(ANSWERED | ~pl.col("smoker")).then("packs"))

@@ -70,13 +70,16 @@ def check_not_derived(
         if (values[recipients] != value).any() or others.is_null(at)[recipients[0]]:
             continue
         has_value = values[donors] == value
-        if has_value.mean() ** len(recipients) < BY_CHANCE and _decides(answers[donors], has_value):
+        # A copy may be filled with a value that few donors have or none, such as their mean.
+        is_copy = len(recipients) >= ROWS_PER_RUN and (values[donors] == answers[donors]).all()
+        is_rare = has_value.mean() ** len(recipients) < BY_CHANCE
+        if is_rare and (is_copy or _decides(answers[donors], has_value)):
             other = others.names[at]
             raise SurveyError(
                 f"{other!r} follows from {name!r} wherever that is known, and has one value "
-                f"wherever it is null. If it was made from {name!r}, leave it out of x and where, "
-                f"and make it after imputing. If it says who was asked {name!r}, declare that in "
-                f"where={{{name!r}: ...}}."
+                f"wherever it is null. If it was made from {name!r}, leave it out of y, x and "
+                f"where, and make it after imputing. If it says who was asked {name!r}, declare "
+                f"that in where={{{name!r}: ...}}."
             )
 
 

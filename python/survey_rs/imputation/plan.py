@@ -181,7 +181,9 @@ class Plan:
             for name in dict.fromkeys(n for names in filters.values() for n in names)
             if not self.frame[name].dtype.is_nested()
         )
-        others = [self.columns.select(range(len(wanted), self.given))]
+        # A column of y that has no gaps is a predictor like any other.
+        complete = [each.position for each in wanted if each.is_known.all()]
+        others = [self.columns.select([*complete, *range(len(wanted), self.given)])]
         if ranks.width:
             others.append(Predictors.learn(ranks, ranks.columns))
         for each in wanted:
