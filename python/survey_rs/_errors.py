@@ -95,9 +95,10 @@ def check_number(
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     closed = (ends[0] == "[" and number == low) or (ends[1] == "]" and number == high)
     if not math.isfinite(number) or not (closed or low < number < high):
-        interval = f"{ends[0]}{low:g}, {high:g}{ends[1]}"
+        is_limited = math.isfinite(low) or math.isfinite(high)
+        interval = f" in {ends[0]}{low:g}, {high:g}{ends[1]}" if is_limited else ""
         kind = "finite number" if math.isinf(number) else "number"
-        raise SurveyError(f"{name} must be a {kind} in {interval}; got {value!r}.")
+        raise SurveyError(f"{name} must be a {kind}{interval}; got {value!r}.")
     return number
 
 

@@ -105,3 +105,18 @@ def test_matches_are_the_same_in_batches(monkeypatch):
     monkeypatch.setattr(donors, "_BATCH_PAIRS", 2000)
     assert result.matches().equals(whole)
     assert whole["share"].sum() == pytest.approx(FRAME.height)
+
+
+@pytest.mark.parametrize("method", [pseudo, partial(mass, learner="glm"), robust])
+def test_a_share_of_everyone_allows_for_unseen_cases_as_a_share_of_nobody_does(method):
+    result = method(SAMPLE, CLUSTERED, "spend")
+    nobody, everyone = (result.cdf("spend", at, by="area") for at in (-1e9, 1e9))
+    assert (everyone["estimate"] == 1).all()
+    assert (everyone["se"] == 0).all()
+    assert everyone["lower"].to_numpy() == pytest.approx(1 - nobody["upper"].to_numpy())
+    assert (everyone["lower"] < 0.025 ** (1 / everyone["n"]) + 1e-9).all()
+
+
+def test_an_infinite_point_is_refused_without_naming_infinite_limits():
+    with pytest.raises(sv.SurveyError, match="at must be a finite number; got inf"):
+        CLUSTERED.cdf("area", [1, np.inf])

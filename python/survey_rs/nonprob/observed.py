@@ -13,6 +13,7 @@ from survey_rs._errors import SurveyError
 from survey_rs._frames import Bools, Floats, Variable
 from survey_rs._inference import Estimate
 from survey_rs._inference.baseline import Baseline
+from survey_rs._inference.estimate import ROUNDING
 from survey_rs._inference.profiles import Profile
 from survey_rs._inference.shares import CountBounds, ShareBounds
 from survey_rs._jobs import check_cancelled, thread_count
@@ -121,8 +122,9 @@ class VolunteerColumns(Distributed):
 
     def as_share(self, estimate: Estimate) -> Estimate:
         bounds = self._bounds_on(self.sample_sizes[0])
+        share = _exact_at_edges(estimate)
         # A correction can carry a rare share just past its bounds.
-        return replace(estimate, values=estimate.values.clip(0, 1)).with_bounds(bounds)
+        return replace(share, values=share.values.clip(0, 1)).with_bounds(bounds)
 
     def estimate(self, quantity: Quantity | None, total: bool) -> Estimate:
         """A mean or a total. That of None is a count."""
@@ -248,6 +250,20 @@ class VolunteerColumns(Distributed):
                     "values in all. Use fewer groups."
                 )
         return distributions_of(steps)
+
+
+def _exact_at_edges(share: Estimate) -> Estimate:
+    """A share of none or all is off by a rounding error, which must not pass for a few cases."""
+    nearest = share.values.clip(0, 1).round()
+    is_edge = np.abs(share.values - nearest) < ROUNDING
+    values = np.where(is_edge, nearest, share.values)
+    parts = {
+        name: replace(p, variances=np.where(is_edge & (p.variances < ROUNDING**2), 0, p.variances))
+        for name, p in share.parts.items()
+    }
+    df = np.where(is_edge, Estimate.of(values, parts).df, share.df)
+    corrected = share.corrected and _exact_at_edges(share.corrected)
+    return replace(share, values=values, parts=parts, df=df, corrected=corrected)
 
 
 def summing_to_one(shares: Sequence[Estimate]) -> list[Estimate]:
