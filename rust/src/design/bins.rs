@@ -44,9 +44,9 @@ impl BinnedScores<'_> {
             };
             if self.is_cumulative {
                 let first_large = (0..count).find(is_large).unwrap_or(count);
-                for set in 0..first_large {
+                for (set, variance) in variances[..first_large].iter_mut().enumerate() {
                     add(&mut sums, set)?;
-                    variances[set] += sums.variance_of_difference(self.shares[set]);
+                    *variance += sums.variance_of_difference(self.shares[set]);
                 }
                 sums.clear_first((0..first_large).flat_map(rows_in));
                 for set in (first_large..count).rev() {
