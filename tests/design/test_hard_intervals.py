@@ -4,8 +4,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
+import scipy.stats
 import survey_rs as sv
 from design.designs import DESIGNS, NESTED, TWO_STAGE, classic
+from survey_rs._inference.intervals import critical_value
 
 ROW = pl.int_range(pl.len())
 
@@ -180,3 +182,10 @@ def test_a_small_stratum_taken_in_full_has_an_interval_of_no_width():
 def test_a_perfect_association_of_several_groups_has_a_test():
     design = sv.Design(noise(90, third=ROW // 30, early=ROW < 60))
     assert design.test("early", by="third")["p_value"].item() < 1e-6
+
+
+@pytest.mark.parametrize("confidence", [0.01, 0.8, 0.95, 0.999999])
+def test_many_critical_values_are_students(confidence):
+    df = np.append(np.geomspace(0.5, 1e7, 2000), [np.inf, 0, np.nan])
+    expected = scipy.stats.t.isf((1 - confidence) / 2, df)
+    np.testing.assert_allclose(critical_value(df, confidence), expected, rtol=1e-9)

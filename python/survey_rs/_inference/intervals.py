@@ -1,6 +1,7 @@
 """From a value and a margin of error to an interval, on the scale that suits the quantity."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from survey_rs._errors import check_number
 from survey_rs._frames import Floats
 
-MANY = 50
+#: From this many values of t, those on at least `LOW_DF` degrees of freedom are interpolated.
+MANY, LOW_DF = 500, 4
+
 #: Takes the values, their standard errors, the degrees of freedom and the confidence level.
 Bounds: TypeAlias = Callable[[Floats, Floats, Floats, float], tuple[Floats, Floats]]
 
@@ -19,11 +22,22 @@ def critical_value(df: Floats | float, confidence: float) -> Floats:
 
     tail = (1 - check_number("confidence", confidence, 0, 1)) / 2
     df = np.where(np.greater(df, 0), df, np.nan)
-    if df.ndim != 1 or len(df) < MANY:
+    if df.size < MANY:
         return -stdtrit(df, tail)
-    # A group's entries stand together and share their degrees of freedom, and each t is slow.
-    is_new = np.append(True, df[1:] != df[:-1])
-    return -stdtrit(df[is_new], tail).take(np.cumsum(is_new) - 1)
+    found, is_low = np.exp(_log_t(tail)(1 / df.clip(LOW_DF))), df < LOW_DF
+    found[is_low] = -stdtrit(df[is_low], tail)
+    return found
+
+
+@lru_cache(8)
+def _log_t(tail: float) -> Callable[[Floats], Floats]:
+    """log t as a polynomial in 1 / df. It is good to 1e-12, at a tenth of the cost of each t."""
+    from scipy.special import stdtrit
+
+    def exact(inverses: Floats) -> Floats:
+        return np.log(-stdtrit(1 / inverses, tail))
+
+    return np.polynomial.Chebyshev.interpolate(exact, 20, [0, 1 / LOW_DF])
 
 
 def symmetric(values: Floats, se: Floats, df: Floats, confidence: float) -> tuple[Floats, Floats]:

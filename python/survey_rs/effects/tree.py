@@ -1,13 +1,14 @@
 """An honest tree of the scores, whose leaves have the intervals of effects."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import polars as pl
 
 from survey_rs._frames import Bools
 from survey_rs._models import Training
+from survey_rs._models.base import fields_of
 from survey_rs._variance import Grouping
 from survey_rs.effects.scores import Scores
 from survey_rs.trees import Tree, TreeOptions
@@ -31,9 +32,7 @@ class EffectTree(Tree):
         # The scores are so noisy that a real split explains little of them. Pruning decides.
         options = TreeOptions(honest=True, min_leaf=min_leaf, min_gain=0, fallback="stop")
         tree = options._tree(training, seed)
-        return cls(
-            **{field.name: getattr(tree, field.name) for field in fields(tree)}, scores=scores
-        )
+        return cls(**fields_of(tree, Tree), scores=scores)
 
     def prune(self, leaves: int | None = None, *arguments: Any, **options: Any) -> Self:
         """As `Tree.prune`. The tree that cross-validation chose is its own choice."""
