@@ -120,3 +120,20 @@ def test_a_share_of_everyone_allows_for_unseen_cases_as_a_share_of_nobody_does(m
 def test_an_infinite_point_is_refused_without_naming_infinite_limits():
     with pytest.raises(sv.SurveyError, match="at must be a finite number; got inf"):
         CLUSTERED.cdf("area", [1, np.inf])
+
+
+@pytest.mark.parametrize("method", [sv.doubly_robust, sv.mass_impute])
+@pytest.mark.parametrize("y", ["case", ~pl.col("case")])
+def test_a_corrected_share_near_its_edge_has_a_short_interval(method, y):
+    """Among some 250 volunteers a group has a case or none, and the model adds next to nothing."""
+    random = np.random.default_rng(3)
+
+    def people(height, shift):
+        x, group = random.normal(shift, 1, height), np.arange(height) % 40
+        case = random.logistic(size=height) < x - np.where(group < 20, 7, 1.5)
+        return pl.DataFrame({"x": x, "group": group, "case": case, "w": 1000.0})
+
+    volunteers = people(10_000, 0.3).select("x", "group", y)
+    reference = sv.Design(people(4_000, 0).drop("case"), weights="w")
+    rare = method(volunteers, reference, "case", "x", learner="glm").mean(by="group").head(20)
+    assert (rare["upper"] - rare["lower"]).is_between(0.01, 0.15).all()

@@ -1,7 +1,7 @@
 """Intervals for shares and counts, which must hold when the cases are few or none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -58,6 +58,8 @@ class ShareBounds:
     #: Per group: its rows, and how many independent rows from an infinite population they equal.
     rows: np.ndarray
     effective_rows: Floats
+    #: Whether a model corrected the share, which may then lie far nearer to 0 or 1 than its error.
+    is_modelled: bool = field(default=False, kw_only=True)
 
     def __call__(
         self, values: Floats, se: Floats, df: Floats, confidence: float
@@ -67,13 +69,22 @@ class ShareBounds:
             size = self.korn_graubard_size(p, se, df, confidence)
             lower, upper = clopper_pearson(p, size, confidence)
         else:
-            lower, upper = _log_odds(p, critical_value(df, confidence) * se)
+            margin = critical_value(df, confidence) * se
+            lower, upper = _log_odds(p, margin)
+            if self.is_modelled:
+                # The log odds would stretch without end. A share of real cases is at least its se.
+                least = np.minimum(se, 0.5)
+                ends = _log_odds(inside := p.clip(least, 1 - least), margin)
+                lower = np.where(p > inside, ends[0] + (p - inside), lower)
+                upper = np.where(p < inside, ends[1] + (p - inside), upper)
         unseen = self.unseen_share(is_edge(p), df, confidence)
         above, below = (unseen * _fewness(side, se) for side in (p, 1 - p))
         return np.minimum(lower, 1 - below), np.maximum(upper, above)
 
-    def take(self, groups: np.ndarray) -> "ShareBounds":
-        return ShareBounds(self.rule, self.rows.take(groups), self.effective_rows.take(groups))
+    def take(self, groups: np.ndarray) -> Self:
+        return replace(
+            self, rows=self.rows.take(groups), effective_rows=self.effective_rows.take(groups)
+        )
 
     def korn_graubard_size(self, p: Floats, se: Floats, df: Floats, confidence: float) -> Floats:
         """p(1 − p) / se², less for few degrees of freedom, and at most the number of rows."""

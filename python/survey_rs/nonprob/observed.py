@@ -220,7 +220,7 @@ class VolunteerColumns(Distributed):
 
     def _bounds_on(self, rows: np.ndarray) -> ShareBounds:
         """Volunteers among whom an answer never occurs give no variance, but do not rule it out."""
-        return ShareBounds(self.samples.intervals, rows, rows.astype(np.float64))
+        return ShareBounds(self.samples.intervals, rows, rows.astype(np.float64), is_modelled=True)
 
     # Distribution functions
 

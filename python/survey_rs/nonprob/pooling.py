@@ -54,7 +54,7 @@ def pooled_means(observed: VolunteerColumns) -> Iterator[Labelled]:
     if observed.outcomes[0].response.is_share:
         # Every volunteer now speaks for each group.
         rows = np.full(observed.count, answered.sum())
-        bounds = ShareBounds(observed.samples.intervals, rows, rows)
+        bounds = ShareBounds(observed.samples.intervals, rows, rows, is_modelled=True)
         shares = [replace(each, values=each.values.clip(0, 1)) for each in estimates]
         estimates = summing_to_one([share.with_bounds(bounds) for share in shares])
     return labelled(observed, estimates)
