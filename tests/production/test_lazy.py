@@ -272,7 +272,7 @@ def test_a_file_that_changes_is_refused(kind, change, tmp_path):
     (write, scan), path = FORMATS[kind], tmp_path / "survey"
     write(survey(), path)
     # With no design column, nothing in the rows themselves could show a new order.
-    design = sv.Design(scan(path).with_columns(UNREADABLE))
+    design = sv.Design(scan(path))
     assert_same(design.mean("y"), sv.Design(survey()).mean("y"))
     sent = pickle.dumps(design)
     write(CHANGES[change](survey()), tmp_path / "new")
@@ -299,8 +299,18 @@ def test_each_of_many_files_is_watched(tmp_path):
 def test_a_partitioned_folder_is_read_column_by_column(tmp_path):
     survey().write_parquet(tmp_path, partition_by="kind")
     query = pl.scan_parquet(tmp_path).filter(KIND != "mid")
-    found = declared(query.with_columns(UNREADABLE)).mean("y", by="kind")
+    # The oldest Polars will not list a partitioned folder's files, so there it is read whole.
+    unused = [] if pl.__version__.startswith("1.") else [UNREADABLE]
+    found = declared(query.with_columns(unused)).mean("y", by="kind")
     assert_same(found, declared(query.collect()).mean("y", by="kind"))
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_scan_of_the_first_rows_has_only_those(kind, tmp_path):
+    write, scan = FORMATS[kind]
+    write(survey(), path := tmp_path / "survey")
+    found = sv.Design(scan(path, n_rows=100)).total([pl.lit(1), "y"])
+    assert_same(found, sv.Design(survey().head(100)).total([pl.lit(1), "y"]))
 
 
 def test_threads_that_share_a_design_see_one_draw():
@@ -328,6 +338,39 @@ def test_columns_in_memory_outlive_their_file(tmp_path):
     assert_same(pickle.loads(sent).mean("y"), before)
     with pytest.raises(sv.SurveyError, match="is gone"):
         design.mean("time")
+
+
+@pytest.mark.parametrize("has_namesake", [False, True])
+def test_a_change_of_directory_is_named_as_the_cause(has_namesake, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    design, eager = declared(scanned(survey(), "a.parquet")), declared(survey())
+    design.mean("y")
+    os.mkdir("other")
+    os.chdir("other")
+    if has_namesake:
+        survey(seed=5).write_parquet("a.parquet")
+    assert_same(design.mean("y"), eager.mean("y"))
+    with pytest.raises(sv.SurveyError, match="the working directory has changed"):
+        design.mean("time")
+    os.chdir(tmp_path)
+    assert_same(design.mean("time"), eager.mean("time"))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_csv_line_with_a_stray_comma_is_refused(weights, tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("w,income,children\n" + "1,900,1\n" * 200 + "1,1,500,2\n")
+    with pytest.raises(pl.exceptions.ComputeError, match="more fields"):
+        sv.Design(pl.scan_csv(path), weights=weights).mean("children")
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_function_sees_its_variables_as_they_were_when_the_design_was_built(weights):
+    query, rate = pl.LazyFrame({"y": [1.0, 2, 3], "w": 1}), 1
+    converted = query.with_columns(Y.map_batches(lambda y: y * rate, pl.Float64))
+    design = sv.Design(converted, weights=weights)
+    rate = 10
+    assert design.mean("y")["estimate"].item() == 2
 
 
 REPEATABLE = {

@@ -36,6 +36,10 @@ def computes_alike(plan: str) -> bool:
     return all(map(_EXACT_CALL.fullmatch, _CALL.findall(expressions)))
 
 
+def scans_csv(plan: str) -> bool:
+    return any(kind == "Csv" for kind, _ in _FILE.findall(plan))
+
+
 def parses_text(plan: str) -> bool:
     """Whether reading any column takes a pass over all of them."""
     return any(kind in ("Csv", "NDJson") for kind, _ in _FILE.findall(plan))

@@ -1,7 +1,7 @@
 """A lazy frame whose columns are read when they are first needed, and always line up.
 
 Three things see to that. A query that may give other rows next time is not read in parts at all.
-Columns that may get other values are read together, once. And the files must stay as they were.
+Columns that may get other values are read together, first. And the files must stay as they were.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from survey_rs._errors import SurveyError
-from survey_rs._frames.plans import computes_alike, files_of, keeps_order, parses_text
+from survey_rs._frames.plans import computes_alike, files_of, keeps_order, parses_text, scans_csv
 from survey_rs._frames.tables import exact
 from survey_rs._jobs import check_cancelled
 
@@ -46,6 +46,8 @@ class Scan:
     def __init__(self, query: pl.LazyFrame, plan: str, stamps: Mapping[str, Stamp]) -> None:
         self.header = pl.DataFrame(schema=query.collect_schema())
         self._query, self._stamps = query, stamps
+        #: Polars keeps a relative path as it is, and looks for it in the directory of the moment.
+        self._absolute = {path: os.path.abspath(path) for path in stamps}
         self._is_text, self._is_repeatable = parses_text(plan), computes_alike(plan)
         self._height: int | None = None
         #: The columns that could not be read again, and the others in the order of their last use.
@@ -68,16 +70,33 @@ class Scan:
             return None
         if any(abs(time.time() - s.written_ns / 1e9) < CLOCK_TICK for s in stamps.values()):
             time.sleep(CLOCK_TICK)
-        return cls(query, plan, stamps)
+        scan = cls(query, plan, stamps)
+        if scans_csv(plan):
+            scan._parse_through()
+        scan._fix_changeable()
+        return scan
+
+    def _parse_through(self) -> None:
+        """Only a read of every field refuses a line with one too many, whose values are shifted."""
+        nulls = pl.all().null_count().name.prefix("nulls in ")
+        counts = self._query.select(pl.len(), nulls).collect(engine="streaming")
+        if self._repeats(pl.len()):
+            self._height = counts["len"].item()
+
+    def _fix_changeable(self) -> None:
+        """A user's function may read a variable, such as a loop's, that will soon be another."""
+        names = self.header.columns
+        if self._repeats(pl.len()):
+            names = [name for name in names if not self._repeats(exact(name))]
+        if names:
+            self._fixed = self._collect(names)
 
     @property
     def height(self) -> int:
         with self._lock:
             if self._height is None:
-                if self._repeats(pl.len()):
-                    self._height = self._query.select(pl.len()).collect().item()
-                else:
-                    self._fixed = self._collect(self.header.columns)
+                self._check_files(must_exist=True)
+                self._height = self._query.select(pl.len()).collect().item()
             assert self._height is not None
             return self._height
 
@@ -95,12 +114,6 @@ class Scan:
             return [self._fixed[n] if n in self._fixed else self._recent[n] for n in names]
 
     def _load(self, names: Sequence[str]) -> None:
-        if not self._repeats(*map(exact, names)):
-            changeable = [name for name in self.header.columns if not self._repeats(exact(name))]
-            self._fixed |= self._collect([name for name in changeable if name not in self._fixed])
-            names = [name for name in names if name not in self._fixed]
-        if not names:
-            return
         size = len(names) if self._is_text else max(1, READ_CELLS // max(self.height, 1))
         for start in range(0, len(names), size):
             check_cancelled()
@@ -108,9 +121,9 @@ class Scan:
         if self._witness is None and self._recent[names[0]].dtype != pl.Object:
             self._witness = self._recent[names[0]]
 
-    def _repeats(self, *columns: pl.Expr) -> bool:
-        """Polars leaves out of the plan whatever these columns do not depend on."""
-        return self._is_repeatable or computes_alike(self._query.select(columns).explain())
+    def _repeats(self, column: pl.Expr) -> bool:
+        """Polars leaves out of the plan whatever this column does not depend on."""
+        return self._is_repeatable or computes_alike(self._query.select(column).explain())
 
     def _collect(self, names: Sequence[str], with_witness: bool = True) -> dict[str, pl.Series]:
         witness = self._witness if with_witness else None
@@ -128,10 +141,15 @@ class Scan:
     def _check_files(self, *, must_exist: bool) -> None:
         """Columns in memory outlive their file, as on a worker that cannot see it."""
         for path, before in self._stamps.items():
-            if (now := Stamp.of(path)) is None and must_exist:
-                raise _changed(f"The file {path!r} is gone")
-            if now not in (None, before):
+            if (now := Stamp.of(path)) == before:
+                continue
+            if Stamp.of(self._absolute[path]) == before:
+                if must_exist:
+                    raise _moved(path, self._absolute[path])
+            elif now is not None:
                 raise _changed(f"The file {path!r} has been written to")
+            elif must_exist:
+                raise _changed(f"The file {path!r} is gone")
 
     def _forget(self) -> None:
         size = sum(series.estimated_size() for series in self._recent.values())
@@ -150,6 +168,13 @@ class Scan:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
+
+
+def _moved(path: str, absolute: str) -> SurveyError:
+    return SurveyError(
+        f"This design scans the relative path {path!r}, and the working directory has changed "
+        f"since it was built. Change back, or scan {absolute!r} and build a new Design."
+    )
 
 
 def _changed(sign: str) -> SurveyError:
