@@ -174,7 +174,7 @@ def jobs(calls, axes="", rows=Survey.rows):
     return [Job(name, call, tuple(axes.split()), rows) for name, call in calls.items()]
 
 
-def estimates(title, sample, axes=""):
+def estimates(title, sample, axes="", rows=Survey.rows):
     """What every kind of sample with a whole distribution can give."""
     by_group = {
         "mean": lambda s: sample(s).mean("y", by="group"),
@@ -185,7 +185,7 @@ def estimates(title, sample, axes=""):
         "cdf": lambda s: sample(s).cdf("y", s.shares, by="group"),
         "quantile": lambda s: sample(s).quantile("y", s.shares, by="group"),
     }
-    found = jobs(by_group, f"groups {axes}") + jobs(by_level, f"levels groups {axes}")
+    found = jobs(by_group, f"groups {axes}", rows) + jobs(by_level, f"levels groups {axes}", rows)
     return [replace(job, name=f"{job.name}, {title}") for job in found]
 
 
@@ -320,7 +320,7 @@ JOBS = [
         "columns levels",
         10_000,
     ),
-    *estimates("pseudo-weights", lambda s: s.weighted),
+    *estimates("pseudo-weights", lambda s: s.weighted, rows=10_000),
     *jobs(
         {
             "mean, matched": lambda s: s.matched.mean("y", by="group"),

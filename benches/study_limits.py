@@ -123,7 +123,7 @@ def measure(name, presses):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a pattern for the jobs' names")
-    parser.add_argument("--presses", type=int, default=4, help="how often to try Ctrl-C")
+    parser.add_argument("--presses", type=int, default=3, help="how often to try Ctrl-C")
     arguments = parser.parse_args()
     print("| Job | Time, s | Before, MB | Peak, MB | Ctrl-C, s |\n| --- | --: | --: | --: | --: |")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:

@@ -10,7 +10,7 @@ import polars.selectors as cs
 import pytest
 import survey_rs as sv
 from polars.testing import assert_frame_equal
-from survey_rs._variance import Grouping, scheme
+from survey_rs._variance import Grouping, scheme, totals
 from survey_rs.regression import covariance
 from survey_rs.weighting import Calibration
 from weighting.samples import SEXES, SHARES, by_age, clustered, people
@@ -91,7 +91,7 @@ def test_a_large_regression_needs_no_stored_scores(chain, monkeypatch):
 
     stored = fit()
     monkeypatch.setattr(covariance, "MAX_STORED_SCORES", 0)
-    monkeypatch.setattr(covariance, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(totals, "BATCH_CELLS", 100)
     np.testing.assert_allclose(fit().covariance, stored.covariance, rtol=1e-7, atol=1e-12)
     assert_frame_equal(fit().coefficients, stored.coefficients)
 
