@@ -77,19 +77,12 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::design::{Sample, SingleCluster, Stage};
+    use crate::design::fixtures::{ROWS, uneven};
 
     #[test]
     fn each_set_has_the_variance_of_its_own_scores() {
-        let stage = Stage {
-            units: Some(&[0, 1, 2, 3, 0, 1, 3, 4]),
-            strata: &[0, 0, 1, 2, 0],
-            sampled: &[3, 1, 1],
-            corrections: &[0.7, 1.0, 0.5],
-            unit_factors: Some(&[0.8, 1.3, 1.0, 1.0, 0.9]),
-        };
-        let sample = Sample { stages: vec![stage], single_cluster: SingleCluster::Adjust };
-        let estimator = Linearization::new(&sample, &[6, 0, 2, 5, 1, 4, 3]).unwrap();
+        let [sample, ..] = uneven();
+        let estimator = Linearization::new(&sample, &ROWS).unwrap();
         let (scores, bins) = (&[2.0, 1.0, 4.0, 1.5, 3.0, 0.5, 1.0], &[2, 0, 4, 2, 3, 0, 2]);
         for is_cumulative in [false, true] {
             let shares = &[0.1, 0.3, 0.7, 0.9];

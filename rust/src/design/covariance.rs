@@ -138,23 +138,15 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::design::{Sample, SingleCluster, Stage};
+    use crate::design::fixtures::{ROWS, uneven};
 
     #[test]
     fn it_equals_the_covariance_of_a_column_for_each_group() {
-        let stage = Stage {
-            units: Some(&[0, 1, 2, 3, 0, 1, 3, 4]),
-            strata: &[0, 0, 1, 2, 0],
-            sampled: &[3, 1, 1],
-            corrections: &[0.7, 1.0, 0.5],
-            unit_factors: Some(&[0.8, 1.3, 1.0, 1.0, 0.9]),
-        };
         let columns: &[&[f64]] =
             &[&[2.0, 1.0, 4.0, 1.5, 3.0, 0.5, 1.0], &[1.0, -2.0, 0.5, 3.0, -1.5, 2.5, 0.25]];
         let (groups, job) = (&[2, 0, 1, 2, 1, 0, 2], &Job::default());
-        for rule in [SingleCluster::Adjust, SingleCluster::Average, SingleCluster::Certainty] {
-            let sample = Sample { stages: vec![stage], single_cluster: rule };
-            let estimator = Linearization::new(&sample, &[6, 0, 2, 5, 1, 4, 3]).unwrap();
+        for sample in uneven() {
+            let estimator = Linearization::new(&sample, &ROWS).unwrap();
             let fill = |total: usize, range: Range<usize>, out: &mut [f64]| {
                 for (out, row) in out.iter_mut().zip(range) {
                     *out = columns[total % 2][row] * f64::from(groups[row] as usize == total / 2);

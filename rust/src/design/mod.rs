@@ -6,6 +6,8 @@ mod calibration;
 mod contrasts;
 mod covariance;
 mod effective_df;
+#[cfg(test)]
+mod fixtures;
 mod incremental;
 mod information;
 mod leverage;

@@ -66,27 +66,18 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::design::{SingleCluster, Stage};
+    use crate::design::fixtures::{ROWS, uneven};
 
     #[test]
     fn each_point_has_the_variance_of_its_own_scores() {
-        let stage = Stage {
-            units: Some(&[0, 1, 2, 3, 0, 1, 3, 4]),
-            strata: &[0, 0, 1, 2, 0],
-            sampled: &[3, 1, 1],
-            corrections: &[0.7, 1.0, 0.5],
-            unit_factors: Some(&[0.8, 1.3, 1.0, 1.0, 0.9]),
-        };
-        let rows = [6, 0, 2, 5, 1, 4, 3];
         let scores = RunningScores {
             settled: &[1.0, -2.0, 0.5, 3.0, -1.5, 2.5, 0.25],
             pending: &[2.0, 1.0, 4.0, 1.5, 3.0, 0.5, 1.0],
             stops: &[0, 2, 2, 3, 6],
             multipliers: &[0.5, 1.0, -1.0, 2.0, 3.0],
         };
-        for rule in [SingleCluster::Adjust, SingleCluster::Average, SingleCluster::Certainty] {
-            let sample = Sample { stages: vec![stage], single_cluster: rule };
-            let plain = Linearization::new(&sample, &rows).unwrap();
+        for sample in uneven() {
+            let plain = Linearization::new(&sample, &ROWS).unwrap();
             let fill = |point: usize, range: Range<usize>, out: &mut [f64]| {
                 for (out, row) in out.iter_mut().zip(range) {
                     *out = if row < scores.stops[point] as usize {
@@ -96,7 +87,7 @@ mod tests {
                     };
                 }
             };
-            let found = scores.variances(&sample, &rows, &Job::default()).unwrap();
+            let found = scores.variances(&sample, &ROWS, &Job::default()).unwrap();
             for (point, variance) in found.iter().enumerate() {
                 assert!((variance - plain.variance(point, fill)).abs() < 1e-10);
             }
