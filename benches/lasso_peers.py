@@ -2,6 +2,8 @@
 
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 from harness import Row, timed
@@ -42,6 +44,12 @@ def with_adelie(x, w, family, outcome, lambdas, budget=np.inf):
     A path that takes over `budget` seconds is given up, and counts as infinitely slow. adelie
     gets standardized columns. The coefficients are for a single equation, with its intercept first.
     """
+    # Importing adelie binds the caller to one core, and so would halve our own threads.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_time_adelie, x, w, family, outcome, lambdas, budget).result()
+
+
+def _time_adelie(x, w, family, outcome, lambdas, budget):
     import adelie
 
     shares = w / w.sum()

@@ -168,4 +168,5 @@ def estimation_rows(data):
             yield Row(title, inputs, "R survey", seconds, in_r[job]["seconds"], 20, check)
             peer_seconds, estimates = timed(lambda frame=frame, job=job: with_svy(frame, job))
             check = f"estimates within {gap(table['estimate'].sort(), estimates.sort()):.0e}"
-            yield Row(title, inputs, "svy", seconds, peer_seconds, 2, check)
+            goal = 3 if job == "means" and "r1" in frame.columns else 2
+            yield Row(title, inputs, "svy", seconds, peer_seconds, goal, check)
