@@ -48,6 +48,10 @@ def comparisons():
     points = np.linspace(-3, 4, 600)
     yield "`cdf` at 600 points", "means by 600 groups", 3, lambda: design.cdf("y", points), by_group
 
+    surveys = (Survey(rows, columns=10, clusters=rows // 20) for rows in (1_000_000, 100_000))
+    forests = [partial(sv.fit_forest, s.design, "event", s.x, trees=20) for s in surveys]
+    yield "A forest on 1M rows", "100,000 rows", 13, *forests
+
     # Either sample has both columns of groups.
     few = (pl.col("group") % 6).alias("few")
     volunteers, reference = (
@@ -77,6 +81,6 @@ if __name__ == "__main__":
         own, base = (1000 * timed(call, 0.7)[0] for call in calls)
         verdict = f"{goal}x" + ("" if own <= goal * base else ", **missed**")
         print(
-            f"| {job} | {own:.3g} | {other} | {base:.3g} | {own / base:.1f}x | {verdict} |",
+            f"| {job} | {own:,.1f} | {other} | {base:,.1f} | {own / base:.1f}x | {verdict} |",
             flush=True,
         )

@@ -54,7 +54,7 @@ def row(job, clock):
     if grown[slowest] > LONG and clock is time.perf_counter:
         call = partial(job.call, survey(job.rows, slowest))
         delay = f"{max(stopping_time(call, share * grown[slowest]) for share in PRESSES):.2f}"
-    return f"| {job.name} | {job.rows:,} | {1000 * base:.3g} | {' | '.join(ratios)} | {delay} |"
+    return f"| {job.name} | {job.rows:,} | {1000 * base:,.1f} | {' | '.join(ratios)} | {delay} |"
 
 
 if __name__ == "__main__":
