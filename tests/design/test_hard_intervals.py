@@ -187,5 +187,8 @@ def test_a_perfect_association_of_several_groups_has_a_test():
 @pytest.mark.parametrize("confidence", [0.01, 0.8, 0.95, 0.999999])
 def test_many_critical_values_are_students(confidence):
     df = np.append(np.geomspace(0.5, 1e7, 2000), [np.inf, 0, np.nan])
-    expected = scipy.stats.t.isf((1 - confidence) / 2, df)
-    np.testing.assert_allclose(critical_value(df, confidence), expected, rtol=1e-9)
+    student, tail = scipy.stats.t(df), (1 - confidence) / 2
+    expected = student.isf(tail)
+    # Older versions of SciPy solve for t only to about 5e-9, which the tail at their t shows.
+    own_error = np.nanmax(np.abs(student.sf(expected) - tail) / student.pdf(expected) / expected)
+    np.testing.assert_allclose(critical_value(df, confidence), expected, 1e-9 + 3 * own_error)

@@ -31,7 +31,7 @@ def critical_value(df: Floats | float, confidence: float) -> Floats:
 
 @lru_cache(8)
 def _log_t(tail: float) -> Callable[[Floats], Floats]:
-    """log t as a polynomial in 1 / df. It is good to 1e-12, at a tenth of the cost of each t."""
+    """log t as a polynomial in 1 / df. It adds an error of 1e-12, and costs a tenth of each t."""
     from scipy.special import stdtrit
 
     def exact(inverses: Floats) -> Floats:
