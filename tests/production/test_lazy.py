@@ -362,6 +362,11 @@ def test_a_csv_line_with_a_stray_comma_is_refused(weights, tmp_path):
     path.write_text("w,income,children\n" + "1,900,1\n" * 200 + "1,1,500,2\n")
     with pytest.raises(pl.exceptions.ComputeError, match="more fields"):
         sv.Design(pl.scan_csv(path), weights=weights).mean("children")
+    with pytest.raises(pl.exceptions.ComputeError, match="more fields"):
+        sv.fit_tree(pl.scan_csv(path), "children", "w", weights=weights)
+    model = sv.fit_glm(pl.DataFrame({"y": [1, 2, 4, 3], "income": [1, 2, 3, 4]}), "y", "income")
+    with pytest.raises(pl.exceptions.ComputeError, match="more fields"):
+        model.predict(pl.scan_csv(path))
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

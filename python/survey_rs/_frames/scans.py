@@ -14,7 +14,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError
 from survey_rs._frames.plans import computes_alike, files_of, keeps_order, parses_text, scans_csv
-from survey_rs._frames.tables import exact
+from survey_rs._frames.tables import exact, parse_through
 from survey_rs._jobs import check_cancelled
 
 #: Columns of earlier calls are kept up to this size (256 MB).
@@ -72,16 +72,10 @@ class Scan:
             time.sleep(CLOCK_TICK)
         scan = cls(query, plan, stamps)
         if scans_csv(plan):
-            scan._parse_through()
+            height = parse_through(query)
+            scan._height = height if scan._repeats(pl.len()) else None
         scan._fix_changeable()
         return scan
-
-    def _parse_through(self) -> None:
-        """Only a read of every field refuses a line with one too many, whose values are shifted."""
-        nulls = pl.all().null_count().name.prefix("nulls in ")
-        counts = self._query.select(pl.len(), nulls).collect(engine="streaming")
-        if self._repeats(pl.len()):
-            self._height = counts["len"].item()
 
     def _fix_changeable(self) -> None:
         """A user's function may read a variable, such as a loop's, that will soon be another."""

@@ -10,6 +10,7 @@ import polars as pl
 
 from survey_rs._errors import SurveyError, listing
 from survey_rs._frames.foreign import MIXED, check_not_mixed, copy_table
+from survey_rs._frames.plans import scans_csv
 
 #: A Polars frame, or anything that `pl.DataFrame` accepts as a table: pandas, Arrow, a dict.
 FrameLike: TypeAlias = pl.DataFrame | pl.LazyFrame | Any
@@ -49,7 +50,15 @@ def collect(data: FrameLike, names: Iterable[str] | None = None) -> pl.DataFrame
     # One column is kept regardless, to carry the number of rows.
     wanted = wanted or available[:1]
     _check_present(wanted, available)
+    if scans_csv(frame.explain(optimized=False)):
+        parse_through(frame)
     return frame.select(map(exact, wanted)).collect()
+
+
+def parse_through(query: pl.LazyFrame) -> int:
+    """Its number of rows. Only a read of every field refuses a CSV's line with one too many."""
+    nulls = pl.all().null_count().name.prefix("nulls in ")
+    return int(query.select(pl.len(), nulls).collect(engine="streaming")["len"].item())
 
 
 def exact(name: str) -> pl.Expr:
