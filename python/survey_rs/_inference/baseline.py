@@ -20,14 +20,9 @@ class Baseline:
 
     @classmethod
     def of_mean(cls, values: Floats, weights: Floats, groups: Grouping) -> Self:
-        codes = np.minimum(groups.codes, groups.count)
-
-        def sums(terms: Floats) -> Floats:
-            return np.bincount(codes, terms, groups.count + 1)[:-1].astype(np.float64)
-
-        sizes = np.where(groups.sizes() > 0, sums(weights), np.nan)
-        means = sums(weights * values) / sizes
-        dispersion = sums(weights * (values - groups.per_row(means)) ** 2) / sizes
+        sizes = np.where(groups.sizes() > 0, groups.sums(weights), np.nan)
+        means = groups.sums(weights * values) / sizes
+        dispersion = groups.sums(weights * (values - groups.per_row(means)) ** 2) / sizes
         return cls(groups.sizes(), groups.where(values == 1).sizes(), dispersion)
 
     @classmethod

@@ -53,6 +53,10 @@ class Grouping:
     def sizes(self) -> np.ndarray:
         return np.bincount(np.minimum(self.codes, self.count), minlength=self.count + 1)[:-1]
 
+    def sums(self, values: Floats) -> Floats:
+        codes = np.minimum(self.codes, self.count)
+        return np.bincount(codes, values, self.count + 1)[:-1].astype(np.float64, copy=False)
+
     def per_row(self, values: Floats) -> Floats:
         """Each row's entry of an array by group; zero for a row that is left out."""
         if self._is_whole:

@@ -14,7 +14,7 @@ from survey_rs._inference.profiles import Profile
 from survey_rs._variance import Grouping, Scheme
 from survey_rs.nonprob.deviations import Scored
 from survey_rs.nonprob.linear import Linear, Run
-from survey_rs.nonprob.scores import Scores, group_sums
+from survey_rs.nonprob.scores import Scores
 from survey_rs.nonprob.unmatched import unmatched_of
 from survey_rs.nonprob.weighting import Influence
 
@@ -121,7 +121,7 @@ def _of_sample(figure: Figure, scores: Scores, scheme: Scheme) -> _Errors:
     if figure.answered is None:
         return errors
     shares = run.shares("weighted", figure.answered)
-    squares, fourths = (group_sums(run.sample, each) for each in (shares**2, np.square(shares**2)))
+    squares, fourths = (run.sample.sums(each) for each in (shares**2, np.square(shares**2)))
     # A few heavy rows make the variance estimate unsteady.
     steadiness = squares**2 / np.where(fourths > 0, fourths, 1)
     nominal = run.weighting.samples.scheme.sizes(run.sample.where(shares > 0))[2]

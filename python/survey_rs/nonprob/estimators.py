@@ -17,7 +17,6 @@ from survey_rs.learners.bins import Positions
 from survey_rs.nonprob.linear import Linear, Run, Source
 from survey_rs.nonprob.matching import Imputation, Predicted
 from survey_rs.nonprob.observed import Quantity, Steps, VolunteerColumns, distributions_of
-from survey_rs.nonprob.scores import group_sums
 from survey_rs.nonprob.weighting import Weighting
 
 
@@ -137,9 +136,9 @@ class ImputingEstimator(VolunteerColumns):
         on_reference = run.shares("reference", chances.imputed)
         answers = run.shares("weighted", self.answered)
         has_answers, has_volunteers = (
-            group_sums(sample, s) > 0 for s in (answers, run.shares("weighted"))
+            sample.sums(s) > 0 for s in (answers, run.shares("weighted"))
         )
-        is_defined = (group_sums(reference, on_reference) > 0) & (has_answers | ~has_volunteers)
+        is_defined = (reference.sums(on_reference) > 0) & (has_answers | ~has_volunteers)
         corrections = is_defined & self.corrects
         usage = self.imputation.usage(
             _by_group(sample, answers, corrections),
@@ -172,7 +171,7 @@ class ImputingEstimator(VolunteerColumns):
         groups, weights = run.groups("reference"), run.weights("reference")
 
         def estimate(values: Floats, mass: Floats) -> Floats:
-            sums, sizes = (group_sums(groups, weights * mass * each) for each in (values, 1.0))
+            sums, sizes = (groups.sums(weights * mass * each) for each in (values, 1.0))
             return sums if total else sums / np.where(sizes > 0, sizes, np.nan)
 
         count = self.scheme.replicate_count
@@ -184,9 +183,7 @@ class ImputingEstimator(VolunteerColumns):
         changes -= estimate(predicted.imputed, chances.imputed)
         # The replicates are drawn with replacement, so they lack the factor 1 − p.
         squares = run.shares("weighted", self.answered) ** 2
-        kept, whole = (
-            group_sums(run.sample, squares * c) for c in (run.weighting.corrections, 1.0)
-        )
+        kept, whole = (run.sample.sums(squares * c) for c in (run.weighting.corrections, 1.0))
         return changes * np.sqrt(kept / np.where(whole > 0, whole, 1))
 
 

@@ -11,7 +11,7 @@ from survey_rs._frames import Bools, Floats
 from survey_rs._inference import GroupedRows
 from survey_rs._variance import NO_GROUP, Grouping
 from survey_rs.nonprob.matching import Predicted
-from survey_rs.nonprob.scores import Scores, group_sums
+from survey_rs.nonprob.scores import Scores
 from survey_rs.nonprob.weighting import Influence, Weighting
 
 #: The volunteers under their own weights or their pseudo-weights, or the reference.
@@ -49,15 +49,13 @@ class Run:
     def shares(self, side: Side, mass: Mass = 1.0) -> Floats:
         """Each row's share of its group's Σ weight·mass."""
         weights, groups = self.weights(side) * self._counted(side, mass), self.groups(side)
-        return weights * groups.per_row(_inverse(group_sums(groups, weights)))
+        return weights * groups.per_row(_inverse(groups.sums(weights)))
 
     def total(self, side: Side, mass: Mass = 1.0) -> "Linear":
         """Σ weight·mass."""
         groups = self.groups(side)
         counted = groups.per_row(np.ones(groups.count)) * self._counted(side, mass)
-        return Linear(
-            self, group_sums(groups, self.weights(side) * counted), {(side, None): counted}
-        )
+        return Linear(self, groups.sums(self.weights(side) * counted), {(side, None): counted})
 
     def mean(
         self, side: Side, values: Floats | Predicted, mass: Mass | Predicted = 1.0
@@ -68,15 +66,15 @@ class Run:
             each.at(side == "reference") if isinstance(each, Predicted) else each
             for each in (values, mass)
         )
-        inverses = _inverse(group_sums(groups, weights * self._counted(side, masses)))
+        inverses = _inverse(groups.sums(weights * self._counted(side, masses)))
         per_mass = self._counted(side, groups.per_row(inverses))
         shares = weights * masses * per_mass
-        means = group_sums(groups, shares * numbers)
+        means = groups.sums(shares * numbers)
         gaps = numbers - groups.per_row(means)
         z = masses * per_mass * gaps
         if side == "weighted":
             # Centring on a few heavy rows hides part of their error.
-            z = z * groups.per_row(_inverse(np.sqrt((1 - group_sums(groups, shares**2)).clip(0))))
+            z = z * groups.per_row(_inverse(np.sqrt((1 - groups.sums(shares**2)).clip(0))))
         slopes: dict[Source, Floats] = {(side, None): z}
         for given, slope in (values, shares), (mass, weights * per_mass * gaps):
             if isinstance(given, Predicted) and given.glm:

@@ -14,7 +14,6 @@ from survey_rs.nonprob.estimators import ImputingEstimator
 from survey_rs.nonprob.linear import Mass, Run, Side
 from survey_rs.nonprob.observed import VolunteerColumns, summing_to_one
 from survey_rs.nonprob.proxies import proxies_of
-from survey_rs.nonprob.scores import group_sums
 from survey_rs.stats.estimator import labelled
 
 #: With fewer groups, the variance between them has no finite posterior mean.
@@ -72,7 +71,7 @@ def _shrunk(
     else:
         figure = Figure(linear, False, observed.answered)
         squares = run.shares(side, mass) ** 2 * run.weighting.corrections
-    direct, scales = observed.gather(lambda _: figure), group_sums(groups, squares)
+    direct, scales = observed.gather(lambda _: figure), groups.sums(squares)
     df = direct.parts["reference" if side == "reference" else "sample"].df
     usable = ~np.isnan(direct.se) & (scales > 0)
     if np.count_nonzero(usable) < LEAST_GROUPS:

@@ -121,7 +121,7 @@ class Scores:
 
     def totals(self, weights: Floats) -> Floats:
         """Σ weight·score, for each group."""
-        totals = group_sums(self.groups, weights * self.local)
+        totals = self.groups.sums(weights * self.local)
         for basis, coefficients in self.terms:
             totals += basis.transposed(weights) @ coefficients
         return totals
@@ -135,7 +135,7 @@ class Scores:
 
     def split_products(self, stack: Floats) -> tuple[Floats, Floats]:
         """The same for stored columns: their products with `local`, and with the terms."""
-        of_local = np.array([group_sums(self.groups, self.local * column) for column in stack])
+        of_local = np.array([self.groups.sums(self.local * column) for column in stack])
         crossed = np.hstack([np.empty((len(stack), 0)), *(stack @ own.T for own in self.stacks())])
         return of_local, crossed @ self.coefficients
 
@@ -178,8 +178,3 @@ def _stacks(bases: Sequence[Basis], height: int) -> Iterator[Floats]:
             check_cancelled()
             row[:] = column
         yield stack
-
-
-def group_sums(groups: Grouping, values: Floats) -> Floats:
-    codes = np.minimum(groups.codes, groups.count)
-    return np.bincount(codes, values, groups.count + 1)[:-1].astype(np.float64, copy=False)

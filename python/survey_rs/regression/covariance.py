@@ -12,6 +12,7 @@ from survey_rs import _core
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Bools, Floats
 from survey_rs._jobs import repeat, thread_count
+from survey_rs._linalg import congruence
 from survey_rs._variance import Scheme, batches
 from survey_rs._variance.expansion import Columns
 from survey_rs.regression.defects import ALIASED_SHARE, SEPARATED_SHARE, Aliasing, sizes_along
@@ -55,7 +56,7 @@ class Sandwich:
 
     @cached_property
     def robust(self) -> Floats:
-        return _core.congruence(self.bread, self.meat, thread_count())
+        return congruence(self.bread, self.meat)
 
 
 def influence_steps(fitted: GlmInputs, aliasing: Aliasing) -> Floats:
@@ -114,7 +115,7 @@ def design_covariance(
     if scheme.replication is None:
         parts = Sandwich.of(fitted, scheme)
         mapping = aliasing.resolve(parts.to_coefficients.T)
-        return _core.congruence(mapping.T, parts.robust, thread_count())
+        return congruence(mapping.T, parts.robust)
     refits = repeat(
         _refit,
         (fitted, layout, aliasing),

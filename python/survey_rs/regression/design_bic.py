@@ -9,6 +9,7 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._inference.joint import pooled_df
 from survey_rs._jobs import thread_count
+from survey_rs._linalg import congruence
 from survey_rs._variance import Scheme
 from survey_rs._variance.leverage import Adjustment
 from survey_rs.regression.covariance import Sandwich
@@ -92,7 +93,7 @@ def _compare_covariances(
     The third over the product of the others is the F statistic of `Glm.test`.
     """
     naive, independent, robust = (
-        _core.congruence(parts.to_coefficients, each, thread_count())
+        congruence(parts.to_coefficients, each)
         for each in (parts.bread, _if_independent(fitted, parts.bread), parts.robust)
     )
     known = (naive.diagonal() > 0) & (independent.diagonal() > 0)
@@ -123,7 +124,7 @@ def _if_independent(fitted: GlmInputs, bread: Floats) -> Floats:
     """The coordinates' covariance, were the rows independent and the model true."""
     if fitted.weights.min() == fitted.weights.max():
         return bread / len(fitted.weights)
-    return _core.congruence(bread, _core.glm_working_meat(fitted, thread_count()), thread_count())
+    return congruence(bread, _core.glm_working_meat(fitted, thread_count()))
 
 
 def _rebates(prices: Floats, effects: Floats, gains: Floats) -> Floats:

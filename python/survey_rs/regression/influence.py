@@ -8,6 +8,7 @@ import numpy as np
 from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
+from survey_rs._linalg import congruence
 from survey_rs._variance import BATCH_CELLS, Grouping, Scheme
 from survey_rs._variance.steps import cell_sums
 from survey_rs.regression.defects import Aliasing
@@ -83,7 +84,7 @@ class Influence:
     def _inverse_information(self) -> Floats:
         bread, _, to_coefficients, *_ = _core.glm_sandwich(self.fitted, None, thread_count())
         mapping = self.aliasing.resolve(to_coefficients.T).T
-        return _core.congruence(mapping, bread, thread_count()) / self.fitted.weights.sum()
+        return congruence(mapping, bread) / self.fitted.weights.sum()
 
     @cached_property
     def _residuals(self) -> Floats:
