@@ -55,6 +55,12 @@ impl Cholesky {
         Ok(Self { lower: matrix, skipped })
     }
 
+    /// Of cross-products, passing over each column that is [`ALIASED`] with those before it.
+    pub fn of_products(products: Mat<f64>, job: &Job) -> Result<Self> {
+        let squares = products.diagonal().column_vector().to_owned();
+        Self::new(products, |j| ALIASED * squares[j].abs(), job)
+    }
+
     pub fn solve(&self, values: &[f64]) -> Vec<f64> {
         let mut solution = values.to_vec();
         self.solve_in_place(MatMut::from_column_major_slice_mut(&mut solution, values.len(), 1));

@@ -76,19 +76,6 @@ fn lower_gram(rows: Range<usize>, width: usize, fill: &impl Fill, job: &Job) -> 
     Ok(sum)
 }
 
-/// X·M·X' for a symmetric M, exactly symmetric itself.
-pub fn congruence(outer: &Mat<f64>, inner: &Mat<f64>, job: &Job) -> Result<Mat<f64>> {
-    const PANEL: usize = 64;
-    let size = outer.nrows();
-    let panels = (0..size.div_ceil(PANEL)).into_par_iter().map(|panel| {
-        job.check()?;
-        let rows = outer.subrows(panel * PANEL, PANEL.min(size - panel * PANEL));
-        Ok(outer * (inner * rows.transpose()))
-    });
-    let panels: Vec<Mat<f64>> = panels.collect::<Result<_>>()?;
-    Ok(Mat::from_fn(size, size, |i, j| panels[i.min(j) / PANEL][(i.max(j), i.min(j) % PANEL)]))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

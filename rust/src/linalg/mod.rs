@@ -3,7 +3,9 @@
 mod cholesky;
 pub mod gram;
 pub mod kernels;
+mod panels;
 mod shape;
 
 pub use cholesky::{ALIASED, Cholesky, VANISHED};
+pub use panels::{by_panels, congruence};
 pub use shape::Shape;

@@ -36,24 +36,29 @@ pub trait Coordinates: Sync {
 
     /// X'·diag(w)·X.
     fn gram(&self, weights: &[f64], job: &Job) -> Result<Mat<f64>> {
-        Ok(reduce(self, self, self.slots().gram(weights, job)?))
+        reduce(self, self, self.slots().gram(weights, job)?, job)
     }
 
     /// X'·diag(w)·Z.
     fn cross(&self, right: &Self, weights: &[f64], job: &Job) -> Result<Mat<f64>> {
-        Ok(reduce(self, right, self.slots().cross(right.slots(), weights, job)?))
+        reduce(self, right, self.slots().cross(right.slots(), weights, job)?, job)
     }
 }
 
 /// Cross-products by slot as cross-products by coordinate.
-fn reduce<C: Coordinates + ?Sized>(left: &C, right: &C, sums: Mat<f64>) -> Mat<f64> {
+fn reduce<C: Coordinates + ?Sized>(
+    left: &C,
+    right: &C,
+    sums: Mat<f64>,
+    job: &Job,
+) -> Result<Mat<f64>> {
     if left.is_slots() && right.is_slots() {
-        return sums;
+        return Ok(sums);
     }
     let reduce_and_transpose = |side: &C, sums: Mat<f64>| {
-        let columns: Vec<_> =
-            (0..sums.ncols()).map(|j| side.to_coordinates(sums.col_as_slice(j))).collect();
-        Mat::from_fn(sums.ncols(), side.size(), |j, i| columns[j][i])
+        let reduced = |j| job.check().map(|()| side.to_coordinates(sums.col_as_slice(j)));
+        let columns: Vec<_> = (0..sums.ncols()).map(reduced).collect::<Result<_>>()?;
+        Ok(Mat::from_fn(sums.ncols(), side.size(), |j, i| columns[j][i]))
     };
-    reduce_and_transpose(right, reduce_and_transpose(left, sums))
+    reduce_and_transpose(right, reduce_and_transpose(left, sums)?)
 }

@@ -19,5 +19,5 @@ pub use likelihood::Likelihood;
 pub use loss::{Evaluation, Objective};
 pub use model::{Data, Distribution, Model};
 pub use predictors::Loss;
-pub use sandwich::{Sandwich, by_panels};
+pub use sandwich::Sandwich;
 pub use totals::{Ridge, Totals};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use faer::{Mat, MatRef};
+use faer::Mat;
 use rayon::prelude::*;
 
 use super::likelihood::Likelihood;
@@ -13,9 +13,9 @@ use super::risk_sets::{Centring, RiskSets};
 use crate::design::{Leverage, Linearization, Regression, Sample, Stage};
 use crate::error::ensure;
 use crate::groups::Groups;
-use crate::linalg::gram::{BLOCK_ROWS, Buffer, blocks, congruence};
+use crate::linalg::gram::{BLOCK_ROWS, Buffer, blocks};
 use crate::linalg::kernels::dot;
-use crate::linalg::{Cholesky, VANISHED};
+use crate::linalg::{Cholesky, VANISHED, by_panels, congruence};
 use crate::matrix::{Coordinates, Direction, Matrix, Scalar, Source};
 use crate::{Job, Result};
 
@@ -320,25 +320,6 @@ impl<'a> Sandwich<'a> {
         let rows = self.at.residual.iter().zip(&self.at.curvature);
         rows.map(|(r, &curvature)| if curvature > 0.0 { r * (r / curvature) } else { 0.0 }).sum()
     }
-}
-
-/// A linear `map` of each of the `columns`, on all threads, and ready to stop between panels.
-pub fn by_panels(
-    columns: MatRef<f64>,
-    job: &Job,
-    map: impl Fn(MatRef<f64>) -> Result<Mat<f64>> + Sync,
-) -> Result<Mat<f64>> {
-    const PANEL: usize = 96;
-    let count = columns.ncols();
-    if count <= PANEL {
-        return map(columns);
-    }
-    let panels = (0..count).into_par_iter().step_by(PANEL).map(|start| {
-        job.check()?;
-        map(columns.subcols(start, PANEL.min(count - start)))
-    });
-    let panels: Vec<_> = panels.collect::<Result<_>>()?;
-    Ok(Mat::from_fn(panels[0].nrows(), count, |i, j| panels[j / PANEL][(i, j % PANEL)]))
 }
 
 fn inverse(factor: &Cholesky, size: usize, job: &Job) -> Result<Mat<f64>> {

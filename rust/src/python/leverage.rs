@@ -13,7 +13,7 @@ use super::run::run;
 use crate::design::{self, Leverage, Regression};
 use crate::error::ensure;
 use crate::linalg::gram::Buffer;
-use crate::linalg::{ALIASED, Cholesky, Shape};
+use crate::linalg::{Cholesky, Shape};
 use crate::matrix::Coordinates;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -91,8 +91,7 @@ pub fn calibration_leverage<'py>(
     let (weights, totals) = (weights.as_slice()?, totals.as_slice()?);
     ensure(weights.len() == rows.len() && totals.len() == x.size(), "the sizes do not conform")?;
     let (changes, df) = run(py, threads, None, |job| {
-        let products = x.gram(weights, job)?;
-        let factor = &Cholesky::new(products.clone(), |j| ALIASED * products[(j, j)], job)?;
+        let factor = &Cholesky::of_products(x.gram(weights, job)?, job)?;
         let leverage = &Leverage::new(&sample, rows)?;
         let information = &|_, rows| Cow::from(&weights[rows]);
         let information_along = &|changes: &[Buffer], rows: Range<usize>, out: &mut [f64]| {

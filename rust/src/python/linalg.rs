@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::arrays::{Aligned2, Matrix, dense, matrix};
 use super::run::run;
 use crate::error::ensure;
-use crate::linalg::{ALIASED, Cholesky, gram};
+use crate::linalg::{self, Cholesky};
 
 /// X·M·X'.
 #[pyfunction]
@@ -17,7 +17,7 @@ pub fn congruence<'py>(
 ) -> PyResult<Matrix<'py>> {
     let (outer, inner) = (dense(&outer), dense(&inner));
     ensure(inner.shape() == (outer.ncols(), outer.ncols()), "the matrices do not conform")?;
-    Ok(matrix(py, run(py, threads, None, |job| gram::congruence(&outer, &inner, job))?.as_ref()))
+    Ok(matrix(py, run(py, threads, None, |job| linalg::congruence(&outer, &inner, job))?.as_ref()))
 }
 
 /// Solves X'X·B = `right`. Also gives the columns that earlier ones determine, where B is zero.
@@ -29,9 +29,8 @@ pub fn solve_products<'py>(
 ) -> PyResult<(Matrix<'py>, Vec<usize>)> {
     let (products, right) = (dense(&products), dense(&right));
     ensure(products.shape() == (right.nrows(), right.nrows()), "the matrices do not conform")?;
-    let floors: Vec<_> = (0..right.nrows()).map(|j| ALIASED * products[(j, j)].abs()).collect();
     let (solution, skipped) = run(py, 1, None, |job| {
-        let factor = Cholesky::new(products, |j| floors[j], job)?;
+        let factor = Cholesky::of_products(products, job)?;
         Ok((factor.solve_all(right, job)?, factor.skipped))
     })?;
     Ok((matrix(py, solution.as_ref()), skipped))
