@@ -65,6 +65,22 @@ def test_a_region_has_the_rank_of_its_published_replicates():
     assert sv.fit_glm(design, "y", "region").coefficients["df"][1] == 4
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_rank_of_published_replicates_is_that_of_their_matrix(seed):
+    rng = np.random.default_rng(seed)
+    clusters, count = rng.integers(70, 200), rng.integers(90, 150)
+    psu, weights = rng.integers(0, clusters, 5000), rng.uniform(1, 9, 5000)
+    matrix = rng.poisson(1, (clusters, count))[psu] * weights[:, None]
+    frame = noise(5000, w=weights, a=psu % 3, b=psu % 5 == 0).hstack(pl.DataFrame(matrix))
+    replicates = sv.Replicates(cs.starts_with("column"), "bootstrap")
+    design = sv.Design(frame, weights="w", replicates=replicates, intervals="classic")
+    # The second round finds each set of domains among those that the design has kept.
+    for by in ["a", "b", pl.col("row") >= 0, pl.col("row") < 60] * 2:
+        labels = frame.select(by).to_series().to_numpy()
+        ranks = [np.linalg.matrix_rank(matrix[labels == label]) for label in np.unique(labels)]
+        assert design.mean("y", by=by)["df"].to_list() == [rank - 1 for rank in ranks]
+
+
 @pytest.mark.parametrize("rule", ["adjusted", "classic"])
 def test_a_stage_without_its_fpc_is_sampled_with_replacement(rule):
     frame = noise(60, psu=ROW // 12, of=5, w=7.0)

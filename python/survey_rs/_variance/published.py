@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,8 @@ from survey_rs._variance.totals import BATCH_CELLS, grouped_totals
 RANK_ROWS = 1.5
 #: An effective rank is known to about 3% from this many rows.
 EFFECTIVE_RANK_ROWS = 2_000
+#: The ranks of about this many domains are kept.
+KEPT_RANKS = 10_000
 #: A domain's rows are gathered from at least this many replicates, for threads to share.
 FEWEST_GATHERED = 8
 
@@ -36,6 +39,8 @@ class Published(Replication):
     df: float | None = None
     #: Shared by all the domains of the sample. Threads may fill it at once, so it is set whole.
     _whole_rank: list[float] = field(default_factory=list, init=False)
+    #: By a digest of the domains. Most estimates of a report share theirs.
+    _known_ranks: dict[bytes, Floats] = field(default_factory=dict, init=False)
 
     @property
     def is_float64(self) -> bool:
@@ -45,13 +50,12 @@ class Published(Replication):
         return widened([at_rows(self.columns[replicate], rows) for replicate in chosen])
 
     def totals(
-        self, values: Sequence[Floats], groups: Grouping, rows: Indices | None
+        self, values: Sequence[Floats], start: Floats, groups: Grouping, rows: Indices | None
     ) -> Iterator[Floats]:
-        """Σ w·v in the sample's `rows`, in runs of replicates, by group and array of values."""
         count = len(self.columns)
         size = count if rows is None else max(FEWEST_GATHERED, BATCH_CELLS // max(len(rows), 1))
-        for start in range(0, count, size):
-            run = self.columns[start : start + size]
+        for first in range(0, count, size):
+            run = self.columns[first : first + size]
             yield grouped_totals([at_rows(column, rows) for column in run], values, groups)
 
     def degrees_of_freedom(self, domains: DomainCounts) -> Floats:
@@ -89,11 +93,9 @@ class Published(Replication):
         while is_open.any():
             groups = Grouping(codes[::step].copy(), count)
             groups = groups.where(groups.per_row(is_open) > 0)
-            rows = domains.rows[::step].copy()
-            ranks = _core.replicate_ranks(
-                self.columns, domains.main, rows, groups.codes, count, thread_count()
-            )
-            found[is_open] = np.array(ranks)[is_open]
+            found[is_open] = self._ranks_in(domains.rows[::step].copy(), groups, domains.main)[
+                is_open
+            ]
             is_low = (found[:, 2] < len(self.columns)) | (
                 domains.is_adjusted & (found[:, 1] < full / 2)
             )
@@ -101,6 +103,18 @@ class Published(Replication):
             is_open &= (step > 1) & ((found[:, 0] < full) | is_doubtful)
             step = max(1, step // 8)
         return found.T
+
+    def _ranks_in(self, rows: Indices, groups: Grouping, main: Floats) -> Floats:
+        parts = (rows, groups.codes, main.take(rows), np.array(groups.count))
+        key = b"".join(sha256(part.data).digest() for part in parts)
+        if (ranks := self._known_ranks.get(key)) is None:
+            if sum(map(len, self._known_ranks.copy().values())) >= KEPT_RANKS:
+                self._known_ranks.clear()
+            found = _core.replicate_ranks(
+                self.columns, main, rows, groups.codes, groups.count, thread_count()
+            )
+            ranks = self._known_ranks[key] = np.array(found)
+        return ranks
 
     def _centre(self, replicates: Floats, estimate: Floats) -> Floats:
         if self.center == "estimate":

@@ -97,10 +97,8 @@ class ReplicatedSample(Sample):
         return joined(self._reweighted_runs(values, groups), self.replicate_count)
 
     def _reweighted_runs(self, values: Sequence[Floats], groups: Grouping) -> Iterator[Floats]:
-        if isinstance(self.replication, Bootstrap | Jackknife) and not self.steps:
-            return self.replication.totals([self.weights * v for v in values], groups, self.rows)
-        if isinstance(self.replication, Published) and not self.steps:
-            return self.replication.totals(values, groups, self.rows)
+        if not self.steps:
+            return self.replicates.totals(values, self.weights, groups, self.rows)
         if (pools := self._pools) is None:
             sets = map(self.replicate_weights, self.replicate_batches())
             return (grouped_totals(weights, values, groups) for weights in sets)

@@ -47,6 +47,13 @@ class Replication(ABC):
     def weights(self, chosen: Sequence[int], start: Floats, rows: Indices | None) -> list[Floats]:
         """The `chosen` replicates of the weights `start`, which are for the sample's `rows`."""
 
+    def totals(
+        self, values: Sequence[Floats], start: Floats, groups: Grouping, rows: Indices | None
+    ) -> Iterator[Floats]:
+        """Σ w·v under all those `weights`, by replicate, group and array of `values`, in runs."""
+        for batch in batches(len(self.scales), max(len(start), 1)):
+            yield grouped_totals(self.weights(batch, start, rows), values, groups)
+
     def response_shares(self, chosen: Sequence[int], unseen: Floats | None) -> list[Floats | None]:
         """How much of the variance of responding each must add, for all to make up the `unseen`."""
         return [None] * len(chosen)
@@ -108,9 +115,9 @@ class Bootstrap(Replication):
         return [start * factors.take(units) for factors in self._factors(chosen)]
 
     def totals(
-        self, scores: list[Floats], groups: Grouping, rows: Indices | None
+        self, values: Sequence[Floats], start: Floats, groups: Grouping, rows: Indices | None
     ) -> Iterator[Floats]:
-        """Those of the `scores` of the sample's `rows`, by replicate, group and array, in runs."""
+        scores = [start * column for column in values]
         last = self.stages[-1]
         for batch in batches(len(self.scales), len(last.strata) + groups.count * len(scores)):
             factors = self._factors(batch)
@@ -188,9 +195,9 @@ class Jackknife(Replication):
         return sets
 
     def totals(
-        self, scores: list[Floats], groups: Grouping, rows: Indices | None
+        self, values: Sequence[Floats], start: Floats, groups: Grouping, rows: Indices | None
     ) -> Iterator[Floats]:
-        """Those of the `scores` of the sample's `rows`, by replicate, group and array, in runs."""
+        scores = [start * column for column in values]
         (whole,) = grouped_totals([np.ones(len(groups.codes))], scores, groups)
         # Summed row by row, as below, the totals of the same rows are equal to the last bit.
         in_order = np.column_stack(cell_sums(scores, groups.codes, groups.count))
