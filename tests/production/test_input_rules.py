@@ -255,3 +255,22 @@ class TestModels:
     def test_too_many_levels_are_refused(self, fit, fixed):
         with pytest.raises(sv.SurveyError, match="'number' has 70,000 levels; the limit"):
             fit(sample(70_000), "y", X, categorical="number", **fixed)
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_a_datetime_names_its_group_in_any_unit(unit, zone):
+    waves = pl.Series(["2020-01-01", "2021-01-01"]).str.to_datetime(time_unit=unit, time_zone=zone)
+    design = sv.Design(pl.DataFrame({"wave": waves.gather([0, 0, 1, 1]), "y": [1, 3, 5, 7]}))
+    shares = {"wave": {waves[0]: 0.25, waves[1]: 0.75}}
+    assert design.mean("y", standardize=shares)["estimate"].item() == pytest.approx(5)
+    assert design.calibrate(shares).mean("y")["estimate"].item() == pytest.approx(5)
+    assert design.compare("y", "wave", against=waves[1])["estimate"].item() == pytest.approx(-4)
+
+
+def test_moments_a_nanosecond_apart_are_two_groups():
+    moments = pl.Series("at", [0, 0, 1, 1]).cast(pl.Datetime("ns"))
+    design = sv.Design(moments.to_frame().with_columns(one=1))
+    population = sv.Design(moments.gather([0, 2, 2, 2] * 50).to_frame(), census=True)
+    weighted = design.calibrate(population.total(pl.lit(1), by="at"))
+    assert weighted.total("one", by="at")["estimate"].to_list() == pytest.approx([50, 150])

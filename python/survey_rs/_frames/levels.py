@@ -93,6 +93,15 @@ def label_strings(labels: pl.Series) -> list[str]:
     return labels.cast(pl.String).to_list()
 
 
+def key_strings(labels: pl.Series) -> list[str]:
+    """Text by which to match keys. A moment reads as Python's own, whatever its column's unit."""
+    if not isinstance(labels.dtype, pl.Datetime):
+        return label_strings(labels)
+    rounded = labels.dt.cast_time_unit("us")
+    texts = zip(label_strings(rounded), label_strings(labels), labels.dt.nanosecond(), strict=True)
+    return [exact if nanoseconds % 1000 else usual for usual, exact, nanoseconds in texts]
+
+
 def check_exact_codes(labels: pl.Series) -> None:
     """Refuses float codes so long that storing them may have merged different ones."""
     if labels.dtype.is_float() and len(labels):

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from survey_rs._frames import Bools, Indices, Outcome, cross, factorize, label_strings
+from survey_rs._frames import Bools, Indices, Outcome, cross, factorize
 from survey_rs._frames.columns import read_column
+from survey_rs._frames.levels import key_strings
 from survey_rs._variance import NO_GROUP, Grouping
 
 
@@ -43,7 +44,7 @@ class Domains:
         columns = []
         for key in self.keys:
             codes, labels = factorize(key.cast(pl.UInt8) if key.dtype == pl.Boolean else key)
-            texts = [*label_strings(labels), None]
+            texts = [*key_strings(labels), None]
             columns.append([texts[code] for code in codes])
         return list(zip(*columns, strict=True)) or [()]
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from survey_rs._errors import SurveyError, check_number
-from survey_rs._frames import label_strings
+from survey_rs._frames.levels import key_strings
 
 Totals: TypeAlias = (
     Mapping[str | tuple[str, ...], float | Mapping[Any, Any]]
@@ -62,7 +62,7 @@ def levels_of(keys: pl.DataFrame) -> list[Level]:
     columns = []
     for key in keys:
         key = key.alias("")
-        labels = iter(label_strings(key.drop_nulls()))
+        labels = iter(key_strings(key.drop_nulls()))
         columns.append([None if is_null else next(labels) for is_null in key.is_null()])
     return list(zip(*columns, strict=True))
 
@@ -100,7 +100,7 @@ def _flattened(counts: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], Any
 def _label(level: object) -> str | None:
     if level is None or type(level) in (str, int):
         return None if level is None else str(level)
-    return None if level != level else label_strings(pl.Series([level]))[0]
+    return None if level != level else key_strings(pl.Series([level]))[0]
 
 
 def _target(
