@@ -367,6 +367,9 @@ def test_a_csv_line_with_a_stray_comma_is_refused(weights, tmp_path):
     model = sv.fit_glm(pl.DataFrame({"y": [1, 2, 4, 3], "income": [1, 2, 3, 4]}), "y", "income")
     with pytest.raises(pl.exceptions.ComputeError, match="more fields"):
         model.predict(pl.scan_csv(path))
+    sample = pl.DataFrame({"y": [1, 2, 4, 3], "income": [1, 2, 3, 4], "w": [50] * 4})
+    with pytest.raises(pl.exceptions.ComputeError, match="more fields"):
+        sv.model_assisted(sample, pl.scan_csv(path), "y", "income", weights="w", learner="glm")
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

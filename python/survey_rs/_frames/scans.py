@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from survey_rs._errors import SurveyError
-from survey_rs._frames.plans import computes_alike, files_of, keeps_order, parses_text, scans_csv
-from survey_rs._frames.tables import exact, parse_through
+from survey_rs._frames.plans import computes_alike, files_of, keeps_order, parses_text
+from survey_rs._frames.tables import exact, parse_csv_through
 from survey_rs._jobs import check_cancelled
 
 #: Columns of earlier calls are kept up to this size (256 MB).
@@ -71,9 +71,8 @@ class Scan:
         if any(abs(time.time() - s.written_ns / 1e9) < CLOCK_TICK for s in stamps.values()):
             time.sleep(CLOCK_TICK)
         scan = cls(query, plan, stamps)
-        if scans_csv(plan):
-            height = parse_through(query)
-            scan._height = height if scan._repeats(pl.len()) else None
+        if (height := parse_csv_through(query)) is not None and scan._repeats(pl.len()):
+            scan._height = height
         scan._fix_changeable()
         return scan
 

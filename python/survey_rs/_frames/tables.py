@@ -50,13 +50,17 @@ def collect(data: FrameLike, names: Iterable[str] | None = None) -> pl.DataFrame
     # One column is kept regardless, to carry the number of rows.
     wanted = wanted or available[:1]
     _check_present(wanted, available)
-    if scans_csv(frame.explain(optimized=False)):
-        parse_through(frame)
+    parse_csv_through(frame)
     return frame.select(map(exact, wanted)).collect()
 
 
-def parse_through(query: pl.LazyFrame) -> int:
-    """Its number of rows. Only a read of every field refuses a CSV's line with one too many."""
+def parse_csv_through(query: pl.DataFrame | pl.LazyFrame) -> int | None:
+    """Its number of rows, if it scans a CSV. Call this before reading only some of its columns.
+
+    Only a read of every field refuses a line with one too many, whose values are shifted.
+    """
+    if isinstance(query, pl.DataFrame) or not scans_csv(query.explain(optimized=False)):
+        return None
     nulls = pl.all().null_count().name.prefix("nulls in ")
     return int(query.select(pl.len(), nulls).collect(engine="streaming")["len"].item())
 

@@ -23,6 +23,7 @@ from survey_rs._frames import (
     inputs_of,
 )
 from survey_rs._frames.columns import as_list, check_row_by_row, label_of, read_condition, refers_to
+from survey_rs._frames.tables import parse_csv_through
 from survey_rs._inference import Domains, Estimate, GroupedRows
 from survey_rs._inference.baseline import Baseline
 from survey_rs._jobs import using_threads
@@ -373,6 +374,7 @@ def model_assisted(
         training = prepare(design, y, x, categorical=categorical, event=event)
         frame = as_frame(population)
         column_names(frame, training.predictors.raw_columns, "x")
+        parse_csv_through(frame)
         run = RunOptions(seed, progress, executor)
         tuned = resolve(learner)._tuned(training, run)
         fits: tuple[Fitted, ...]
