@@ -118,6 +118,10 @@ class Survey:
         return sv.fit_glm(self.design, "event", self.predictors)
 
     @cached_property
+    def raked_glm(self):
+        return sv.fit_glm(self.raked, "event", self.predictors)
+
+    @cached_property
     def penalized(self):
         return sv.fit_penalized(self.design, "event", self.predictors)
 
@@ -295,7 +299,13 @@ JOBS = [
         },
         "columns levels",
     ),
-    *jobs({"margins by group": lambda s: s.glm.margins("x0", at=[0, 1], by="group")}, "groups"),
+    *jobs(
+        {
+            "margins by group": lambda s: s.glm.margins("x0", at=[0, 1], by="group"),
+            "margins by group, raked": lambda s: s.raked_glm.margins("x0", at=[0, 1], by="group"),
+        },
+        "groups",
+    ),
     *jobs(
         {"stability": lambda s: s.penalized.stability(s.replicates)}, "columns replicates", 10_000
     ),

@@ -8,7 +8,7 @@ design without steps, and the others need only each total's products with a few 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -100,6 +100,35 @@ class _Slopes:
     taken: Sparse | None
 
 
+class Squares(NamedTuple):
+    """Σ scale·t², where t sums `times`·s in the rows that share a code, or is one row's score."""
+
+    codes: Indices | None
+    scales: Floats
+    times: Floats | None = None
+    #: Whether it takes out the strata's means.
+    is_centring: bool = False
+
+
+def squares_of(structure: Structure) -> Iterator[Squares]:
+    """The terms of s'Qs, for a structure without single clusters."""
+    for stage in structure.stages:
+        if not stage.corrections.any():
+            continue
+        sampled = stage.sampled.clip(1).astype(np.float64)
+        scales = stage.corrections * sampled / np.maximum(sampled - 1, 1)
+        by_unit, by_stratum = scales.take(stage.strata), scales / sampled
+        if stage.unit_factors is None:
+            yield Squares(stage.units, by_unit)
+            yield Squares(stage.row_strata, -by_stratum, is_centring=True)
+            continue
+        yield Squares(stage.units, by_unit * stage.unit_factors)
+        # With f for the units' factors, centring adds (Σ (1 − f) t)² − (Σ f t)², over n.
+        factors = stage.unit_factors.take(stage.row_units)
+        yield Squares(stage.row_strata, -by_stratum, factors, is_centring=True)
+        yield Squares(stage.row_strata, by_stratum, 1 - factors, is_centring=True)
+
+
 def centring_columns(design: Structure) -> Columns | None:
     """Lone clusters' totals t are measured from the mean m of all clusters' totals, if adjusted.
 
@@ -167,36 +196,21 @@ class Expansion:
         width = sum(u.x.shape[1] for u in effects)
         weighted, products, sizes = [], np.zeros((width, width)), np.zeros(width)
 
-        def by(codes: Indices, count: int, times: Floats | None = None) -> Sparse:
+        def by(codes: Indices, count: int, times: Floats | None) -> Sparse:
             return csr_array(hstack([u.times(times).by(codes, count) for u in effects]))
 
-        for stage in structure.stages:
-            if not stage.corrections.any():
-                continue
-            sampled = stage.sampled.clip(1).astype(np.float64)
-            scales = stage.corrections * sampled / np.maximum(sampled - 1, 1)
-            by_unit = scales.take(stage.strata)
-            by_unit = by_unit if stage.unit_factors is None else by_unit * stage.unit_factors
-            if stage.units is None:
-                scaled = [u.times(by_unit) for u in effects]
+        for codes, scales, times, is_centring in squares_of(structure):
+            if codes is None:
+                scaled = [u.times(scales) for u in effects]
                 squares = np.block([[u.products(v).toarray() for v in scaled] for u in effects])
             else:
-                totals = by(stage.units, len(by_unit))
-                scaled = [Columns(stage.units, _scaled_rows(totals, by_unit))]
+                totals = by(codes, len(scales), times)
+                scaled = [Columns(codes, _scaled_rows(totals, scales), times)]
                 squares = (totals.T @ scaled[0].x).toarray()
             weighted.append([u.times(factors) for u in scaled])
             products += squares
-            sizes += squares.diagonal()
-            # With f for the units' factors, centring adds (Σ (1 − f) t)² − (Σ f t)², over n.
-            terms: list[tuple[int, Floats | None]] = [(-1, None)]
-            if stage.unit_factors is not None:
-                row_factors = stage.unit_factors.take(stage.row_units)
-                terms = [(-1, row_factors), (1, 1 - row_factors)]
-            for sign, times in terms:
-                by_stratum = by(stage.row_strata, len(scales), times)
-                centres = _scaled_rows(by_stratum, sign * scales / sampled)
-                weighted.append([Columns(stage.row_strata, centres, factors).times(times)])
-                products += (by_stratum.T @ centres).toarray()
+            if not is_centring:
+                sizes += squares.diagonal()
         centring = _Centring.of(design, effects, factors)
         return cls(slopes, structure, weighted, products, sizes, factors, centring)
 

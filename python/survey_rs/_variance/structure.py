@@ -131,6 +131,19 @@ class Structure:
         ]
         return replace(self, stages=tuple(stages))
 
+    def within(self, rows: Indices) -> Self:
+        """A structure of these rows alone, with every unit of the strata that they reach."""
+        stages = []
+        for stage in self.stages:
+            reached = np.bincount(stage.row_strata.take(rows), minlength=len(stage.fractions)) > 0
+            kept = reached.take(stage.strata)
+            units = (np.cumsum(kept) - 1).astype(np.uint32).take(stage.row_units.take(rows))
+            strata = (np.cumsum(reached) - 1).astype(np.uint32).take(stage.strata[kept])
+            fractions = stage.fractions[reached], stage.earlier_fractions[reached]
+            factors = None if stage.unit_factors is None else stage.unit_factors[kept]
+            stages.append(Stage(units, strata, *fractions, factors))
+        return type(self)(tuple(stages), self.single_cluster)
+
     def superpopulation(self) -> Self:
         """The structure with f_h = 0, for questions about the process behind the population.
 

@@ -20,9 +20,10 @@ from survey_rs._models.learner import RunOptions
 from survey_rs._models.scenarios import Scenarios
 from survey_rs._variance import BATCH_CELLS, Grouping, batches
 from survey_rs._variance.leverage import raised_replicate_variances, usable_df
+from survey_rs._variance.low_rank import LowRankVariances
 from survey_rs._variance.totals import grouped_totals
-from survey_rs.regression.covariance import batches_of
-from survey_rs.regression.influence import Influence
+from survey_rs.regression.covariance import batches_of, influence_steps
+from survey_rs.regression.influence import Influence, coordinate_scores
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.regression.leverage import df_of_rare_class, raised_by_steps
 from survey_rs.regression.means import Means
@@ -145,25 +146,44 @@ class Averages:
         return scheme.replicates.variances(replicates, values)
 
     def _linearized(self) -> Floats:
-        """Each entry's variance, from the sum of its two parts in each sampling unit."""
-        groups, influence = self.rows.groups, self._influence
+        """Each entry's variance, from the sum of its two parts."""
         settings = list(np.ndindex(self._slopes[0].shape[1:]))
-        contrasts = self._contrasts.reshape(groups.count, len(settings), -1)
-        # These are the means of `_row_values`. A ratio's two terms cancel.
-        centres = np.nan_to_num(self._compared(self._margins)) * (self.scale != "ratio")
+        contrasts = self._contrasts.reshape(self.rows.groups.count, len(settings), -1)
+        is_slow = self._influence.is_slow_for(*contrasts.shape[:2])
+        return (self._by_low_rank if is_slow else self._by_unit)(settings, contrasts).ravel()
 
-        def of_rows(point: int, level: int) -> Floats:
-            centred = self._row_values(point, level) - groups.per_row(centres[:, point, level])
-            return np.multiply(centred, self._shares, out=centred)
-
+    def _by_unit(self, settings: list[tuple[int, ...]], contrasts: Floats) -> Floats:
+        """Adds the two parts in each sampling unit."""
+        groups, influence = self.rows.groups, self._influence
         variances = np.empty(contrasts.shape[:2])
         for chosen, some in groups.batches(influence.batch_size):
             held = max(len(groups.codes), some.count * influence.unit_count)
             for run in batches(len(settings), 4 * held):
-                totals = influence.by_group([of_rows(*settings[at]) for at in run], some)
+                totals = influence.by_group([self._row_scores(*settings[at]) for at in run], some)
                 totals += influence.along(np.vstack([contrasts[chosen, at] for at in run]))
                 variances[chosen, run] = influence.variances(totals).reshape(len(run), -1).T
-        return variances.ravel()
+        return variances
+
+    def _by_low_rank(self, settings: list[tuple[int, ...]], contrasts: Floats) -> Floats:
+        """One part lies in its own group, and the other combines the same few scores in all."""
+        groups, steps = self.rows.groups, influence_steps(self.fitted, self.model.aliasing)
+        found = LowRankVariances(self.rows.scheme, coordinate_scores(self.fitted, steps.shape[1]))
+        variances = np.empty(contrasts.shape[:2])
+        for run in batches(len(settings), 4 * max(len(groups.codes), contrasts[:, 0].size)):
+            own = [self._row_scores(*settings[at]) for at in run]
+            variances[:, run] = found.of(own, groups, contrasts[:, run].swapaxes(0, 1) @ steps).T
+        return variances
+
+    def _row_scores(self, point: int, level: int) -> Floats:
+        """The scores whose total in each group errs as its entry would, were β known."""
+        centres = self.rows.groups.per_row(self._centres[:, point, level])
+        centred = self._row_values(point, level) - centres
+        return np.multiply(centred, self._shares, out=centred)
+
+    @cached_property
+    def _centres(self) -> Floats:
+        """The means of `_row_values`. A ratio's two terms cancel."""
+        return np.nan_to_num(self._compared(self._margins)) * (self.scale != "ratio")
 
     @cached_property
     def _influence(self) -> Influence:

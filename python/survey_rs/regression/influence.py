@@ -1,7 +1,7 @@
 """How far each sampling unit moves any contrast of a regression's coefficients."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._jobs import thread_count
 from survey_rs._linalg import congruence
-from survey_rs._variance import BATCH_CELLS, Grouping, Scheme
+from survey_rs._variance import BATCH_CELLS, Grouping, Scheme, batches
+from survey_rs._variance.low_rank import LowRank
+from survey_rs._variance.scheme import FEW_GROUPS
 from survey_rs._variance.steps import cell_sums
 from survey_rs.regression.defects import Aliasing
 from survey_rs.regression.inputs import GlmInputs
@@ -17,6 +19,26 @@ from survey_rs.regression.means import Means
 
 #: Totalling the scores of this many columns costs as much as one contrast's pass over the rows.
 COLUMNS_PER_CONTRAST = 2
+#: A column of a `LowRank` costs about as much as this many variances of the rows' scores.
+PASSES_PER_COLUMN = 3
+
+
+def coordinate_scores(fitted: GlmInputs, width: int) -> LowRank:
+    """The rows' scores in the core's coordinates, to which `influence_steps` takes a contrast.
+
+    These are orthonormal, so a quadratic form in them keeps its digits.
+    """
+    units = np.eye(width)
+
+    @lru_cache(1)
+    def columns(batch: range) -> list[Floats]:
+        return _core.glm_scores(fitted, units[batch], thread_count())
+
+    def totals(sets: list[Floats]) -> Floats:
+        weights = [fitted.weights * each for each in sets]
+        return np.array(_core.glm_score_totals(fitted, weights, thread_count()))
+
+    return LowRank(width, len(fitted.y), columns, totals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +63,15 @@ class Influence:
     def batch_size(self) -> int:
         """The contrasts whose totals by unit fit comfortably in memory."""
         return max(BATCH_CELLS // (4 * self.unit_count), 1)
+
+    def is_slow_for(self, groups: int, sets: int) -> bool:
+        """Whether totals by unit, for each set of scores and group, cost more than a `LowRank`."""
+        scheme, height = self.fitted.training.scheme, len(self.fitted.y)
+        rounds = len(list(batches(sets, 4 * height)))
+        passes = PASSES_PER_COLUMN * (sets + rounds * self.means.layout.width)
+        if groups <= FEW_GROUPS or groups * sets * self.unit_count <= passes * height:
+            return False
+        return not scheme.steps or bool(scheme.expansions())
 
     def along(self, contrasts: Floats) -> Floats:
         """ℓ'A⁻¹ times each unit's score, in a row for each contrast ℓ."""

@@ -11,11 +11,13 @@ from survey_rs import _core
 from survey_rs._frames import Floats
 from survey_rs._inference.joint import pooled_df
 from survey_rs._jobs import thread_count
-from survey_rs._variance import Grouping, batches
+from survey_rs._variance import Grouping, Scheme, batches
+from survey_rs._variance.expansion import Expansion
 from survey_rs._variance.leverage import Adjustment, raised_replicate_variances, usable_df
 from survey_rs.regression.covariance import influence_steps, scores_along
 from survey_rs.regression.defects import Aliasing
 from survey_rs.regression.hypothesis import Hypothesis
+from survey_rs.regression.influence import PASSES_PER_COLUMN, coordinate_scores
 from survey_rs.regression.inputs import GlmInputs
 from survey_rs.terms.labels import MultinomialLayout
 from survey_rs.terms.layout import Layout
@@ -110,9 +112,17 @@ def raised_by_steps(
     def scores(batch: range) -> list[Floats]:
         return scores_along(fitted, contrasts[batch] @ of_coefficients())
 
-    for batch in batches(len(contrasts), max(len(fitted.y), 8 * contrasts.shape[1])):
-        own = variances[None, batch]
-        raised[batch] = steps.variances(scheme, partial(scores, batch), everyone, own)[0]
+    def from_covariance(on: Scheme, factors: Floats | None, pulled_back: Floats | None) -> Floats:
+        multiples = contrasts @ of_coefficients()
+        shared = coordinate_scores(fitted, multiples.shape[1]).times(factors)
+        return np.einsum("ej,ej->e", multiples @ shared.covariance(on, pulled_back), multiples)
+
+    if len(contrasts) > PASSES_PER_COLUMN * contrasts.shape[1] and Expansion.suits(scheme.steps):
+        raised = steps.raised(scheme, from_covariance, variances)
+    else:
+        for batch in batches(len(contrasts), max(len(fitted.y), 8 * contrasts.shape[1])):
+            own = variances[None, batch]
+            raised[batch] = steps.variances(scheme, partial(scores, batch), everyone, own)[0]
     return steps, np.divide(raised, variances, out=np.ones(len(raised)), where=variances > 0)
 
 
