@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -62,24 +63,34 @@ class Scenarios:
         return [at for at, v in variables if any(f.name in names for f in v.factors or [v])]
 
     def predictors(self, point: int) -> Predictors:
-        moved, rows = self.moved, self.training.predictors
-        name = place_of(moved)
-        # Unless other columns take part, one row says what every row holds.
-        height = rows.height if self.others.width else 1
-        frame = frame_of([*self.others, self.values.new_from_index(point, height).alias(name)])
-        changed, plain = Predictors.read(frame, self.changing, "average"), rows.plain()
+        rows = self.training.predictors
+        if self.others.width:
+            changed = self._changed(self.values.new_from_index(point, rows.height))
+        else:
+            columns = [np.full(rows.height, column[point]) for column in self._by_value.columns]
+            has_nulls = tuple(bool(self._by_value.is_null(at)[point]) for at in range(len(columns)))
+            changed = Predictors(self.changing, columns, has_nulls, rows.height)
         for position, variable in enumerate(self.changing):
-            unknown = changed.is_null(position) & ~plain.is_null(plain.names.index(variable.name))
-            if variable.is_category:
-                unknown |= changed.columns[position] == _core.UNSEEN
-            if unknown.any():
+            unknown = variable.is_category and (changed.columns[position] == _core.UNSEEN).any()
+            if changed.has_nulls[position]:
+                plain = rows.plain()
+                was_null = plain.is_null(plain.names.index(variable.name))
+                unknown |= (changed.is_null(position) & ~was_null).any()
+            if unknown:
                 raise SurveyError(
-                    f"At {moved.name} = {self.values[point]!r}, {variable.name!r} is null, or has "
-                    "a level that the model has not seen. Give other values in at=."
+                    f"At {self.moved.name} = {self.values[point]!r}, {variable.name!r} is null, or "
+                    "has a level that the model has not seen. Give other values in at=."
                 )
-        return rows.replacing(
-            changed if height > 1 else changed.take(np.zeros(rows.height, np.uint32))
-        )
+        return rows.replacing(changed)
+
+    @cached_property
+    def _by_value(self) -> Predictors:
+        """Unless other columns take part, one row for each value says what every row holds."""
+        return self._changed(self.values)
+
+    def _changed(self, values: pl.Series) -> Predictors:
+        frame = frame_of([*self.others, values.alias(place_of(self.moved))])
+        return Predictors.read(frame, self.changing, "average")
 
 
 def _observed(training: Training, moved: Variable) -> pl.Series:
