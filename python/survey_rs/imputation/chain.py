@@ -181,7 +181,7 @@ class _Visit:
         scores = scores + cluster_effects(
             rows.y - scores, scheme.weights * known, groups, self.random
         )
-        donors = np.flatnonzero(rows.weights)
+        donors = np.flatnonzero(rows.weights > 0)
         drawn = donors[
             draw_donors(scores[donors], rows.weights[donors], scores[waiting], self.random)
         ]
@@ -189,7 +189,7 @@ class _Visit:
             return drawn
         everyone = np.flatnonzero(known)
         gaps = scores[waiting] - scores[drawn]
-        return everyone[bridged(rows.y[everyone], np.searchsorted(everyone, drawn), gaps)]
+        return everyone[bridged(rows.y[everyone], known.cumsum()[drawn] - 1, gaps)]
 
 
 def bootstrap_weights(scheme: Scheme, random: np.random.Generator) -> Floats:

@@ -18,7 +18,8 @@ def draw_donors(
     Donors with one score stand in for each other, so that a large cell is used in full.
     """
     shuffled = random.permutation(len(scores))
-    order = shuffled[np.argsort(scores[shuffled], kind="stable")]
+    order, ranks, edges = _ranked(scores[shuffled])
+    order = shuffled[order]
     ordered, count = scores[order], min(NEIGHBOURS, len(scores))
     running = np.append(0, np.cumsum(weights[order]))
 
@@ -28,9 +29,8 @@ def draw_donors(
 
     # A window of neighbours moves on once its first is farther away than the one after its last.
     starts = np.searchsorted((ordered[:-count] + ordered[count:]) / 2, wanted)
-    chosen = ordered[between(starts, starts + count)]
-    ties = np.searchsorted(ordered, chosen, "left"), np.searchsorted(ordered, chosen, "right")
-    return order[between(*ties)]
+    chosen = ranks[between(starts, starts + count)]
+    return order[between(edges[chosen], edges[chosen + 1])]
 
 
 def bridged(values: Floats, drawn: np.ndarray, gaps: Floats) -> np.ndarray:
@@ -38,9 +38,22 @@ def bridged(values: Floats, drawn: np.ndarray, gaps: Floats) -> np.ndarray:
 
     Recipients with extreme scores have only milder donors, which would flatten every slope.
     """
-    distinct, examples, places, counts = np.unique(
-        values, return_index=True, return_inverse=True, return_counts=True
-    )
+    order, ranks, edges = _ranked(values)
+    examples, counts, places = order[edges[:-1]], np.diff(edges), np.empty_like(ranks)
+    distinct, places[order] = values[examples], ranks
     nearest = np.searchsorted((distinct[:-1] + distinct[1:]) / 2, values[drawn] + gaps)
     is_heap = counts[places[drawn]] > max(HEAP * len(values), 1)
     return np.where(is_heap | (nearest == places[drawn]), drawn, examples[nearest])
+
+
+def _ranked(values: Floats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The stable order of the values, their dense ranks in it, and the edges of the runs of ties.
+
+    NumPy's own stable sort takes several times as long as two plain ones.
+    """
+    order = values.argsort()
+    ordered, is_edge = values[order], np.ones(len(values) + 1, bool)
+    is_edge[1:-1] = ordered[1:] != ordered[:-1]
+    ranks = is_edge[:-1].cumsum() - 1
+    offsets = ranks * len(values)
+    return np.sort(offsets + order) - offsets, ranks, np.flatnonzero(is_edge)

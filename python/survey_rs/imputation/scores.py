@@ -1,8 +1,7 @@
 """The score on which recipients and donors are matched: an answer's predicted mean."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -44,7 +43,7 @@ def recalibrated(rows: Training, learned: Floats) -> Floats:
     chosen = np.sort(narrowest[np.cumsum(widths[narrowest]) < room])
     spare = int(np.clip(room // 2 - widths[chosen].sum(), 0, MAX_BENDS))
     weights = rows.weights / rows.weights.sum()
-    added = [learned, *islice(_bends(given, learned, weights), spare)]
+    added = [learned, *_bends(given, learned, weights, spare)]
     blocks = [block for at in chosen.tolist() for block in _columns(given, at, weights)]
     matrix = ModelMatrix([*blocks, *_centred(added, weights)], rows.height)
     return matrix.times(solve(matrix.gram(weights), matrix.transposed(weights * rows.y))[0])
@@ -72,36 +71,55 @@ def _centred(columns: list[Floats], weights: Floats) -> list[Block]:
     return [Numbers(values, centre=values[donor]) for values in columns]
 
 
-def _bends(predictors: Predictors, learned: Floats, weights: Floats) -> Iterator[Floats]:
+def _bends(predictors: Predictors, learned: Floats, weights: Floats, most: int) -> Floats:
     """Columns that let each number's slope change at a few knots, and with the weight.
 
-    Trees are flat in a predictor's tails, where many recipients may be. The numbers that the
-    learner follows most closely come first.
+    Trees are flat in a predictor's tails, where many recipients may be.
     """
-    donors = np.flatnonzero(weights)
+    # One block, since many fresh arrays cost more than the arithmetic.
+    bends, count = np.empty((most, predictors.height)), 0
+    log_weights = predictors.columns[weight_at := predictors.variables.index(LOG_WEIGHT)]
+    are_unequal = log_weights.min() < log_weights.max()
+    for position, knots in _knots(predictors, learned, weights):
+        if count == most:
+            break
+        values, hinges = predictors.columns[position], bends[count : count + len(knots)]
+        np.subtract(values, np.array(knots)[: len(hinges), None], out=hinges)
+        count += len(hinges)
+        if are_unequal and position != weight_at and count < most:
+            np.multiply(hinges[0], log_weights, out=bends[count])
+            if predictors.has_nulls[position]:
+                bends[count, np.isnan(values)] = 0
+            count += 1
+        np.fmax(hinges, 0, out=hinges)
+    return bends[:count]
+
+
+def _knots(
+    predictors: Predictors, learned: Floats, weights: Floats
+) -> list[tuple[int, list[float]]]:
+    """Each number's position and knots. Those that the learner follows most closely come first."""
+    donors = np.flatnonzero(weights > 0)
     shares = [share for share in TAILS if share * len(donors) >= DONORS_IN_A_TAIL]
     tails = [*shares, *(1 - share for share in shares)]
     donors = donors[:: len(donors) // SCREENED_DONORS + 1]
     centred, numbers = learned[donors] - learned[donors].mean(), []
-    for variable, values in zip(predictors.variables, predictors.columns, strict=True):
+    ranks = np.arange(len(donors), dtype=np.float64)
+    for position, variable in enumerate(predictors.variables):
         if variable.is_category:
             continue
-        own = values[donors]
-        known = np.sort(own[~np.isnan(own)])
-        if len(known) < DONORS_PER_COEFFICIENT:
+        own = predictors.columns[position][donors]
+        known = np.sort(own[~np.isnan(own)] if predictors.has_nulls[position] else own)
+        if (count := len(known)) < DONORS_PER_COEFFICIENT:
             continue
-        low, *knots, high = np.interp(PLACES * (len(known) - 1), np.arange(len(known)), known)
+        low, *knots, high = np.interp(PLACES * (count - 1), ranks[:count], known).tolist()
         if knots := sorted({knot for knot in knots if low < knot < high}):
-            sums = np.bincount(np.searchsorted(knots, own, "right"), centred)
-            outer = [known[int(place * len(known))] for place in tails]
+            # A null lies beyond every knot.
+            sums = np.bincount((~np.greater.outer(knots, own)).sum(0), centred)
+            outer = [known[int(place * count)] for place in tails]
             outer = [knot for knot in outer if known[0] < knot < known[-1]]
-            numbers.append((-sums @ sums, variable, values, [*dict.fromkeys([*knots, *outer])]))
-    log_weights = dict(zip(predictors.variables, predictors.columns, strict=True))[LOG_WEIGHT]
-    are_unequal = np.ptp(log_weights) > 0
-    for _, variable, values, knots in sorted(numbers, key=lambda number: number[0]):
-        yield from (np.fmax(values - knot, 0) for knot in knots)
-        if are_unequal and variable != LOG_WEIGHT:
-            yield np.where(np.isnan(values), 0, (values - knots[0]) * log_weights)
+            numbers.append((-sums @ sums, position, [*dict.fromkeys([*knots, *outer])]))
+    return [(position, knots) for _, position, knots in sorted(numbers)]
 
 
 def with_columns(predictors: Predictors, more: Mapping[Variable, np.ndarray]) -> Predictors:
@@ -150,6 +168,11 @@ def _between_variance(means: Floats, noise: Floats) -> float:
         if between + noise.min() == 0:
             break
         precisions = (between + noise.min()) / (between + noise)
-        squares = np.square(means - np.average(means, weights=precisions)) * count / (count - 1)
-        between = max(float(np.average(squares - noise, weights=precisions**2)), 0)
+        squares = np.square(means - _average(means, precisions)) * count / (count - 1)
+        between = max(_average(squares - noise, precisions**2), 0)
     return between
+
+
+def _average(values: Floats, weights: Floats) -> float:
+    """For a few values, NumPy's own spends its time on checks."""
+    return float((values * weights).sum() / weights.sum())
