@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from production.entry_points import QUICK_BOOSTING
 from sklearn.linear_model import Ridge
 from survey_rs.imputation.chain import bootstrap_weights
-from survey_rs.imputation.donors import NEIGHBOURS, bridged, draw_donors
+from survey_rs.imputation.donors import NEIGHBOURS, _ranked, bridged, draw_donors
 from survey_rs.imputation.scores import cluster_effects
 
 RANDOM, HEIGHT = np.random.default_rng(0), 3000
@@ -314,3 +314,12 @@ def test_drawn_effects_vary_and_covary_as_the_true_ones(size):
     residuals, weights = true + random.normal(size=len(true)), random.uniform(1, 3, len(true))
     drawn = cluster_effects(residuals, weights, clusters, random)
     assert_allclose([drawn.var(), np.mean(drawn * residuals)], true.var(), rtol=0.1)
+
+
+def test_ranks_are_those_of_a_stable_sort():
+    values = np.random.default_rng(0).integers(-20, 20, 5000) / 4
+    order, ranks, edges = _ranked(values)
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    assert np.array_equal(order, np.argsort(values, kind="stable"))
+    assert np.array_equal(ranks, places[order])
+    assert np.array_equal(edges, np.append(0, counts.cumsum()))

@@ -114,4 +114,5 @@ def test_intervals_are_those_of_a_pass_for_each_group(family, scale, name, monke
     assert_allclose(figures(is_low_rank=True), expected, rtol=1e-9)
     monkeypatch.setattr("survey_rs._variance.totals.BATCH_CELLS", 12 * model.n)
     monkeypatch.setattr("survey_rs._variance.low_rank.BATCH_CELLS", 400)
+    monkeypatch.setattr("survey_rs.regression.averages.BATCH_CELLS", 1)
     assert_allclose(figures(is_low_rank=True), expected, rtol=1e-9)

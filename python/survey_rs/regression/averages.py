@@ -4,9 +4,8 @@ A margin θ = Σ w μ(xᵃ; β) / Σ w errs through the rows that it averages ov
 come from one sample, so their linearized values are added before any variance is taken.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -35,6 +34,8 @@ Scale: TypeAlias = Literal["difference", "ratio"] | None
 MAX_UNMEASURED = 0.05
 #: A change in a margin below this share of it is rounding error.
 ROUNDING = 1e-8
+#: So few arrays of the rows' length reuse their memory. Fresh pages cost more than the arithmetic.
+ARRAYS_AT_ONCE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +71,12 @@ class Averages:
         offset = self.scenarios.training.offset
         return 0.0 if offset is None else offset
 
-    @cached_property
-    def _at_fit(self) -> Callable[[int], Means]:
-        """Remembers as many scenarios as fit in memory."""
-        room = BATCH_CELLS // (len(self.fitted.y) * len(levels_of(self.model.outcome)))
-        return lru_cache(max(room, 2))(
-            lambda point: self.means(self.scenarios.predictors(point), self.model.estimates)
-        )
+    def _at_fit(self, point: int) -> Means:
+        return self.means(self.scenarios.predictors(point), self.model.estimates)
+
+    def _outcome(self, point: int, level: int) -> Floats:
+        kept = self._fitted_margins[2]
+        return kept[point, level] if point < len(kept) else self._at_fit(point).of_outcome(level)
 
     @cached_property
     def _shares(self) -> Floats:
@@ -85,17 +85,24 @@ class Averages:
         return self.rows.scheme.weights * self.rows.groups.per_row(1 / np.where(sums > 0, sums, 1))
 
     @cached_property
-    def _fitted_margins(self) -> tuple[Floats, Floats]:
-        """The margins, and their gradients in the coefficients on a further axis."""
+    def _fitted_margins(self) -> tuple[Floats, Floats, Floats]:
+        """The margins, their gradients in the coefficients on a further axis, and the rows' own
+        outcomes at as many values as fit in memory.
+        """
         groups, margins, gradients = self.rows.groups, [], []
-        for point in range(len(self.scenarios.values)):
+        points, levels = len(self.scenarios.values), len(levels_of(self.model.outcome))
+        room = max(BATCH_CELLS // (levels * len(groups.codes)), 2)
+        kept = np.empty((min(points, room), levels, len(groups.codes)))
+        for point in range(points):
             means = self._at_fit(point)
             columns = [means.of_outcome(level) for level in range(means.outcomes)]
+            if point < len(kept):
+                np.stack(columns, out=kept[point])
             margins.append(grouped_totals([self._shares], columns, groups)[0])
             gradients.append(means.gradients(self._shares, groups))
         found = np.stack(margins, axis=1)
         found[self.rows.weight_sums <= 0] = np.nan
-        return found, np.stack(gradients, axis=1)
+        return found, np.stack(gradients, axis=1), kept
 
     @property
     def _margins(self) -> Floats:
@@ -131,9 +138,9 @@ class Averages:
         """The values whose mean in each group errs as its entry would, were β known."""
 
         if self.scale is None:
-            return self._at_fit(point).of_outcome(level)
+            return self._outcome(point, level)
         own, first = (self.rows.groups.per_row(slopes[:, point, level]) for slopes in self._slopes)
-        later, earliest = (self._at_fit(at).of_outcome(level) for at in (point + 1, 0))
+        later, earliest = (self._outcome(at, level) for at in (point + 1, 0))
         return own * later + first * earliest
 
     def _replicated(self, run: RunOptions) -> Floats:
@@ -157,9 +164,8 @@ class Averages:
         groups, influence = self.rows.groups, self._influence
         variances = np.empty(contrasts.shape[:2])
         for chosen, some in groups.batches(influence.batch_size):
-            held = max(len(groups.codes), some.count * influence.unit_count)
-            for run in batches(len(settings), 4 * held):
-                totals = influence.by_group([self._row_scores(*settings[at]) for at in run], some)
+            for run in batches(len(settings), 4 * some.count * influence.unit_count):
+                totals = influence.by_group((self._row_scores(*settings[at]) for at in run), some)
                 totals += influence.along(np.vstack([contrasts[chosen, at] for at in run]))
                 variances[chosen, run] = influence.variances(totals).reshape(len(run), -1).T
         return variances
@@ -209,7 +215,10 @@ class Averages:
         """Each entry's factor on its variance, and its degrees of freedom, from its two parts."""
         _, points, levels = shape = self._slopes[0].shape
         arrays = [partial(self._row_values, *at) for at in np.ndindex(points, levels)]
-        parts = [estimate.parts["sample"] for estimate in self.rows.means(arrays)]
+        # Replicates would be made again for each run.
+        size = len(arrays) if self.rows.scheme.replication else ARRAYS_AT_ONCE
+        runs = (self.rows.means(arrays[at : at + size]) for at in range(0, len(arrays), size))
+        parts = [estimate.parts["sample"] for run in runs for estimate in run]
         of_rows, excess, rows_df = (
             np.nan_to_num([getattr(part, name) for part in parts]).T.reshape(shape).ravel()
             for name in ("variances", "excess", "df")

@@ -1,5 +1,6 @@
 """How far each sampling unit moves any contrast of a regression's coefficients."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -82,10 +83,11 @@ class Influence:
         by_row = (np.einsum("pr,pr->r", self.means.along(s), self._residuals) for s in steps)
         return np.array([cell_sums([each], units.codes, units.count)[0] for each in by_row])
 
-    def by_group(self, sets: list[Floats], groups: Grouping) -> Floats:
+    def by_group(self, sets: Iterable[Floats], groups: Grouping) -> Floats:
         """Each unit's total, in a row for each set of scores and, within that, each group."""
         cells = groups.crossed(self._units[0].codes, self.unit_count)
-        return np.reshape(cell_sums(sets, cells.codes, cells.count), (-1, self.unit_count))
+        sums = [cell_sums([each], cells.codes, cells.count)[0] for each in sets]
+        return np.reshape(sums, (-1, self.unit_count))
 
     def variances(self, totals: Floats) -> Floats:
         """The design variance of the sum of each row of `totals`."""
