@@ -8,7 +8,7 @@ import pytest
 import survey_rs as sv
 from nonprob.pairs import X, draw, mass, pseudo, robust
 from survey_rs import stats
-from survey_rs.nonprob import donors, scores
+from survey_rs.nonprob import donors, observed, scores
 from survey_rs.nonprob.scores import Scores
 
 ROW = pl.int_range(pl.len())
@@ -39,6 +39,13 @@ for rule in ("adjust", "average"):
     REFERENCES[rule] = lonely.subset(pl.col("age") > 24)
     REFERENCES[f"{rule}, in part"] = lonely.subset(pl.col("stratum") != 9)
     REFERENCES[f"{rule}, calibrated"] = lonely.calibrate({"side": {"left": 18e3, "right": 22e3}})
+    REFERENCES[f"{rule}, jackknife"] = lonely.jackknife()
+REFERENCES["pps"] = sv.sampling.pps(FRAME.drop("w"), "age", 400).calibrate(
+    {"side": {"left": 18e3, "right": 22e3}}
+)
+REFERENCES["nonresponse with an fpc"] = sv.adjust_nonresponse(
+    REFERENCES["two stages"], ROW % 5 > 0, "side"
+)
 TIED = ["group", "owner"]
 FIGURES = ["estimate", "se", "se_sample", "se_reference", "naive", "residual"]
 
@@ -58,6 +65,7 @@ def test_a_pass_for_each_column_gives_what_one_for_each_group_does(method, refer
     def figures():
         tables = (
             result.estimate(mean=mean, ratio=owners / mean, gap=mean - mean.overall(), by="area"),
+            result.total("spend", "area"),
             result.compare("spend", "area", against=0),
             result.test(["spend", "party"], "area"),
         )
@@ -97,6 +105,96 @@ def test_functions_that_differ_by_group_are_those_of_each_group_alone(method, y,
         together = result.estimate(by=by, **named()).filter(pl.col(by) == level)
         alone = result.estimate(**named(pl.col(by) == level))
         np.testing.assert_allclose(together[FIGURES], alone[FIGURES], rtol=1e-7, atol=1e-10)
+
+
+def assert_same_rows(together, alone):
+    columns = [*FIGURES, "df", "lower", "upper", *({"deff", "cases"} & {*alone.columns})]
+    np.testing.assert_allclose(together[columns], alone[columns], rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::survey_rs.SurveyWarning")
+@pytest.mark.parametrize(
+    ("method", "reference", "y"),
+    [
+        (partial(pseudo, trim=0.99), "two stages", "asked"),
+        (partial(mass, learner="glm", variance="bootstrap", replicates=5), "replicated", "votes"),
+        (partial(robust, learner="glm", missing="impute"), "calibrated subset", "asked"),
+        (mass, "adjust, in part", "asked"),
+    ],
+)
+def test_groups_that_only_the_reference_shows_are_those_of_each_alone(
+    method, reference, y, monkeypatch
+):
+    zone = (pl.col("age") + ROW % 9) // 8
+    # With no volunteer over 69, the intervals allow for the unmatched too.
+    sample = sv.Design(SAMPLE.filter(pl.col("age") < 70), clusters="psu")
+    other = "wealth" if y == "votes" else y
+    result = method(sample, REFERENCES[reference].with_columns(zone=zone), sorted({y, other}))
+
+    def named(where=None):
+        mean, total = stats.mean(y, where=where), stats.total(y, where=where)
+        below, r = stats.cdf(y, mean, where=where), stats.correlation(y, other, where=where)
+        return {"mean": mean, "total": total, "below": below, "correlation": r}
+
+    cells = [(4, "left"), (7, "right"), (9, "left")]
+    conditions = [(pl.col("zone") == z) & (pl.col("side") == side) for z, side in cells]
+    alone = [result.estimate(by="side", **named(pl.col("zone") == z)) for z, _ in cells]
+
+    monkeypatch.setattr(Scores, "takes_passes", lambda *_: False)
+    monkeypatch.setattr(scores, "FEW_GROUPS", 0)
+    monkeypatch.setattr(scores, "MAX_STORED_CELLS", 10 * SAMPLE.height)
+    monkeypatch.setattr(observed, "BATCH_CELLS", 7 * SAMPLE.height)
+    monkeypatch.setattr(observed, "MAX_STORED_CELLS", 11 * SAMPLE.height)
+    together = result.estimate(by=["zone", "side"], **named())
+    for (_, side), condition, table in zip(cells, conditions, alone, strict=True):
+        assert_same_rows(together.filter(condition), table.filter(side=side))
+
+
+@pytest.mark.filterwarnings("ignore::survey_rs.SurveyWarning")
+def test_a_volunteer_counts_by_the_share_of_its_cell_that_is_in_the_group():
+    frame = FRAME.with_columns(zone=(pl.col("age") + 9 * pl.col("owner") + ROW % 5) // 2)
+    result = pseudo(SAMPLE, sv.Design(frame, weights="w"), x="owner")
+    cells = frame.group_by("zone", "owner").agg(pl.sum("w"))
+    cells = cells.with_columns(chance=pl.col("w") / pl.sum("w").over("owner"))
+    pairs = SAMPLE.with_columns(d=result.weights).join(cells, "owner")
+    weights = pl.col("d") * pl.col("chance")
+    means = pairs.group_by("zone").agg(mean=weights.dot("spend") / weights.sum()).sort("zone")
+    assert means.height > scores.FEW_GROUPS
+    # The chances are fitted with a slight ridge.
+    np.testing.assert_allclose(
+        result.mean("spend", by="zone")["estimate"], means["mean"], rtol=2e-3
+    )
+
+
+@pytest.mark.filterwarnings("ignore::survey_rs.SurveyWarning")
+@pytest.mark.parametrize(
+    ("options", "reference"),
+    [({"trim": 0.99}, "clustered"), ({"missing": "impute"}, "replicated"), ({}, "pps")],
+)
+def test_many_levels_or_points_are_those_of_each_alone(options, reference, monkeypatch):
+    levels = ["e", "never", "a", "c", "b", "d"]
+    job = pl.when(ROW % 9 > 0).then(pl.lit("abcde").str.slice(pl.col("spend").abs() % 5 // 1, 1))
+    frame = SAMPLE.filter(pl.col("age") < 70).with_columns(job=job.cast(pl.Enum(levels)))
+    sample = sv.Design(frame, clusters="psu").calibrate({"side": {"left": 400, "right": 500}})
+    result = pseudo(sample, REFERENCES[reference], **options)
+    grouped, points = {"by": "area", "details": True}, [60, -1e9, 20, 1e9, 20.5, 100]
+
+    for statistic in result.mean, result.total:
+        together = statistic("job", **grouped)
+        for level in "a", "e":
+            alone = statistic(pl.col("job") == level, **grouped)
+            assert_same_rows(together.filter(level=level), alone)
+    monkeypatch.setattr("survey_rs._variance.totals.BATCH_CELLS", 5000)
+    together = result.cdf("asked", points, **grouped)
+    for point in points:
+        assert_same_rows(together.filter(at=point), result.cdf("asked", point, **grouped))
+
+
+def test_many_groups_in_a_subset_name_the_stratum_of_a_lone_cluster(monkeypatch):
+    monkeypatch.setattr(Scores, "takes_passes", lambda *_: False)
+    lonely = sv.Design(LONELY, weights="w", clusters="psu", strata="stratum")
+    with pytest.raises(sv.SurveyError, match=r"Stratum .*11 has one cluster"):
+        pseudo(SAMPLE, lonely.subset(~pl.col("stratum").is_in([9, 10]))).mean("spend", by="area")
 
 
 def test_matches_are_the_same_in_batches(monkeypatch):

@@ -12,8 +12,10 @@ from survey_rs._inference import Estimate, Part
 from survey_rs._inference.deviations import Deviations, Linearized, Replicated
 from survey_rs._inference.profiles import Profile
 from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance.bins import Bins
 from survey_rs.nonprob.deviations import Scored
 from survey_rs.nonprob.linear import Linear, Run
+from survey_rs.nonprob.local import InGroups
 from survey_rs.nonprob.scores import Scores
 from survey_rs.nonprob.unmatched import unmatched_of
 from survey_rs.nonprob.weighting import Influence
@@ -31,7 +33,7 @@ class Figure:
     #: The volunteers behind it, or None if it rests on the reference alone.
     answered: Bools | None
     #: Their values, if it speaks for people who are like none of them.
-    values: Floats | None = None
+    values: Floats | Bins | None = None
     #: The groups in which it is known to be zero.
     is_zero: Bools | bool = False
 
@@ -52,7 +54,7 @@ def estimate_of(
     scheme: Scheme,
     profile: Profile | None,
 ) -> Estimate:
-    """That of one run, or of many with a group each. `scheme` is the volunteers'."""
+    """That of one run, or of several in turn. `scheme` is the volunteers'."""
 
     # Scores are too many to keep for every run, so they are made again where algebra needs them.
     @lru_cache(1)
@@ -72,12 +74,16 @@ def estimate_of(
         errors = _of_sample(figure, sample, scheme), _of_reference(figure, reference)
         by_run.append((figure.linear.values, zeros, reach, *errors))
     *figures, of_sample, of_reference = zip(*by_run, strict=True)
+    starts = np.cumsum([0, *map(len, figures[0])])
+    if len(runs) > 1:
+        scored.cache_clear()
     values, is_zero, reach = map(np.hstack, figures)
     values = np.where(is_zero, 0, values)
 
     def part(side: int, design: Scheme, each: Sequence[_Errors], profile: Profile | None) -> Part:
         def array(group: int) -> Floats:
-            return scored(group)[2][side].array(0)
+            number = int(starts.searchsorted(group, "right")) - 1
+            return scored(number)[2][side].array(group - starts[number])
 
         variances, is_known, df, inflation = map(np.hstack, zip(*each, strict=True))
         deviations: Deviations
@@ -95,7 +101,9 @@ def estimate_of(
         return Part(variances, df, deviations, profile, adjusted=variances * inflation)
 
     run = figure.linear.run
-    is_grouped = len(runs) == 1 and ("reference", None) in figure.linear.slopes
+    # Groups by chance share their volunteers, and so any cluster that moves the weights.
+    is_apart = len(values) == 1 or (len(runs) == 1 and isinstance(run.sample, InGroups))
+    is_grouped = is_apart and ("reference", None) in figure.linear.slopes
     reference_profile = run.reference_rows.profile if is_grouped else None
     parts = {
         "sample": part(0, scheme, of_sample, profile),
@@ -112,7 +120,7 @@ def _plain(scores: Scores, scheme: Scheme) -> _Errors:
         found = scores.replicate_changes(scheme)
     else:
         found = Scored.of(scheme, scores).variances()
-    ones = np.ones(scores.groups.count)
+    ones = np.ones(scores.count)
     return _Errors(found, ones > 0, scheme.degrees_of_freedom * ones, ones)
 
 
@@ -120,11 +128,11 @@ def _of_sample(figure: Figure, scores: Scores, scheme: Scheme) -> _Errors:
     run, errors = figure.linear.run, _plain(scores, scheme)
     if figure.answered is None:
         return errors
-    shares = run.shares("weighted", figure.answered)
-    squares, fourths = (run.sample.sums(each) for each in (shares**2, np.square(shares**2)))
+    shares = run.portions("weighted", figure.answered)
+    squares, fourths = map(run.by_entry, shares.moments())
     # A few heavy rows make the variance estimate unsteady.
     steadiness = squares**2 / np.where(fourths > 0, fourths, 1)
-    nominal = run.weighting.samples.scheme.sizes(run.sample.where(shares > 0))[2]
+    nominal = run.by_entry(shares.degrees_of_freedom(run.weighting.samples.scheme))
     df = np.minimum(np.minimum(nominal, errors.df), steadiness)
     is_known = (df > 0) & (squares < 1 - 1e-9)
     return errors._replace(is_known=is_known, df=np.where(is_known, df, 0))
@@ -136,13 +144,14 @@ def _of_reference(figure: Figure, scores: Scores) -> _Errors:
     scheme = run.weighting.samples.reference_scheme
     if (z := figure.linear.slopes.get(("reference", None))) is None:
         return _plain(scores, scheme)
+    assert isinstance(z, InGroups)
     rows = run.reference_rows
-    own = next(rows.totals([lambda: z])) if figure.is_total else rows.mean(z)
+    own = next(rows.totals([lambda: z.values])) if figure.is_total else rows.mean(z.values)
     part = own.parts["reference"]
     if isinstance(part.deviations, Replicated) and not figure.is_total:
         # A replicate divides by its own sum of weights, which the scores take as fixed.
-        changes = (part.deviations.replicates - own.values) * run.total("reference").values
-        found = changes + _plain(replace(scores, local=0 * z), scheme).found
+        changes = (part.deviations.replicates - own.values) * run.sizes("reference")
+        found = changes + _plain(replace(scores, local=z.scaled(0)), scheme).found
     else:
         found = _plain(scores, scheme).found
     return _Errors(found, ~np.isnan(part.variances), part.df, part.inflation)
@@ -154,24 +163,35 @@ def _extrapolation(figure: Figure, reference: Scores) -> Floats:
     samples, unmatched = run.weighting.samples, unmatched_of(run.weighting.samples)
     if figure.values is None or figure.answered is None or not unmatched.regions:
         return np.zeros((2, len(estimates)))
-    answers, weights = figure.values[figure.answered], samples.reference_weights * unmatched.rows
-    is_binary = np.isin(answers, (0, 1)).all()
-    low, high = (0, 1) if is_binary else np.percentile(answers, RANGE_PERCENTILES)
+    weights = samples.reference_weights * unmatched.rows
+    low, high = _range_of(figure.values, figure.answered)
     # A group that the reference does not show may hold any of the unmatched.
-    sizes = np.nan_to_num(run.total("reference").values)
-    amounts = np.where(sizes > 0, run.total("reference", unmatched.rows).values, weights.sum())
+    sizes = np.nan_to_num(run.sizes("reference"))
+    amounts = np.where(sizes > 0, run.sizes("reference", unmatched.rows), weights.sum())
     imputed = reference.totals(weights)
     if figure.is_total:
         may_be_none = (sizes == 0) | (not figure.answered.all())
-        low, high = np.where(may_be_none, [[min(low, 0)], [max(high, 0)]], [[low], [high]])
+        low, high = np.where(may_be_none, [np.minimum(low, 0), np.maximum(high, 0)], [low, high])
     else:
         shares = amounts / np.where(sizes > 0, sizes, samples.reference_weights.sum())
         # At worst, all of the unmatched would have answered.
-        rates = run.mean("weighted", figure.answered.astype(np.float64)).values
         with np.errstate(invalid="ignore"):
+            rates = run.sizes("weighted", figure.answered) / run.sizes("weighted")
             amounts = shares / (shares + (1 - shares) * rates)
         low, high = np.minimum(low, estimates), np.maximum(high, estimates)
         imputed = imputed + amounts * estimates
     span = amounts * (high - low)
     down = np.clip(imputed - amounts * low, 0, span)
     return np.where(figure.is_zero, 0, np.nan_to_num([down, span - down]))
+
+
+def _range_of(values: Floats | Bins, answered: Bools) -> Floats:
+    """The least and the greatest plausible mean, in two rows: for all groups, or for each."""
+    binary = np.array([[0.0], [1.0]])
+    if isinstance(values, Bins):
+        return binary
+    answers = np.atleast_2d(values)[:, answered]
+    is_binary = ((answers == 0) | (answers == 1)).all(1)
+    if is_binary.all():
+        return binary
+    return np.where(is_binary, binary, np.percentile(answers, RANGE_PERCENTILES, axis=1))

@@ -12,9 +12,11 @@ from survey_rs._frames import Bools, Floats
 from survey_rs._inference import Estimate
 from survey_rs._inference.deviations import Replicated
 from survey_rs._variance import Grouping
+from survey_rs._variance.bins import Bins
 from survey_rs._variance.steps import Sparse
 from survey_rs.learners.bins import Positions
 from survey_rs.nonprob.linear import Linear, Run, Source
+from survey_rs.nonprob.local import ByChance, Local
 from survey_rs.nonprob.matching import Imputation, Predicted
 from survey_rs.nonprob.observed import Quantity, Steps, VolunteerColumns, distributions_of
 from survey_rs.nonprob.weighting import Weighting
@@ -35,9 +37,13 @@ class WeightedEstimator(VolunteerColumns):
     def _is_corrected(self) -> bool:
         return self.check is None
 
+    @property
+    def _takes_bins(self) -> bool:
+        return self.membership.sample is not None
+
     def _mean(self, run: Run, quantity: Quantity, corrected: bool) -> Linear:
         return self._under(run, corrected).mean(
-            "weighted", self._values(run, quantity), self.answered
+            "weighted", self._read(run, quantity), self.answered
         )
 
     def _size(self, run: Run, corrected: bool) -> Linear:
@@ -45,7 +51,7 @@ class WeightedEstimator(VolunteerColumns):
         return replace(size, values=np.where(size.values > 0, size.values, np.nan))
 
     def _is_empty(self, run: Run) -> Bools:
-        return (run.total("sample").values == 0) & (run.total("reference").values == 0)
+        return (run.sizes("sample") == 0) & (run.sizes("reference") == 0)
 
     def _under(self, run: Run, corrected: bool) -> Run:
         return replace(run, weighting=self.check) if corrected and self.check else run
@@ -73,7 +79,7 @@ class ImputingEstimator(VolunteerColumns):
         estimate = super().estimate(quantity, total)
         if self.corrects or quantity is None or not self.imputation.refitted:
             return estimate
-        runs, part = self.runs, estimate.parts["sample"]
+        runs, part = self._runs_for(quantity), estimate.parts["sample"]
         # Matching again in each replicate is inconsistent, so donors' residuals are resampled.
         if self._predicted(runs[0](), quantity).refitted is None:
             return estimate
@@ -107,15 +113,20 @@ class ImputingEstimator(VolunteerColumns):
         imputation = self.imputation
         if isinstance(quantity, int):
             return imputation.of_level(quantity)
+        assert not isinstance(quantity, Bins)
+        of_values = imputation.of_values if self._is_modelled else imputation.donated
+        if isinstance(run.sample, ByChance):
+            return Predicted.of_each(
+                of_values, self._values(run, quantity), run.groups("reference")
+            )
         if run.sample.count == 1:
-            values = self._values(run, quantity)
-            return (imputation.of_values if self._is_modelled else imputation.donated)(values)
+            return of_values(self._values(run, quantity))
 
         def value_of(groups: Grouping, rows: Positions) -> Floats:
             return quantity(groups, [column[rows] for column in self.numbers])
 
         predict = imputation.modelled if self._is_modelled else imputation.donated_by_group
-        return predict(value_of, run.sample, run.groups("reference"))
+        return predict(value_of, run.groups("sample"), run.groups("reference"))
 
     def _mean(self, run: Run, quantity: Quantity, corrected: bool) -> Linear:
         predicted, chances = self._predicted(run, quantity), self.imputation.chances
@@ -128,11 +139,12 @@ class ImputingEstimator(VolunteerColumns):
         return size * carried(run, self.imputation.chances, None, corrected)
 
     def _is_empty(self, run: Run) -> Bools:
-        return run.total("reference").values == 0
+        return run.sizes("reference") == 0
 
     def _masses(self, run: Run) -> Iterator[Steps]:
         """For each group, the answers that have weight in its distribution."""
-        chances, sample, reference = self.imputation.chances, run.sample, run.groups("reference")
+        chances, sample = self.imputation.chances, run.groups("sample")
+        reference = run.groups("reference")
         on_reference = run.shares("reference", chances.imputed)
         answers = run.shares("weighted", self.answered)
         has_answers, has_volunteers = (
@@ -182,8 +194,9 @@ class ImputingEstimator(VolunteerColumns):
         changes = np.array([*map(estimate, values, masses)])
         changes -= estimate(predicted.imputed, chances.imputed)
         # The replicates are drawn with replacement, so they lack the factor 1 − p.
-        squares = run.shares("weighted", self.answered) ** 2
-        kept, whole = (run.sample.sums(squares * c) for c in (run.weighting.corrections, 1.0))
+        shares = run.portions("weighted", self.answered)
+        kept = shares.scaled(np.sqrt(run.weighting.corrections)).moments()[0]
+        whole = shares.moments()[0]
         return changes * np.sqrt(kept / np.where(whole > 0, whole, 1))
 
 
@@ -194,15 +207,15 @@ def carried(run: Run, predicted: Predicted, chances: Predicted | None, corrected
     residual = run.mean("weighted", predicted.observed, answered)
     residual -= run.mean("weighted", predicted, mass)
     # A group without volunteers has only its predictions. One in which none answered has no mean.
-    has_volunteers = run.total("weighted").values > 0
+    has_volunteers = run.sizes("weighted") > 0
     residual = replace(residual, values=np.where(has_volunteers, residual.values, 0))
     if corrected:
         return imputed + residual
     # Any other model errs about as its weighted residuals do.
-    noise = run.weighting.factors * residual.slopes["weighted", None]
+    noise = residual.slopes["weighted", None].scaled(run.weighting.factors)
     if predicted.glm:
         return imputed + Linear(run, 0 * residual.values, {})
-    slopes: dict[Source, Floats] = {
+    slopes: dict[Source, Local] = {
         ("reference", None): imputed.slopes["reference", None],
         ("sample", None): noise,
     }

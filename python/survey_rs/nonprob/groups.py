@@ -22,9 +22,10 @@ from survey_rs._variance import Grouping
 from survey_rs.design import Design
 from survey_rs.nonprob.samples import Samples, Sources
 from survey_rs.nonprob.scope import as_expression, can_read, typed_as
+from survey_rs.nonprob.scores import Basis
 from survey_rs.nonprob.splines import splines_of
 
-#: Groups that only the reference shows take a pass over both samples each.
+#: Groups that only the reference shows cost a chance for each volunteer.
 MAX_GROUPS = 20_000
 
 
@@ -35,8 +36,8 @@ class Membership:
     count: int
     sample: Grouping | None
     reference: Grouping | None
-    #: Where the volunteers lack columns, their chances of being in a group, given the others.
-    chances: Callable[[int], Floats] | None
+    #: Where the volunteers lack columns, their chances of being in some groups, a row for each.
+    chances: Callable[[range], Floats] | None
     #: The columns that make the groups, and whether x decides all that the volunteers show.
     inputs: Sequence[str]
     follows_x: bool
@@ -153,7 +154,7 @@ class GroupReader:
 
     def _chances(
         self, samples: Samples, domains: Domains, where: Outcome | None
-    ) -> Callable[[int], Floats]:
+    ) -> Callable[[range], Floats]:
         """A volunteer must fit a group in the columns that it has; x tells of the others."""
         sample, reference = self.sources.sample, self.sources.reference
         items = [*domains.by, *([] if where is None else [where])]
@@ -167,7 +168,7 @@ class GroupReader:
             "through x. Any direct link to the outcome is missed, and is not in the intervals."
         )
 
-        def by_part(design: Design, is_shared: bool) -> tuple[np.ndarray, np.ndarray]:
+        def by_part(design: Design, is_shared: bool) -> tuple[np.ndarray, Grouping]:
             """Each group's number and each row's, by the shared columns alone or by the others."""
             pairs = zip(domains.by, domains.keys, strict=True)
             part = [
@@ -180,13 +181,19 @@ class GroupReader:
             rows = Domains.read(self._frame(design, by), by).regrouped(labels)
             if where is not None and can_read(sample._data.header, where) == is_shared:
                 rows = rows.where(self._met(design, where))
-            return labels.groups.codes if by else np.zeros(domains.groups.count), rows.codes
+            return labels.groups.codes if by else np.zeros(domains.groups.count, np.uint32), rows
 
         (shared, volunteers), (others, rows) = by_part(sample, True), by_part(reference, False)
 
-        def chances(group: int) -> Floats:
-            given_x = splines_of(samples).project((rows == others[group]).astype(np.float64))
-            return given_x.clip(0, 1) * (volunteers[samples.rows] == shared[group])
+        splines, own = splines_of(samples), volunteers.codes[samples.rows]
+        coefficients = splines.regressions(rows)
+        basis = Basis(splines.matrix, samples.patterns.sample, np.ones(samples.height))
+
+        def chances(groups: range) -> Floats:
+            found = basis.times_each(coefficients[:, others[groups]])
+            for given_x, code in zip(found, shared[groups], strict=True):
+                np.clip(given_x, 0, own == code, out=given_x)
+            return found
 
         return chances
 

@@ -1,15 +1,17 @@
 """Means and totals over either sample, with their derivatives, for a run of groups at once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
-from survey_rs._frames import Bools, Floats
+from survey_rs._frames import Floats
 from survey_rs._inference import GroupedRows
-from survey_rs._variance import NO_GROUP, Grouping
+from survey_rs._variance import Grouping
+from survey_rs._variance.bins import Bins
+from survey_rs.nonprob.local import ByChance, Factors, InBins, InGroups, Local
 from survey_rs.nonprob.matching import Predicted
 from survey_rs.nonprob.scores import Scores
 from survey_rs.nonprob.weighting import Influence, Weighting
@@ -17,28 +19,45 @@ from survey_rs.nonprob.weighting import Influence, Weighting
 #: The volunteers under their own weights or their pseudo-weights, or the reference.
 Side: TypeAlias = Literal["sample", "weighted", "reference"]
 #: How far each row counts, such as whether it answered, or its chance of answering.
-Mass: TypeAlias = Floats | Bools | float
+Mass: TypeAlias = Factors
 #: What a derivative is taken in: one side's weights, or a GLM's predictions for that side.
 Source: TypeAlias = tuple[Side, Predicted | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Some groups in both samples. A volunteer counts in its group by its `chances`."""
+    """Some groups in both samples, as how far each row counts in each."""
 
     weighting: Weighting
-    sample: Grouping
-    reference: Grouping | None
-    chances: Floats | float = 1.0
+    sample: InGroups | ByChance
+    reference: InGroups
     #: The number of its first group, among all.
     start: int = 0
+    #: Sets of volunteers. With them, each group has an entry for each set in turn.
+    bins: Bins | None = None
+
+    def members(self, side: Side) -> InGroups | ByChance:
+        return self.reference if side == "reference" else self.sample
 
     def groups(self, side: Side) -> Grouping:
-        if side != "reference":
-            return self.sample
-        return self.reference or Grouping(
-            np.full(len(self.weights(side)), NO_GROUP), self.sample.count
-        )
+        """For a side on which no row is in two groups."""
+        members = self.members(side)
+        assert isinstance(members, InGroups)
+        return members.groups
+
+    def apart(self) -> Iterator[Self]:
+        """The same groups, in runs in which no volunteer is in two."""
+        if isinstance(self.sample, InGroups):
+            yield self
+            return
+        everyone, codes = Grouping.single(self.sample.height), self.reference.groups.codes
+        for number in range(self.sample.count):
+            sample = InGroups(everyone, self.sample.array(number))
+            reference = InGroups.of(Grouping.single(len(codes)).where(codes == number))
+            yield type(self)(self.weighting, sample, reference, self.start + number)
+
+    def by_entry(self, by_group: np.ndarray) -> np.ndarray:
+        return by_group if self.bins is None else by_group.repeat(self.bins.count)
 
     def weights(self, side: Side) -> Floats:
         samples = self.weighting.samples
@@ -46,39 +65,55 @@ class Run:
             return samples.reference_weights
         return samples.weights if side == "sample" else self.weighting.weights
 
+    def sizes(self, side: Side, mass: Mass = 1.0) -> Floats:
+        """Each entry's Σ weight·mass."""
+        return self.by_entry(self.members(side).totals(self.weights(side) * mass))
+
+    def portions(self, side: Side, mass: Mass = 1.0) -> InGroups | ByChance:
+        """Each row's share of each group's Σ weight·mass."""
+        weights, members = self.weights(side) * mass, self.members(side)
+        return members.scaled(weights).times(_inverse(members.totals(weights)))
+
     def shares(self, side: Side, mass: Mass = 1.0) -> Floats:
-        """Each row's share of its group's Σ weight·mass."""
-        weights, groups = self.weights(side) * self._counted(side, mass), self.groups(side)
-        return weights * groups.per_row(_inverse(groups.sums(weights)))
+        """`portions`, for a side on which no row is in two groups."""
+        portions = self.portions(side, mass)
+        assert isinstance(portions, InGroups)
+        return portions.values
 
     def total(self, side: Side, mass: Mass = 1.0) -> "Linear":
         """Σ weight·mass."""
-        groups = self.groups(side)
-        counted = groups.per_row(np.ones(groups.count)) * self._counted(side, mass)
-        return Linear(self, groups.sums(self.weights(side) * counted), {(side, None): counted})
+        return Linear(self, self.sizes(side, mass), {(side, None): self._counted(side, mass)})
 
     def mean(
-        self, side: Side, values: Floats | Predicted, mass: Mass | Predicted = 1.0
+        self, side: Side, values: Floats | Predicted | Bins, mass: Mass | Predicted = 1.0
     ) -> "Linear":
-        """Σ weight·mass·value / Σ weight·mass."""
-        weights, groups = self.weights(side), self.groups(side)
-        numbers, masses = (
-            each.at(side == "reference") if isinstance(each, Predicted) else each
-            for each in (values, mass)
-        )
-        inverses = _inverse(groups.sums(weights * self._counted(side, masses)))
-        per_mass = self._counted(side, groups.per_row(inverses))
-        shares = weights * masses * per_mass
-        means = groups.sums(shares * numbers)
-        gaps = numbers - groups.per_row(means)
-        z = masses * per_mass * gaps
+        """Σ weight·mass·value / Σ weight·mass. The values of `bins` are their indicators.
+
+        Volunteers who count by chance may have a row of values for each group.
+        """
+        on_reference, weights = side == "reference", self.weights(side)
+        numbers = values.at(on_reference) if isinstance(values, Predicted) else values
+        masses = mass.at(on_reference) if isinstance(mass, Predicted) else mass
+        inverses = _inverse(self.sizes(side, masses))
+        shares = self._counted(side, masses).times(inverses)
+        z: Local
+        if isinstance(numbers, Bins):
+            assert isinstance(shares, InBins)
+            means = shares.indicated().totals(weights)
+            z = shares.indicated() + shares.times(-means)
+        else:
+            means = shares.scaled(numbers).totals(weights)
+            z = shares.gaps(numbers, means)
         if side == "weighted":
             # Centring on a few heavy rows hides part of their error.
-            z = z * groups.per_row(_inverse(np.sqrt((1 - groups.sums(shares**2)).clip(0))))
-        slopes: dict[Source, Floats] = {(side, None): z}
-        for given, slope in (values, shares), (mass, weights * per_mass * gaps):
-            if isinstance(given, Predicted) and given.glm:
-                slopes[side, given] = slope
+            squares = self.by_entry(self.portions(side, masses).moments()[0])
+            z = z.times(_inverse(np.sqrt((1 - squares).clip(0))))
+        slopes: dict[Source, Local] = {(side, None): z}
+        if isinstance(values, Predicted) and values.glm:
+            slopes[side, values] = shares.scaled(weights)
+        if isinstance(mass, Predicted) and mass.glm:
+            assert not isinstance(numbers, Bins)
+            slopes[side, mass] = self._counted(side, weights).times(inverses).gaps(numbers, means)
         return Linear(self, np.where(inverses > 0, means, np.nan), slopes)
 
     @cached_property
@@ -86,17 +121,21 @@ class Run:
         scheme = self.weighting.samples.reference_scheme
         return GroupedRows.of(scheme, self.groups("reference"), "reference")
 
-    def _counted(self, side: Side, mass: Mass) -> Mass:
-        return mass if side == "reference" else np.multiply(mass, self.chances)
+    def _counted(self, side: Side, mass: Mass) -> Local:
+        counted = self.members(side).scaled(mass)
+        if self.bins is None:
+            return counted
+        assert isinstance(counted, InGroups)
+        return InBins.of(counted, self.bins)
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """A value for each group of a run, and its derivative in each row of that group."""
+    """A value for each entry of a run, and its derivative in each row of that entry's group."""
 
     run: Run
     values: Floats
-    slopes: Mapping[Source, Floats]
+    slopes: Mapping[Source, Local]
 
     def __add__(self, other: Self) -> Self:
         slopes = dict(self.slopes)
@@ -112,16 +151,16 @@ class Linear:
         return replace(both, values=self.values * other.values)
 
     def times(self, constants: Floats) -> Self:
-        known, run = np.nan_to_num(constants), self.run
-        slopes = {at: s * run.groups(at[0]).per_row(known) for at, s in self.slopes.items()}
-        return type(self)(run, self.values * constants, slopes)
+        known = np.nan_to_num(constants)
+        slopes = {source: slope.times(known) for source, slope in self.slopes.items()}
+        return type(self)(self.run, self.values * constants, slopes)
 
     def influence(self) -> Influence:
         """Both samples' scores, which allow for the fit of the propensity and of any GLM."""
         run = self.run
         sample, reference = self._local("sample"), self._local("reference")
         if ("weighted", None) in self.slopes:
-            through = run.weighting.influence(self.slopes["weighted", None], run.sample)
+            through = run.weighting.influence(self.slopes["weighted", None])
             sample, reference = sample + through[0], reference + through[1]
         for predicted in dict.fromkeys(each for _, each in self.slopes if each):
             on_sample = self._local("sample", predicted) + self._local("weighted", predicted)
@@ -129,8 +168,8 @@ class Linear:
         return sample, reference
 
     def _local(self, side: Side, predicted: Predicted | None = None) -> Scores:
-        groups = self.run.groups(side)
-        return Scores(groups, self.slopes.get((side, predicted), np.zeros(len(groups.codes))))
+        nowhere = InGroups.nowhere(self.run.members(side).height, len(self.values))
+        return Scores(self.slopes.get((side, predicted), nowhere))
 
 
 def _inverse(values: Floats) -> Floats:

@@ -8,8 +8,10 @@ import numpy as np
 from survey_rs._errors import SurveyError, counted, listing, warn
 from survey_rs._frames import Bools, Floats
 from survey_rs._linalg import solve
+from survey_rs._variance import Grouping
 from survey_rs.learners.bins import Positions
 from survey_rs.nonprob import losses
+from survey_rs.nonprob.local import InGroups
 from survey_rs.nonprob.losses import Pair, PropensityLoss, converged
 from survey_rs.nonprob.overlap import MAX_UNSEEN_SHARE
 from survey_rs.nonprob.samples import Samples
@@ -105,12 +107,11 @@ class Logistic(Weighting):
         reference = term(patterns.reference, self.scales[1], reference_slopes)
         return scores + sample, reference
 
-    def project(self, reference_values: Floats) -> Floats:
-        """At each volunteer, the regression of these values on the matrix, in the reference."""
-        patterns = self.samples.patterns
+    def regressions(self, groups: Grouping) -> Floats:
+        """The coefficients of each group's indicator on the matrix, in the reference."""
         weights = self.scales[1] * self.samples.reference_weights
-        sums = self.matrix.transposed(patterns.reference_sums(weights * reference_values))
-        return self.matrix.times(self._inverse_gram @ sums)[patterns.sample]
+        basis = Basis(self.matrix, self.samples.patterns.reference, weights)
+        return self._inverse_gram @ Scores(InGroups.of(groups)).products(basis)
 
     def _by_row(self, weights: Floats, reference_weights: Floats) -> Pair:
         patterns = self.samples.patterns

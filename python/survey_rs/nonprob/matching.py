@@ -1,6 +1,6 @@
 """An outcome's values for the reference: a model's predictions, or those of donors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from survey_rs._frames import Floats, Predictors, raw_columns
+from survey_rs._jobs import check_cancelled
 from survey_rs._variance import Grouping, Scheme
 from survey_rs._variance.steps import Sparse
 from survey_rs.learners.bins import Positions
@@ -29,8 +30,8 @@ class Predicted:
     glm: Model | None = None
     #: `imputed` in each replicate of the volunteers.
     refitted: Floats | None = None
-    #: If these are a + b times another's, with b by group: that other, and b in each sample's rows.
-    multiple_of: "tuple[Predicted, Floats, Floats] | None" = None
+    #: If these are a + b times another's, with b by group: that other, and b.
+    multiple_of: "tuple[Predicted, Floats] | None" = None
 
     @classmethod
     def of(cls, model: Model, level: int = 0, refitted: Floats | None = None) -> Self:
@@ -38,13 +39,32 @@ class Predicted:
         refitted = None if refitted is None else refitted[:, level]
         return cls(observed, model.fitted[level], model.imputed[level], glm, refitted)
 
+    @classmethod
+    def of_each(
+        cls, predict: Callable[[Floats], "Predicted"], observed: Floats, reference: Grouping
+    ) -> Self:
+        """For a row of values for each group. A row of the reference takes its own group's."""
+        fitted, imputed = np.empty(observed.shape), np.zeros(len(reference.codes))
+        refitted, slopes = None, np.zeros(reference.count)
+        for group, values in enumerate(observed):
+            check_cancelled()
+            own, rows = predict(values), np.flatnonzero(reference.codes == group)
+            fitted[group], imputed[rows] = own.fitted, own.imputed[rows]
+            if own.refitted is not None:
+                refitted = np.zeros(own.refitted.shape) if refitted is None else refitted
+                refitted[:, rows] = own.refitted[:, rows]
+            if own.multiple_of:
+                slopes[group] = own.multiple_of[1].item()
+        multiple_of = own.multiple_of and (own.multiple_of[0], slopes)
+        return cls(observed, fitted, imputed, own.glm, refitted, multiple_of)
+
     def at(self, on_reference: bool) -> Floats:
         return self.imputed if on_reference else self.fitted
 
     def influence(self, on_sample: Scores, on_reference: Scores) -> Scores:
         if self.multiple_of:
-            other, in_sample, in_reference = self.multiple_of
-            return other.influence(on_sample.scaled(in_sample), on_reference.scaled(in_reference))
+            other, slopes = self.multiple_of
+            return other.influence(on_sample.times(slopes), on_reference.times(slopes))
         assert self.glm is not None
         return self.glm.influence(on_sample, on_reference, self.observed - self.fitted)
 
@@ -135,8 +155,9 @@ class Imputation:
         fitted, imputed = mean(sample, model.fitted), mean(reference, model.imputed)
         if not (model.glm and slopes):
             return Predicted(observed, fitted, imputed, None, refitted)
-        first = Predicted.of(model), sample.per_row(slopes[0]), reference.per_row(slopes[0])
-        return Predicted(observed, fitted, imputed, model, refitted, first)
+        return Predicted(
+            observed, fitted, imputed, model, refitted, (Predicted.of(model), slopes[0])
+        )
 
     def donated(self, observed: Floats) -> Predicted:
         known, fitted = self.outcome.known, observed.copy()

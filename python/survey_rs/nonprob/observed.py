@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -14,23 +14,29 @@ from survey_rs._frames import Bools, Floats, Variable
 from survey_rs._inference import Estimate
 from survey_rs._inference.baseline import Baseline
 from survey_rs._inference.estimate import ROUNDING
+from survey_rs._inference.grouped import FEW_BINS
 from survey_rs._inference.profiles import Profile
 from survey_rs._inference.shares import CountBounds, ShareBounds
+from survey_rs._inference.summands import Indicators
 from survey_rs._jobs import check_cancelled, thread_count
-from survey_rs._variance import Grouping, Scheme
+from survey_rs._variance import BATCH_CELLS, Grouping, Scheme, Structure, batches
+from survey_rs._variance.bins import Bins
 from survey_rs.nonprob.errors import Figure, estimate_of
 from survey_rs.nonprob.groups import Membership
 from survey_rs.nonprob.linear import Linear, Run, Side
+from survey_rs.nonprob.local import ByChance, InGroups
 from survey_rs.nonprob.outcomes import Answers
 from survey_rs.nonprob.samples import Samples
+from survey_rs.nonprob.scores import MAX_STORED_CELLS
 from survey_rs.nonprob.weighting import Weighting
 from survey_rs.stats.observed import Distributed, RowValues
 
 #: Pairs of a group and a volunteer who carries weight in its distribution (2 GB).
 MAX_MASSES = 100_000_000
 
-#: A level of the first outcome, which for a number is 0, or any function of the outcomes.
-Quantity: TypeAlias = int | RowValues
+#: A level of the first outcome, which for a number is 0, any function of the outcomes, or the
+#: indicators of many sets of volunteers.
+Quantity: TypeAlias = int | RowValues | Bins
 #: Some values in rising order, and the mass on each.
 Steps: TypeAlias = tuple[Floats, Floats]
 Runs: TypeAlias = Sequence[Callable[[], Run]]
@@ -61,6 +67,11 @@ class VolunteerColumns(Distributed):
     @abstractmethod
     def _is_empty(self, run: Run) -> Bools:
         """The groups in which nobody meets the condition."""
+
+    @property
+    def _takes_bins(self) -> bool:
+        """Whether many sets of volunteers can share their passes over the rows."""
+        return False
 
     @property
     def samples(self) -> Samples:
@@ -98,11 +109,7 @@ class VolunteerColumns(Distributed):
         return [outcome.column(0) for outcome in self.outcomes]
 
     def estimates(self, *, total: bool) -> Iterator[Estimate]:
-        if total and self.samples.population_size is None:
-            raise SurveyError(
-                "Totals need the population's size, which the reference weights do not give: they "
-                "average about 1, or sum to no more than the sample's size. Pass population_size=."
-            )
+        self._check_size_known(total)
         if not self.outcomes:
             return iter([self.estimate(None, total)])
         outcome = self.outcomes[0]
@@ -110,70 +117,121 @@ class VolunteerColumns(Distributed):
         if not outcome.response.is_share:
             return estimates
         if total:
-            # A group of nobody has no unseen cases, however few volunteers it has.
-            rows = np.where(self._sizes > 0, self.sample_sizes[0], self.samples.height)
-            bounds = CountBounds(self._bounds_on(rows), self._sizes)
-            counts = (replace(each, values=each.values.clip(0, self._sizes)) for each in estimates)
-            return (count.with_bounds(bounds) for count in counts)
+            return map(self._as_count, estimates)
         return iter(summing_to_one([self.as_share(estimate) for estimate in estimates]))
+
+    def reported(self, *, total: bool) -> Iterator[Estimate]:
+        if not self._takes_bins or len(self.variable.levels) <= FEW_BINS:
+            return self.estimates(total=total)
+        self._check_size_known(total)
+        outcome = self.outcomes[0]
+        codes = np.nan_to_num(outcome.values, nan=outcome.width).astype(np.uint32)
+        found = self._of_bins(Bins(codes, np.array(outcome.codes)), total)
+        return map(self._as_count if total else self.as_share, found)
 
     def means(self, functions: Sequence[RowValues]) -> Iterator[Estimate]:
         return (self.estimate(function, False) for function in functions)
 
+    def reported_below(self, points: Sequence[Floats]) -> Iterator[Estimate]:
+        if not self._takes_bins or len(points) <= FEW_BINS:
+            return self.shares_below(points)
+        bins = Bins.below(self.numbers[0], points, self.runs[0]().groups("sample"))
+        return map(self.as_share, self._of_bins(bins, False))
+
     def as_share(self, estimate: Estimate) -> Estimate:
-        bounds = self._bounds_on(self.sample_sizes[0])
+        bounds = self._bounds_on(_by_entry(self.sample_sizes[0], estimate))
         share = _exact_at_edges(estimate)
         # A correction can carry a rare share just past its bounds.
         return replace(share, values=share.values.clip(0, 1)).with_bounds(bounds)
 
     def estimate(self, quantity: Quantity | None, total: bool) -> Estimate:
-        """A mean or a total. That of None is a count."""
-        runs = self.runs
-        estimate = self.gather(partial(self._figure, quantity, total, self._is_corrected))
-        if not self._is_corrected:
-            corrected = self.gather(partial(self._figure, quantity, total, True))
+        """A mean or a total. That of None is a count, and that of bins can only be reported."""
+        runs, is_corrected = self._runs_for(quantity), self._is_corrected
+        estimate = self.gather(partial(self._figure, quantity, total, is_corrected), runs)
+        if not is_corrected:
+            corrected = self.gather(partial(self._figure, quantity, total, True), runs)
             estimate = replace(estimate, corrected=corrected, extrapolation=corrected.extrapolation)
         naive = np.ones(self.count)
         if quantity is not None:
-            means = (
-                r.mean("sample", self._values(r, quantity), self.answered) for r in _made(runs)
-            )
+            means = (r.mean("sample", self._read(r, quantity), self.answered) for r in _made(runs))
             naive = np.concatenate([mean.values for mean in means])
-        if total:
-            naive = np.where(self._sizes == 0, 0, naive * self._sizes)
-        estimate = replace(estimate, variants={"naive": naive})
+        sizes = _by_entry(self._sizes, estimate) if total else np.ones(len(naive))
+        estimate = replace(estimate, variants={"naive": np.where(sizes == 0, 0, naive * sizes)})
         if quantity is None or (groups := self._answering) is None:
             return estimate
 
         def baseline() -> Baseline:
             """The design effect is against as many people as there are volunteers in the group."""
-            values = self._values(self.runs[0](), quantity)
-            found = Baseline.of_mean(values, self.weighting.weights, groups)
-            return found.times(self._sizes) if total else found
+            values, weights = self._read(runs[0](), quantity), self.weighting.weights
+            if not isinstance(values, Bins):
+                return Baseline.of_mean(values, weights, groups).times(sizes)
+            scheme = Scheme(weights, Structure.of_clusters(len(weights)))
+            by_set = Indicators(scheme, groups, np.ones(len(weights)), values).baseline()
+            return by_set.take(np.divmod(np.arange(len(sizes)), values.count)).times(sizes)
 
         return replace(estimate, baseline=baseline)
 
-    def gather(self, figure_of: Callable[[Run], Figure]) -> Estimate:
+    def gather(self, figure_of: Callable[[Run], Figure], runs: Runs | None = None) -> Estimate:
         profile = Profile.of(self.scheme, self.members["n"])
-        return estimate_of(self.runs, figure_of, self.scheme, profile)
+        return estimate_of(runs or self.runs, figure_of, self.scheme, profile)
 
     @cached_property
     def runs(self) -> Runs:
-        """All the groups at once, unless the volunteers belong to them only by chances."""
+        """All the groups at once, or as many as the volunteers' chances of them have room for."""
         groups, reference = self.membership.sample, self.membership.reference
-        if groups is not None:
-            run = Run(self.weighting, groups, reference)
-            return [lambda: run]
-        everyone, chances = Grouping.single(self.samples.height), self.membership.chances
+        if groups is None:
+            return self._runs_by_chance(MAX_STORED_CELLS)
+        nowhere = InGroups.nowhere(len(self.samples.reference_weights), self.count)
+        rows = nowhere if reference is None else InGroups.of(reference)
+        run = Run(self.weighting, InGroups.of(groups), rows)
+        return [lambda: run]
+
+    @cached_property
+    def _short_runs(self) -> Runs:
+        """Those that leave room for a volunteer to have another value in each group."""
+        return self.runs if self.membership.sample else self._runs_by_chance(BATCH_CELLS)
+
+    def _runs_by_chance(self, cells: int) -> Runs:
+        weighting, reference = self.weighting, self.membership.reference
+        chances, size = self.membership.chances, max(1, cells // self.samples.height)
         assert reference is not None
         assert chances is not None
 
-        def alone(number: int) -> Run:
-            check_cancelled()
-            own = Grouping.single(len(reference.codes)).where(reference.codes == number)
-            return Run(self.weighting, everyone, own, chances(number), number)
+        @lru_cache(1)
+        def run(start: int) -> Run:
+            numbers = range(reference.count)[start : start + size]
+            own = Grouping(reference.codes - np.uint32(start), len(numbers))
+            rows = InGroups.of(own.where(own.codes < own.count))
+            return Run(weighting, ByChance.of(chances(numbers)), rows, start)
 
-        return [partial(alone, number) for number in range(self.count)]
+        return [partial(run, start) for start in range(0, self.count, size)]
+
+    def _runs_for(self, quantity: Quantity | None) -> Runs:
+        if isinstance(quantity, Bins):
+            return [partial(replace, self.runs[0](), bins=quantity)]
+        return self._short_runs if callable(quantity) else self.runs
+
+    def _of_bins(self, bins: Bins, total: bool) -> Iterator[Estimate]:
+        """Estimates that each have a run of sets in each group."""
+        schemes = self.scheme, self.samples.reference_scheme
+        # An entry has a few numbers for each coefficient or replicate.
+        depth = 4 * max(self.weighting.width, *(each.replicate_count for each in schemes), 8)
+        for sets in batches(bins.count, depth * self.count):
+            yield self.estimate(bins.take(sets), total)
+
+    def _as_count(self, estimate: Estimate) -> Estimate:
+        # A group of nobody has no unseen cases, however few volunteers it has.
+        rows = np.where(self._sizes > 0, self.sample_sizes[0], self.samples.height)
+        rows, sizes = _by_entry(rows, estimate), _by_entry(self._sizes, estimate)
+        count = replace(estimate, values=estimate.values.clip(0, sizes))
+        return count.with_bounds(CountBounds(self._bounds_on(rows), sizes))
+
+    def _check_size_known(self, is_needed: bool) -> None:
+        if is_needed and self.samples.population_size is None:
+            raise SurveyError(
+                "Totals need the population's size, which the reference weights do not give: they "
+                "average about 1, or sum to no more than the sample's size. Pass population_size=."
+            )
 
     @cached_property
     def sample_sizes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -188,15 +246,23 @@ class VolunteerColumns(Distributed):
         groups = self.membership.sample
         return groups.sizes() if groups else np.full(self.count, self.samples.height)
 
-    def _values(self, run: Run, quantity: Quantity) -> Floats:
-        """The volunteers' own. In a run of one group, all are taken as if they were in it."""
+    def _read(self, run: Run, quantity: Quantity) -> Floats | Bins:
+        return quantity if isinstance(quantity, Bins) else self._values(run, quantity)
+
+    def _values(self, run: Run, quantity: int | RowValues) -> Floats:
+        """The volunteers' own. Those who count by chance have a row of them for each group."""
         if isinstance(quantity, int):
             return self.outcomes[0].column(quantity)
-        if run.sample.count == self.count > 1:
-            return quantity(run.sample, self.numbers)
-        return quantity(
-            Grouping(np.full(self.samples.height, run.start, np.uint32), self.count), self.numbers
-        )
+        height, count = self.samples.height, run.sample.count
+        if isinstance(run.sample, InGroups):
+            return quantity(
+                run.sample.groups if count > 1 else Grouping.single(height), self.numbers
+            )
+        values = np.empty((count, height))
+        for group, row in enumerate(values, run.start):
+            check_cancelled()
+            row[:] = quantity(Grouping(np.full(height, group, np.uint32), self.count), self.numbers)
+        return values
 
     def _figure(self, quantity: Quantity | None, total: bool, corrected: bool, run: Run) -> Figure:
         is_zero = self._is_empty(run) & total & self.membership.is_conditional
@@ -207,7 +273,7 @@ class VolunteerColumns(Distributed):
         linear = self._mean(run, quantity, corrected)
         if total:
             linear = linear * self._size(run, corrected)
-        return Figure(linear, total, self.answered, self._values(run, quantity), is_zero)
+        return Figure(linear, total, self.answered, self._read(run, quantity), is_zero)
 
     @cached_property
     def _answering(self) -> Grouping | None:
@@ -242,7 +308,8 @@ class VolunteerColumns(Distributed):
     def _distributions(self, masses_of: Callable[[Run], Iterable[Steps]]) -> _core.Distributions:
         """From the weights on the volunteers' answers, which are given for each group in turn."""
         size, steps = 0, []
-        for ordered, masses in (each for run in _made(self.runs) for each in masses_of(run)):
+        runs = (part for run in _made(self._short_runs) for part in run.apart())
+        for ordered, masses in (each for run in runs for each in masses_of(run)):
             steps.append(_steps(ordered, masses))
             if (size := size + len(steps[-1][0])) > MAX_MASSES:
                 raise SurveyError(
@@ -277,6 +344,10 @@ def distributions_of(steps: Sequence[Steps]) -> _core.Distributions:
     values, masses = (np.concatenate(arrays) for arrays in zip(*steps, strict=True))
     groups = np.repeat(np.arange(len(steps), dtype=np.uint32), [len(v) for v, _ in steps])
     return _core.Distributions(values, masses, groups, len(steps), thread_count())
+
+
+def _by_entry(by_group: np.ndarray, estimate: Estimate) -> np.ndarray:
+    return by_group.repeat(len(estimate.values) // len(by_group))
 
 
 def _made(runs: Runs) -> Iterator[Run]:

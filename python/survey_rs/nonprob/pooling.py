@@ -32,7 +32,7 @@ def pooled_means(observed: VolunteerColumns) -> Iterator[Labelled]:
     chances: Mass = 1.0
     if isinstance(observed, ImputingEstimator):
         side, chances = "reference", observed.imputation.chances.imputed
-    elif answered.all() and (run.total("reference").values > 0).all():
+    elif answered.all() and (run.sizes("reference") > 0).all():
         side = "reference"
     estimates = []
     directs = observed.estimates(total=False)

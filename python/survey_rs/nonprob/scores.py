@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from survey_rs._frames import Bools, Floats, Indices
+from survey_rs._frames import Floats, Indices
 from survey_rs._jobs import check_cancelled
-from survey_rs._variance import NO_GROUP, Grouping, Scheme, batches
+from survey_rs._variance import Grouping, Scheme, batches
+from survey_rs._variance.replicated import check_replicated_size
 from survey_rs.learners.bins import Positions
+from survey_rs.nonprob.local import Factors, InGroups, Local, spread
 from survey_rs.terms.matrix import ModelMatrix
 
 #: Up to this many groups, or as many as there are coefficients, each takes a pass of its own.
@@ -34,7 +36,25 @@ class Basis:
         return cls(_INTERCEPT, np.zeros(height, np.intp), np.ones(height))
 
     def times(self, coefficients: Floats) -> Floats:
-        return self.factors * self.matrix.times(coefficients)[self.places]
+        return self.factors * self.matrix.times(coefficients).take(self.places)
+
+    def times_each(self, coefficients: Floats) -> Floats:
+        """`times` each column of coefficients, in a row for each."""
+        count, height = coefficients.shape[1], len(self.places)
+        if count <= FEW_GROUPS:
+            return np.array([*map(self.times, coefficients.T)])
+        found, start = np.empty((count, height)), 0
+        for stack in _stacks([self], height):
+            own = coefficients[start : start + len(stack)].T.copy()
+            for groups in batches(count, 4 * height):
+                check_cancelled()
+                some = slice(groups.start, groups.stop)
+                if start:
+                    found[some] += own[some] @ stack
+                else:
+                    np.matmul(own[some], stack, out=found[some])
+            start += len(stack)
+        return found
 
     def transposed(self, values: Floats) -> Floats:
         sums = np.bincount(self.places, self.factors * values, self.matrix.height)
@@ -59,20 +79,22 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Group g's scores are `local` in its own rows, plus each basis times its g-th coefficients.
+    """Entry g's scores are its column of `local`, plus each basis times its g-th coefficients.
 
-    Those terms come from the fitted models, through which every group rests on every row.
+    Those terms come from the fitted models, through which every entry rests on every row.
     """
 
-    groups: Grouping
-    local: Floats
+    local: Local
     terms: tuple[tuple[Basis, Floats], ...] = ()
 
     @classmethod
     def of_term(cls, basis: Basis, coefficients: Floats) -> Self:
-        height = len(basis.places)
-        nowhere = Grouping(np.full(height, NO_GROUP), coefficients.shape[1])
-        return cls(nowhere, np.zeros(height), ((basis, coefficients),))
+        nowhere = InGroups.nowhere(len(basis.places), coefficients.shape[1])
+        return cls(nowhere, ((basis, coefficients),))
+
+    @property
+    def count(self) -> int:
+        return self.local.count
 
     def __add__(self, other: Self) -> Self:
         terms = list(self.terms)
@@ -84,15 +106,15 @@ class Scores:
                     break
             else:
                 terms.append((basis, coefficients))
-        return type(self)(self.groups.union(other.groups), self.local + other.local, tuple(terms))
+        return type(self)(self.local + other.local, tuple(terms))
 
     def times(self, by_group: Floats) -> Self:
         terms = tuple((basis, coefficients * by_group) for basis, coefficients in self.terms)
-        return type(self)(self.groups, self.local * self.groups.per_row(by_group), terms)
+        return type(self)(self.local.times(by_group), terms)
 
-    def scaled(self, factors: Floats | Bools | float) -> Self:
+    def scaled(self, factors: Factors) -> Self:
         terms = ((replace(b, factors=b.factors * factors), c) for b, c in self.terms)
-        return replace(self, local=self.local * factors, terms=tuple(terms))
+        return type(self)(self.local.scaled(factors), tuple(terms))
 
     def centred(self, weights: Floats) -> Self:
         means = self.totals(weights) / weights.sum()
@@ -103,25 +125,23 @@ class Scores:
         if len(positions) == height:
             return self
 
-        def spread(values: np.ndarray, others: object = 0) -> np.ndarray:
-            whole = np.full(height, others, values.dtype)
-            whole[positions] = values
-            return whole
+        def placed(basis: Basis) -> Basis:
+            places, factors = (spread(v, positions, height) for v in (basis.places, basis.factors))
+            return Basis(basis.matrix, places, factors)
 
-        terms = ((Basis(b.matrix, spread(b.places), spread(b.factors)), c) for b, c in self.terms)
-        groups = Grouping(spread(self.groups.codes, NO_GROUP), self.groups.count)
-        return type(self)(groups, spread(self.local), tuple(terms))
+        terms = tuple((placed(basis), coefficients) for basis, coefficients in self.terms)
+        return type(self)(self.local.among(positions, height), terms)
 
     def array(self, group: int) -> Floats:
         check_cancelled()
-        scores = np.where(self.groups.codes == group, self.local, 0.0)
+        scores = self.local.array(group)
         for basis, coefficients in self.terms:
             scores += basis.times(coefficients[:, group])
         return scores
 
     def totals(self, weights: Floats) -> Floats:
         """Σ weight·score, for each group."""
-        totals = self.groups.sums(weights * self.local)
+        totals = self.local.totals(weights)
         for basis, coefficients in self.terms:
             totals += basis.transposed(weights) @ coefficients
         return totals
@@ -129,36 +149,39 @@ class Scores:
     def products(self, basis: Basis) -> Floats:
         """Σ column·score, with a row for each column of the basis, and a column for each group."""
         if self.takes_passes(basis.matrix.width):
-            return np.array([basis.transposed(self.array(g)) for g in range(self.groups.count)]).T
-        by_stack = (self.split_products(stack) for stack in _stacks([basis], len(self.local)))
+            return np.array([basis.transposed(self.array(g)) for g in range(self.count)]).T
+        by_stack = (self.split_products(stack) for stack in _stacks([basis], self.local.height))
         return np.vstack([of_local + of_terms for of_local, of_terms in by_stack])
 
     def split_products(self, stack: Floats) -> tuple[Floats, Floats]:
         """The same for stored columns: their products with `local`, and with the terms."""
-        of_local = np.array([self.groups.sums(self.local * column) for column in stack])
         crossed = np.hstack([np.empty((len(stack), 0)), *(stack @ own.T for own in self.stacks())])
-        return of_local, crossed @ self.coefficients
+        return self.local.products(stack), crossed @ self.coefficients
 
     def stacks(self) -> Iterator[Floats]:
         """The terms' columns, in rows, as many at a time as fit in memory."""
-        return _stacks([basis for basis, _ in self.terms], len(self.local))
+        return _stacks([basis for basis, _ in self.terms], self.local.height)
 
     @property
     def coefficients(self) -> Floats:
         """With a row for each of those columns."""
-        return np.vstack([np.empty((0, self.groups.count)), *(c for _, c in self.terms)])
+        return np.vstack([np.empty((0, self.count)), *(c for _, c in self.terms)])
 
     def replicate_changes(self, scheme: Scheme) -> Floats:
         """How far each replicate, in a row, moves each group's total."""
 
-        def changes(arrays: list[Floats], groups: Grouping | None = None) -> Floats:
-            found = scheme.replicate_totals(arrays, groups) - scheme.totals(arrays, groups)
-            return found.reshape(len(found), found.shape[1] * len(arrays))
+        def changes(arrays: list[Floats]) -> Floats:
+            return (scheme.replicate_totals(arrays) - scheme.totals(arrays))[:, 0]
 
         if self.takes_passes():
-            runs = batches(self.groups.count, len(self.local))
+            runs = batches(self.count, self.local.height)
             return np.hstack([changes([*map(self.array, run)]) for run in runs])
-        local = changes([self.local], self.groups)
+        check_replicated_size(scheme.replicate_count, self.count)
+        found = self.local.summed(lambda v, groups: scheme.reweighted([v], groups)[..., 0])[:, None]
+        totals = self.local.totals(scheme.weights)[None]
+        # Every entry rests on all the rows, so lone clusters count as they do for all.
+        everyone = Grouping.single(self.local.height)
+        local = scheme.by_single_cluster_rule(found, lambda: totals, everyone, False)[:, 0] - totals
         if not self.terms:
             return local
         return local + np.hstack([changes(list(s)) for s in self.stacks()]) @ self.coefficients
@@ -166,7 +189,7 @@ class Scores:
     def takes_passes(self, more_columns: int = 0) -> bool:
         """Whether a pass for each group is quicker than one for each column."""
         width = more_columns + sum(basis.matrix.width for basis, _ in self.terms)
-        return self.groups.count <= max(FEW_GROUPS, width)
+        return self.count <= max(FEW_GROUPS, width)
 
 
 def _stacks(bases: Sequence[Basis], height: int) -> Iterator[Floats]:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from survey_rs._frames import Floats
-from survey_rs._variance import Grouping
+from survey_rs.nonprob.local import Local
 from survey_rs.nonprob.samples import Samples
 from survey_rs.nonprob.scores import Scores
 from survey_rs.terms.matrix import ModelMatrix
@@ -65,9 +65,9 @@ class Weighting(ABC):
             return np.ones(self.samples.height)
         return np.where(self.weights > 0, 1 - 1 / np.maximum(self.weights, 1), 1)
 
-    def influence(self, z: Floats, groups: Grouping) -> Influence:
+    def influence(self, z: Local) -> Influence:
         """That of each group's Σ s·d·z."""
-        sample, reference = self.pull_back(Scores(groups, self.factors * z))
+        sample, reference = self.pull_back(Scores(z.scaled(self.factors)))
         # Each coefficient takes a row's worth of variation out of the scores, most from heavy rows.
         leverages = np.minimum(self.width * self.weights / self.weights.sum(), MAX_LEVERAGE)
         return sample.scaled(1 / np.sqrt(1 - leverages)), reference
