@@ -132,6 +132,14 @@ def skipping(seed):
     return sample.with_columns(pl.when(pl.Series(is_kept)).then("event")), reference
 
 
+# A rare answer
+
+RARE = World(
+    WORLD.census.with_columns(event=np.random.default_rng(3).random(WORLD.census.height) < 0.005),
+    WORLD.x,
+)
+
+
 # Small areas
 
 
@@ -223,6 +231,16 @@ STUDIES = [
         ["mean"],
         1000,
         shortfalls={f"{method}: mean": TOO_FEW for method in QUICK},
+    ),
+    study(
+        "A share of 0.5%, which about five volunteers show",
+        partial(RARE.draw, volunteers=1000, reference=2000),
+        QUICK,
+        ["mean"],
+        300,
+        y="event",
+        census=sv.Design(RARE.census),
+        band=AT_LEAST,
     ),
     gap("No volunteer is 70 or older", OLD, DEFAULTS, 20),
     gap(

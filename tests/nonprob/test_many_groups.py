@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 import survey_rs as sv
 from nonprob.pairs import X, draw, mass, pseudo, robust
+from scipy.stats import t
 from survey_rs import stats
 from survey_rs.nonprob import donors, observed, scores
 from survey_rs.nonprob.scores import Scores
@@ -69,7 +70,9 @@ def test_a_pass_for_each_column_gives_what_one_for_each_group_does(method, refer
             result.compare("spend", "area", against=0),
             result.test(["spend", "party"], "area"),
         )
-        return np.concatenate([t.select(pl.col(pl.Float64)).to_numpy().ravel() for t in tables])
+        return np.concatenate(
+            [each.select(pl.col(pl.Float64)).to_numpy().ravel() for each in tables]
+        )
 
     monkeypatch.setattr(Scores, "takes_passes", lambda *_: True)
     expected = figures()
@@ -213,6 +216,27 @@ def test_a_share_of_everyone_allows_for_unseen_cases_as_a_share_of_nobody_does(m
     assert (everyone["se"] == 0).all()
     assert everyone["lower"].to_numpy() == pytest.approx(1 - nobody["upper"].to_numpy())
     assert (everyone["lower"] < 0.025 ** (1 / everyone["n"]) + 1e-9).all()
+
+
+@pytest.mark.parametrize("method", [pseudo, robust])
+def test_a_share_of_nobody_reaches_as_far_as_the_effective_size_allows(method):
+    result = method(SAMPLE, CLUSTERED, "spend")
+    squares = SAMPLE.select("area", d=pseudo(SAMPLE, CLUSTERED).weights).group_by("area")
+    sizes = squares.agg(kish=pl.sum("d") ** 2 / (pl.col("d") ** 2).sum()).sort("area")["kish"]
+    nobody = result.cdf("spend", -1e9, by="area")
+    discount = (t.ppf(0.975, nobody["n"] - 1) / t.ppf(0.975, nobody["df"])) ** 2
+    assert (sizes < 0.95 * nobody["n"]).all()
+    np.testing.assert_allclose(nobody["upper"], 1 - 0.025 ** (1 / (sizes.to_numpy() * discount)))
+
+
+def test_a_glm_that_singles_out_the_only_case_is_cross_fitted():
+    sample = SAMPLE.with_columns(case=pl.col("wealth") == pl.col("wealth").max(), z="wealth")
+    frame = FRAME.with_columns(z=SAMPLE["wealth"].head(FRAME.height))
+    result = robust(sample, sv.Design(frame, weights="w"), "case", ["z", "age"], learner="glm")
+    weights = pseudo(sample, sv.Design(frame, weights="w"), x=["z", "age"]).weights
+    # The fit to the other folds has no case, so this one's residual is about 1.
+    share = weights.filter(sample["case"]).item() / weights.sum()
+    assert result.mean()["se_sample"].item() > 0.9 * share
 
 
 def test_an_infinite_point_is_refused_without_naming_infinite_limits():

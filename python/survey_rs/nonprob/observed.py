@@ -139,7 +139,7 @@ class VolunteerColumns(Distributed):
         return map(self.as_share, self._of_bins(bins, False))
 
     def as_share(self, estimate: Estimate) -> Estimate:
-        bounds = self._bounds_on(_by_entry(self.sample_sizes[0], estimate))
+        bounds = self._bounds.take(_by_entry(np.arange(self.count), estimate))
         share = _exact_at_edges(estimate)
         # A correction can carry a rare share just past its bounds.
         return replace(share, values=share.values.clip(0, 1)).with_bounds(bounds)
@@ -221,10 +221,12 @@ class VolunteerColumns(Distributed):
 
     def _as_count(self, estimate: Estimate) -> Estimate:
         # A group of nobody has no unseen cases, however few volunteers it has.
-        rows = np.where(self._sizes > 0, self.sample_sizes[0], self.samples.height)
-        rows, sizes = _by_entry(rows, estimate), _by_entry(self._sizes, estimate)
-        count = replace(estimate, values=estimate.values.clip(0, sizes))
-        return count.with_bounds(CountBounds(self._bounds_on(rows), sizes))
+        bounds, height = self._bounds, self.samples.height
+        rows, effective = np.where(self._sizes > 0, (bounds.rows, bounds.effective_rows), height)
+        bounds = replace(bounds, rows=rows, effective_rows=effective)
+        groups = _by_entry(np.arange(self.count), estimate)
+        count = replace(estimate, values=estimate.values.clip(0, sizes := self._sizes[groups]))
+        return count.with_bounds(CountBounds(bounds.take(groups), sizes))
 
     def _check_size_known(self, is_needed: bool) -> None:
         if is_needed and self.samples.population_size is None:
@@ -284,9 +286,23 @@ class VolunteerColumns(Distributed):
         sizes = [self._size(run, self._is_corrected).values for run in _made(self.runs)]
         return np.nan_to_num(np.concatenate(sizes))
 
-    def _bounds_on(self, rows: np.ndarray) -> ShareBounds:
-        """Volunteers among whom an answer never occurs give no variance, but do not rule it out."""
-        return ShareBounds(self.samples.intervals, rows, rows.astype(np.float64), is_modelled=True)
+    @cached_property
+    def _bounds(self) -> ShareBounds:
+        """Volunteers among whom an answer never occurs give no variance, but do not rule it out.
+
+        They count by Kish's effective size, as a design's rows do.
+        """
+        rule, rows = self.samples.intervals, self.sample_sizes[0]
+        effective = rows.astype(np.float64)
+        if rule == "adjusted":
+            runs = (self._under(run, True) for run in _made(self.runs))
+            squares = np.hstack([r.portions("weighted", self.answered).moments()[0] for r in runs])
+            effective = np.divide(1, squares, out=effective, where=squares > 0)
+        return ShareBounds(rule, rows, effective, is_modelled=True)
+
+    def _under(self, run: Run, corrected: bool) -> Run:
+        """With the weights of the estimate, or with those of its correction."""
+        return run
 
     # Distribution functions
 

@@ -9,6 +9,7 @@ from survey_rs._errors import SurveyError
 from survey_rs._frames import Floats
 from survey_rs._inference import Estimate, Labelled, Part
 from survey_rs._inference.shares import ShareBounds
+from survey_rs._variance.kish import effective_size
 from survey_rs.nonprob.errors import Figure
 from survey_rs.nonprob.estimators import ImputingEstimator
 from survey_rs.nonprob.linear import Mass, Run, Side
@@ -53,7 +54,10 @@ def pooled_means(observed: VolunteerColumns) -> Iterator[Labelled]:
     if observed.outcomes[0].response.is_share:
         # Every volunteer now speaks for each group.
         rows = np.full(observed.count, answered.sum())
-        bounds = ShareBounds(observed.samples.intervals, rows, rows, is_modelled=True)
+        rule, effective = observed.samples.intervals, rows.astype(np.float64)
+        if rule == "adjusted":
+            effective[:] = effective_size(observed.weighting.weights[answered])
+        bounds = ShareBounds(rule, rows, effective, is_modelled=True)
         shares = [replace(each, values=each.values.clip(0, 1)) for each in estimates]
         estimates = summing_to_one([share.with_bounds(bounds) for share in shares])
     return labelled(observed, estimates)
