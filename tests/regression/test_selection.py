@@ -291,8 +291,9 @@ def test_a_census_is_a_sample_of_its_process():
     assert model.stability(20).coefficients["se"][1] > 0
 
 
-def test_an_outcome_without_noise_selects_what_defines_it():
-    frame, x = sample()
+@pytest.mark.parametrize("seed", range(8))
+def test_an_outcome_without_noise_selects_what_defines_it(seed):
+    frame, x = sample(seed=seed)
     model = fit(frame.with_columns(y=100 * pl.col("x0") + pl.col("x3")), x)
     assert model.selected == ["x0", "x3"]
 

@@ -23,6 +23,9 @@ NEGLIGIBLE = 0.02
 #: The correction for what the pilot fit used up grows without bound as it nears saturation, where
 #: it would bar every variable.
 MAX_EFFECT_INFLATION = 3
+#: In multiples of the price of all the variables. Near a perfect fit a rebate grows without bound,
+#: and beside it the scores of all other variables would count as tied.
+MAX_REBATE = 1000
 #: Added to the 2·log p that noise reaches, so that it passes in about one sample of twenty.
 #: A binary outcome needs less, since its rarer class raises the bar too.
 MARGIN, BINARY_MARGIN = 3, 2
@@ -44,7 +47,8 @@ def design_bic(path: FittedPath, plain: Criterion) -> DesignBic:
     prices = _thresholds(inputs, path.layout.counts) * effects
     criterion = replace(plain, prices=prices, refits=path.options.levels_off)
     # An overfitted pilot's gains mean nothing, and it has them only if the cap has cut it short.
-    rebates = _rebates(prices, effects, gains) if count == len(path.lambdas) else 0
+    earned = _rebates(prices, effects, gains) if count == len(path.lambdas) else 0
+    rebates = np.minimum(earned, MAX_REBATE * (prices @ path.layout.counts))
 
     def scored(criterion: Criterion) -> DesignBic:
         return DesignBic(
