@@ -94,30 +94,10 @@ impl<'a> Numbers<'a> {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Column<'a> {
-    /// Finite values, or NaN for null.
-    Numeric(&'a [f64]),
-    /// Codes below `levels`, or [`NULL`] or [`UNSEEN`]. A level may have no rows.
-    Categorical { codes: &'a [u16], levels: usize },
-}
-
-impl Column<'_> {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Numeric(values) => values.len(),
-            Self::Categorical { codes, .. } => codes.len(),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-/// A [`Column`] whose numbers are of any type, as trees read it.
-#[derive(Debug, Clone, Copy)]
 pub enum StoredColumn<'a> {
+    /// Finite values, or NaN for null.
     Numeric(Numbers<'a>),
+    /// Codes below `levels`, or [`NULL`] or [`UNSEEN`]. A level may have no rows.
     Categorical { codes: &'a [u16], levels: usize },
 }
 

@@ -19,6 +19,5 @@ pub mod tree;
 #[cfg(feature = "python")]
 mod python;
 
-pub use column::Column;
 pub use error::{Error, Result};
 pub use job::Job;

@@ -83,6 +83,18 @@ def test_a_large_model_is_stationary_beyond_single_precision(family, penalty):
     assert violation(model, frame) <= 1.01e-10 * model.path["lambda"][0]
 
 
+@any_ending
+@pytest.mark.parametrize("penalty", ["lasso", "scad"])
+@pytest.mark.parametrize(("family", "width"), [("gaussian", 400), ("binomial", 100)])
+def test_columns_that_single_precision_cannot_tell_apart_are_solved(family, width, penalty):
+    frame, x = sample(family, height=1200, width=width)
+    twins = [(pl.col(f"x{j}") + 1e-4 * pl.col(f"x{j + 1}")).alias(f"x{j + 1}") for j in (0, 4, 8)]
+    frame = frame.with_columns(twins)
+    model = whole_path(frame, x, 12, 1e-8, penalty=penalty, tol=1e-7, tune="bic")
+    assert model.path.height == 12
+    assert violation(model, frame) <= 1.01e-10 * model.path["lambda"][0]
+
+
 @every_family
 def test_the_bridge_is_at_each_coordinates_global_minimum(family):
     frame, x = sample(family)

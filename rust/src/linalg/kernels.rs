@@ -4,13 +4,8 @@ use std::array::from_fn;
 
 use pulp::{Arch, Simd, with_simd};
 
-use crate::simd::vectorized;
-
 /// Adding this leaves the nearest whole number in the low bits.
 const ROUND: f64 = 1.5 * (1_u64 << 52) as f64;
-
-/// The sums that [`dot_single`] keeps side by side. It is fastest on a multiple of this length.
-pub const SINGLE_LANES: usize = 32;
 
 /// Σ (a − centre)·b, for each of the `left` columns a and the `right` columns b.
 #[with_simd(products = Arch::new())]
@@ -148,54 +143,6 @@ pub fn add_scaled(column: &[f64], factor: f64, out: &mut [f64]) {
     add_columns([(column, 0.0)], [factor], out);
 }
 
-/// [`add_scaled`] from single precision.
-#[inline]
-pub fn add_scaled_single(column: &[f32], factor: f64, out: &mut [f64]) {
-    vectorized(
-        #[inline(always)]
-        move || {
-            for (out, &value) in out.iter_mut().zip(column) {
-                *out = f64::from(value).mul_add(factor, *out);
-            }
-        },
-    );
-}
-
-/// [`dot`] from single precision.
-#[inline]
-pub fn dot_single(column: &[f32], values: &[f64]) -> f64 {
-    let ((column, last), (values, last_values)) =
-        (column.as_chunks::<SINGLE_LANES>(), values[..column.len()].as_chunks::<SINGLE_LANES>());
-    let sums = vectorized(
-        #[inline(always)]
-        move || {
-            let mut sums = [0.0; SINGLE_LANES];
-            for (column, values) in column.iter().zip(values) {
-                for lane in 0..SINGLE_LANES {
-                    sums[lane] = f64::from(column[lane]).mul_add(values[lane], sums[lane]);
-                }
-            }
-            sums
-        },
-    );
-    let quarters = sums.as_chunks::<4>().0.iter().map(|[a, b, c, d]| (a + b) + (c + d));
-    quarters.chain(last.iter().zip(last_values).map(|(&a, b)| f64::from(a) * b)).sum()
-}
-
-/// Σ a·b over at most 512 small integers, which cannot overflow.
-pub fn integer_dot(a: &[i8], b: &[i16]) -> i32 {
-    vectorized(
-        #[inline(always)]
-        || {
-            let mut sum = 0_i32;
-            for (&a, &b) in a.iter().zip(b) {
-                sum = sum.wrapping_add(i32::from(a) * i32::from(b));
-            }
-            sum
-        },
-    )
-}
-
 /// The whole number nearest to x, for |x| < 2³¹. Unlike a cast, it vectorizes.
 #[inline(always)]
 pub fn nearest(x: f64) -> i32 {
@@ -266,7 +213,6 @@ mod tests {
     fn kernels_cover_the_rows_beyond_the_last_vector() {
         let a: Vec<f64> = (0..37).map(f64::from).collect();
         assert_eq!(dot(&a, &a), 16_206.0);
-        assert_eq!(dot_single(&a.iter().map(|&a| a as f32).collect::<Vec<_>>(), &a), 16_206.0);
         assert_eq!(products([(&a, 1.0)], [&a]), [[16_206.0 - 666.0]]);
         let mut out = a.clone();
         add_columns([(&a, 2.0)], [-1.0], &mut out);

@@ -123,15 +123,15 @@ impl Coordinates for Span<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Column;
+    use crate::column::{Numbers, StoredColumn};
     use crate::matrix::Product;
     use faer::Mat;
 
     #[test]
     fn each_group_is_centred_and_orthonormal() {
         let (weights, job) = ([0.1, 0.2, 0.3, 0.4], Job::default());
-        let levels = Column::Categorical { codes: &[1, 3, column::NULL, 1], levels: 5 };
-        let gappy = Column::Numeric(&[1.0, f64::NAN, 5.0, 9.0]);
+        let levels = StoredColumn::Categorical { codes: &[1, 3, column::NULL, 1], levels: 5 };
+        let gappy = StoredColumn::Numeric(Numbers::F64(&[1.0, f64::NAN, 5.0, 9.0]));
         for column in [levels, gappy] {
             let basis =
                 Basis::new(&[Input::Plain { column, indicated: true }], &weights, &job).unwrap();

@@ -1,14 +1,13 @@
 //! Weighted cross-products of model matrices. Indicators are tabulated, never multiplied.
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use faer::Mat;
 use rayon::prelude::*;
 
-use super::slots::{Factor, Matrix, Placed, Scalar, Scratch, add_by_level, read_together};
-use crate::linalg::gram::{BLOCK_ROWS, Buffer, TILE, blocks};
-use crate::linalg::kernels::products;
+use super::slots::{Factor, Matrix, Placed, Precision, Scalar, add_by_level};
+use super::tiles::{Cell, LANES, Tiles};
+use crate::linalg::gram::{BLOCK_ROWS, Buffer, blocks};
 use crate::simd::vectorized;
 use crate::{Job, Result};
 
@@ -66,6 +65,7 @@ impl Cross<'_> {
         let affordable = height * (self.left.width + 8) * self.right.width / TASK_PRODUCTS;
         let pieces = affordable.min(TASKS) / parts.len().max(1);
         let pieces = pieces.min(MAX_PARTIAL_CELLS / (self.left.width * self.right.width).max(1));
+        let pieces = pieces.min(height / BLOCK_ROWS);
         let size = height.div_ceil(1 << pieces.max(1).ilog2()).next_multiple_of(8).max(8);
         let pieces = height.div_ceil(size).max(1);
         let sums = (0..parts.len() * pieces).into_par_iter().map(|task| {
@@ -128,18 +128,20 @@ impl Cross<'_> {
     fn sums(&self, part: Part, rows: Range<usize>, job: &Job) -> Result<Vec<f64>> {
         let (height, width, _) = part.slots();
         let mut sums = vec![0.0; height.len() * width.len()];
-        let held = if let Part::Scalars(left, _) = part { left.len() } else { 0 };
-        let (mut held, mut scratch) = (vec![Buffer::default(); held], Scratch::default());
-        let step = if let Part::Factors(..) = part { TABULATED_ROWS } else { BLOCK_ROWS };
-        for start in rows.clone().step_by(step) {
-            job.check()?;
-            let rows = start..rows.end.min(start + step);
-            match part {
-                Part::Scalars(left, right) => {
-                    self.add_scalars(left, right, rows, (&mut held, &mut scratch), &mut sums);
+        match part {
+            Part::Scalars(left, right) => match self.left.precision {
+                Precision::Double => {
+                    self.add_scalars::<f64>((left, right), rows, &mut sums, job)?
                 }
-                Part::Mixed { factors, scalars, .. } => {
-                    let values = &mut scratch[0].0[..rows.len()];
+                Precision::Single => {
+                    self.add_scalars::<f32>((left, right), rows, &mut sums, job)?
+                }
+            },
+            Part::Mixed { factors, scalars, .. } => {
+                let mut buffer = Buffer::default();
+                for rows in blocks(rows) {
+                    job.check()?;
+                    let values = &mut buffer.0[..rows.len()];
                     for ((_, scalar), mut sums) in scalars.iter().zip(sums.chunks_mut(height.len()))
                     {
                         scalar.fill(rows.clone(), Some(&self.weights[rows.clone()]), values);
@@ -150,7 +152,11 @@ impl Cross<'_> {
                         }
                     }
                 }
-                Part::Factors((_, factor), others) => {
+            }
+            Part::Factors((_, factor), others) => {
+                for start in rows.clone().step_by(TABULATED_ROWS) {
+                    job.check()?;
+                    let rows = start..rows.end.min(start + TABULATED_ROWS);
                     tabulate(factor, others, rows, self.weights, &mut sums);
                 }
             }
@@ -158,32 +164,22 @@ impl Cross<'_> {
         Ok(sums)
     }
 
-    fn add_scalars(
+    fn add_scalars<T: Cell>(
         &self,
-        left: &[Placed<Scalar>],
-        right: &[Placed<Scalar>],
+        (left, right): (&[Placed<Scalar>], &[Placed<Scalar>]),
         rows: Range<usize>,
-        (held, scratch): (&mut [Buffer], &mut Scratch),
         sums: &mut [f64],
-    ) {
-        let count = rows.len();
-        for ((_, scalar), buffer) in left.iter().zip(held.iter_mut()) {
-            scalar.fill(rows.clone(), Some(&self.weights[rows.clone()]), &mut buffer.0[..count]);
+        job: &Job,
+    ) -> Result<()> {
+        let mut tiles = Tiles::<T>::new(left, right, self.lower);
+        // The blocks are of one length, since a short one takes as long to finish its sums.
+        let step = rows.len().div_ceil(rows.len().div_ceil(BLOCK_ROWS).max(1));
+        let step = step.next_multiple_of(LANES).max(LANES);
+        for start in rows.clone().step_by(step) {
+            job.check()?;
+            tiles.add(start..rows.end.min(start + step), self.weights, sums);
         }
-        for (right, sums) in right.chunks(TILE).zip(sums.chunks_mut(TILE * left.len())) {
-            let columns = read_together(right, rows.clone(), scratch);
-            let above = if self.lower { left.partition_point(|l| l.0 < right[0].0) } else { 0 };
-            for (start, held) in (above..).step_by(TILE).zip(held[above..].chunks(TILE)) {
-                let rows = from_fn::<_, TILE, _>(|r| &held[r.min(held.len() - 1)].0[..count]);
-                let totals = products(columns, rows).into_iter().zip(right);
-                for (sums, (totals, (_, scalar))) in sums.chunks_mut(left.len()).zip(totals) {
-                    let sums = &mut sums[start..start + held.len()];
-                    sums.iter_mut()
-                        .zip(totals)
-                        .for_each(|(sum, total)| *sum += total * scalar.scale);
-                }
-            }
-        }
+        Ok(())
     }
 }
 
@@ -290,6 +286,20 @@ mod tests {
     }
 
     #[test]
+    fn single_precision_keeps_six_digits_beside_huge_values_without_weight() {
+        let (height, job) = (1203, Job::default());
+        let mut numbers: Vec<_> = (0..height + 10).map(|i| ((i * i) as f64).sin()).collect();
+        let mut weights = vec![1.0 / height as f64; height];
+        numbers[100] = 1e70;
+        weights[90..=100].fill(0.0);
+        let mut matrix = Matrix::of_numbers(height, (0..10).map(|j| &numbers[j..][..height]));
+        let double = matrix.gram(&weights, &job).unwrap();
+        matrix.precision = Precision::Single;
+        let error = (matrix.gram(&weights, &job).unwrap() - double).norm_l2();
+        assert!(0.0 < error && error < 1e-6);
+    }
+
+    #[test]
     fn equals_the_product_of_dense_columns() {
         let (height, job) = (1203, Job::default());
         let numbers: Vec<f64> = (0..height + 200).map(|i| (i * i % 17) as f64).collect();
@@ -298,7 +308,7 @@ mod tests {
             3 => Term::Factor { codes: &codes[j..][..height], width: 3 + j / 30 },
             9 => Term::Scalar(Scalar::plain(Source::Binary(&codes[j..][..height]))),
             _ => {
-                let source = Source::Number(&numbers[j..][..height]);
+                let source = Source::floats(&numbers[j..][..height]);
                 Term::Scalar(Scalar { source, centre: 3.0, scale: 0.5 })
             }
         };

@@ -6,9 +6,10 @@ use faer::Mat;
 
 use super::input::Input;
 use super::slots::{Matrix, Scalar, Source, Term, add_by_level, add_looked_up};
+use crate::column::{self, Numbers, StoredColumn};
 use crate::linalg::gram::{Buffer, blocks};
 use crate::linalg::{ALIASED, Cholesky, kernels};
-use crate::{Column, Job, Result, column};
+use crate::{Job, Result};
 
 /// A standard deviation below this share of the mean is rounding error: some hundreds of ulps.
 const CONSTANT: f64 = 1e-13;
@@ -96,14 +97,14 @@ impl<'a> Group<'a> {
             }
         };
         let sources = match plain {
-            (Column::Numeric(x), false) => vec![Source::Number(x)],
-            (Column::Numeric(x), true) => {
+            (StoredColumn::Numeric(x), false) => vec![Source::Number(x)],
+            (StoredColumn::Numeric(x), true) => {
                 // Filled with its mean, a column is orthogonal to its indicator.
                 vec![Source::Filled(x, known_mean(x, weights)), Source::Missing(x)]
             }
-            (Column::Categorical { levels: 0 | 1, .. }, _) => vec![],
-            (Column::Categorical { codes, levels: 2 }, _) => vec![Source::Binary(codes)],
-            (Column::Categorical { codes, levels }, _) => {
+            (StoredColumn::Categorical { levels: 0 | 1, .. }, _) => vec![],
+            (StoredColumn::Categorical { codes, levels: 2 }, _) => vec![Source::Binary(codes)],
+            (StoredColumn::Categorical { codes, levels }, _) => {
                 return Ok(Self::of_levels(codes, levels, weights));
             }
         };
@@ -307,10 +308,17 @@ fn power_sums(scalar: &Scalar, weights: &[f64]) -> (f64, f64, f64) {
 }
 
 /// The mean of the values that are not null, taken about one of them as in [`moments`].
-fn known_mean(values: &[f64], weights: &[f64]) -> f64 {
-    let known = || values.iter().zip(weights).filter(|&(x, &w)| !x.is_nan() && w > 0.0);
-    let Some((first, _)) = known().next() else { return 0.0 };
-    let (sum, total) = known().fold((0.0, 0.0), |(s, t), (x, w)| (s + w * (x - first), t + w));
+fn known_mean(values: Numbers, weights: &[f64]) -> f64 {
+    let is_known = |x: f64, weight: f64| !x.is_nan() && weight > 0.0;
+    let row = (0..weights.len()).find(|&row| is_known(values.at(row), weights[row]));
+    let Some(first) = row.map(|row| values.at(row)) else { return 0.0 };
+    let (mut sum, mut total, mut buffer) = (0.0, 0.0, Buffer::default());
+    for rows in blocks(0..weights.len()) {
+        let pairs = values.read(rows.clone(), &mut buffer.0).iter().zip(&weights[rows]);
+        for (x, weight) in pairs.filter(|&(&x, &weight)| is_known(x, weight)) {
+            (sum, total) = (sum + weight * (x - first), total + weight);
+        }
+    }
     first + sum / total
 }
 

@@ -11,10 +11,11 @@ mod group;
 mod input;
 mod model;
 pub mod slots;
+mod tiles;
 
 pub use basis::{Basis, Span};
 pub use coordinates::Coordinates;
 pub use group::Direction;
 pub use input::{Input, with_rows};
 pub use model::{Block, ModelMatrix};
-pub use slots::{Matrix, Product, Scalar, Source, Term};
+pub use slots::{Matrix, Precision, Product, Scalar, Source, Term};

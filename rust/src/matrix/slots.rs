@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use crate::column::Numbers;
 use crate::linalg::gram::{BLOCK_ROWS, Buffer, TILE, blocks};
 use crate::linalg::kernels::{add_columns, products};
 use crate::simd::vectorized;
@@ -17,11 +18,11 @@ pub static ONES: Buffer = Buffer([1.0; _]);
 #[derive(Debug, Clone, Copy)]
 pub enum Source<'a> {
     One,
-    Number(&'a [f64]),
+    Number(Numbers<'a>),
     /// Numbers, and the value that stands in for a null.
-    Filled(&'a [f64], f64),
+    Filled(Numbers<'a>, f64),
     /// 1 where the number is null.
-    Missing(&'a [f64]),
+    Missing(Numbers<'a>),
     /// 1 where the code is not that of the first level.
     Binary(&'a [u16]),
     Product(Product<'a>),
@@ -61,18 +62,39 @@ impl Product<'_> {
     }
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    pub fn floats(values: &'a [f64]) -> Self {
+        Self::Number(Numbers::F64(values))
+    }
+
     #[inline]
     pub fn at(&self, row: usize) -> f64 {
         match *self {
             Self::One => 1.0,
-            Self::Filled(x, fill) if x[row].is_nan() => fill,
-            Self::Number(x) | Self::Filled(x, _) => x[row],
-            Self::Missing(x) => x[row].is_nan().into(),
+            Self::Number(x) => x.at(row),
+            Self::Filled(x, fill) => filled(x.at(row), fill),
+            Self::Missing(x) => x.at(row).is_nan().into(),
             Self::Binary(codes) => (codes[row] > 0).into(),
             Self::Product(product) => product.at(row),
         }
     }
+}
+
+#[inline(always)]
+fn filled(value: f64, fill: f64) -> f64 {
+    if value.is_nan() { fill } else { value }
+}
+
+/// Calls `work` with one block of rows as floats. Only another type needs a buffer.
+#[inline(always)]
+fn with_floats(numbers: Numbers, rows: Range<usize>, work: impl FnOnce(&[f64])) {
+    let mut buffer;
+    work(if let Numbers::F64(values) = numbers {
+        &values[rows]
+    } else {
+        buffer = Buffer::default();
+        numbers.read(rows, &mut buffer.0)
+    });
 }
 
 /// The column (source − centre)·scale.
@@ -104,11 +126,13 @@ impl<'a> Scalar<'a> {
     pub fn fill(&self, rows: Range<usize>, weights: Option<&[f64]>, out: &mut [f64]) {
         match self.source {
             Source::One => self.write(&[(); BLOCK_ROWS], |()| 1.0, weights, out),
-            Source::Number(x) => self.write(&x[rows], |x| x, weights, out),
+            Source::Number(x) => with_floats(x, rows, |x| self.write(x, |x| x, weights, out)),
             Source::Filled(x, fill) => {
-                self.write(&x[rows], |x| if x.is_nan() { fill } else { x }, weights, out);
+                with_floats(x, rows, |x| self.write(x, move |x| filled(x, fill), weights, out));
             }
-            Source::Missing(x) => self.write(&x[rows], |x| x.is_nan().into(), weights, out),
+            Source::Missing(x) => {
+                with_floats(x, rows, |x| self.write(x, |x| x.is_nan().into(), weights, out));
+            }
             Source::Binary(codes) => self.write(&codes[rows], |c| (c > 0).into(), weights, out),
             Source::Product(product) => {
                 let mut values = Buffer::default();
@@ -122,7 +146,8 @@ impl<'a> Scalar<'a> {
     /// These rows before scaling, as values and their centre: in place if possible.
     pub fn read<'b>(&'b self, rows: Range<usize>, buffer: &'b mut Buffer) -> (&'b [f64], f64) {
         let values = match self.source {
-            Source::Number(values) => &values[rows],
+            Source::Number(Numbers::F64(values)) => &values[rows],
+            Source::Number(values) => values.read(rows, &mut buffer.0),
             Source::One => &ONES.0[..rows.len()],
             Source::Product(Product { numbers: [values, []], table: [], .. }) => &values[rows],
             Source::Product(product) => {
@@ -181,11 +206,21 @@ pub(super) type Placed<T> = (usize, T);
 pub type Scratch = [Buffer; TILE];
 pub(super) type Factor<'a> = (&'a [u16], usize);
 
+/// That in which cross-products multiply numbers.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Precision {
+    #[default]
+    Double,
+    /// Twice as fast. For standardized columns, and a Hessian that only proposes steps.
+    Single,
+}
+
 /// Terms side by side, sorted by the loop that serves them.
 #[derive(Debug, Clone, Default)]
 pub struct Matrix<'a> {
     pub height: usize,
     pub width: usize,
+    pub precision: Precision,
     pub(super) scalars: Vec<Placed<Scalar<'a>>>,
     pub(super) factors: Vec<Placed<Factor<'a>>>,
 }
@@ -206,7 +241,7 @@ impl<'a> Matrix<'a> {
 
     /// These columns as they are.
     pub fn of_numbers(height: usize, columns: impl Iterator<Item = &'a [f64]>) -> Self {
-        Self::new(height, columns.map(|x| Term::Scalar(Scalar::plain(Source::Number(x)))))
+        Self::new(height, columns.map(|x| Term::Scalar(Scalar::plain(Source::floats(x)))))
     }
 
     /// The rows in each parallel piece of a pass. It depends on the shape alone.
@@ -219,7 +254,8 @@ impl<'a> Matrix<'a> {
 
     /// About how many passes of X·β and X'v cost as much as X'·diag(w)·X.
     pub fn passes_per_gram(&self) -> f64 {
-        1.0 + self.scalars.len() as f64 / 12.0 + self.factors.len() as f64 / 3.0
+        let per_pass = if self.precision == Precision::Single { 24.0 } else { 12.0 };
+        1.0 + self.scalars.len() as f64 / per_pass + self.factors.len() as f64 / 3.0
     }
 
     /// X·β.
@@ -298,7 +334,7 @@ impl<'a> Matrix<'a> {
 
 /// One block of each of up to a tile of `scalars`, as [`Scalar::read`] gives it. Ones fill the rest.
 #[inline]
-pub(super) fn read_together<'a>(
+fn read_together<'a>(
     scalars: &'a [Placed<Scalar>],
     rows: Range<usize>,
     scratch: &'a mut Scratch,

@@ -6,7 +6,7 @@ use faer::Mat;
 use rayon::prelude::*;
 
 use super::loss::{Evaluation, Objective};
-use super::model::Model;
+use super::model::{Distribution, Model};
 use super::pass::Equations;
 use crate::linalg::Shape;
 use crate::matrix::{Coordinates, Direction, Span};
@@ -152,7 +152,9 @@ impl<'a> Likelihood<'a> {
 
     /// About how many evaluations cost as much as a Hessian.
     pub fn passes_per_hessian(&self) -> f64 {
-        self.span.matrix.passes_per_gram() * (self.shape.rest + 1) as f64 / 2.0
+        // Risk sets have cross-products of their own.
+        let grams = if matches!(self.model.data.family, Distribution::Cox) { 2.0 } else { 1.0 };
+        grams * self.span.matrix.passes_per_gram() * (self.shape.rest + 1) as f64 / 2.0
     }
 }
 
@@ -185,9 +187,9 @@ impl Objective for Likelihood<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Column;
+    use crate::column::{Numbers, StoredColumn};
     use crate::matrix::Input;
-    use crate::objective::{Data, Distribution};
+    use crate::objective::Data;
 
     #[test]
     fn the_score_and_the_hessian_are_the_derivatives_of_the_loss() {
@@ -195,8 +197,11 @@ mod tests {
         let x: Vec<_> = rows.clone().map(|row| f64::from(row).sin()).collect();
         let codes: Vec<_> = rows.clone().map(|row| row % 3).collect();
         let y: Vec<_> = rows.map(|row| f64::from(row % 11 % 5)).collect();
-        let inputs = [Column::Numeric(&x), Column::Categorical { codes: &codes, levels: 3 }]
-            .map(|column| Input::Plain { column, indicated: false });
+        let inputs = [
+            StoredColumn::Numeric(Numbers::F64(&x)),
+            StoredColumn::Categorical { codes: &codes, levels: 3 },
+        ]
+        .map(|column| Input::Plain { column, indicated: false });
         let families = [
             Distribution::Multinomial { labels: 5 },
             Distribution::Ordinal { labels: 5, thresholds: None },

@@ -221,7 +221,7 @@ impl<'a> Sandwich<'a> {
             let terms = scores.iter_mut().zip(&changes).zip(residuals);
             terms.for_each(|((score, change), residual)| *score += change * residual);
             if let Some(risk_sets) = self.risk_sets() {
-                let column = Direction::Scalar(Scalar::plain(Source::Number(&changes)));
+                let column = Direction::Scalar(Scalar::plain(Source::floats(&changes)));
                 let centring = risk_sets.centring(&column);
                 for (row, (score, &weight)) in scores.iter_mut().zip(&model.weights).enumerate() {
                     *score -= risk_sets.taken_off(&centring, row, weight);

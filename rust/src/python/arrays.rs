@@ -11,7 +11,7 @@ use pyo3::types::PyTuple;
 use rayon::prelude::*;
 
 use super::run::run;
-use crate::column::{self, Column, NULL, Numbers, StoredColumn, UNSEEN};
+use crate::column::{self, NULL, Numbers, StoredColumn, UNSEEN};
 use crate::error::ensure;
 
 /// A borrowed array, or its copy if it is misaligned, as it can be after unpickling.
@@ -110,16 +110,6 @@ pub fn stored_columns<'a>(
         Ok(column)
     };
     arrays.iter().map(borrow).collect()
-}
-
-/// As [`stored_columns`], for kernels that read floats alone.
-pub fn columns<'a>(arrays: &'a [ColumnArray], height: usize) -> PyResult<Vec<Column<'a>>> {
-    let of_floats = |column| match column {
-        StoredColumn::Numeric(Numbers::F64(values)) => Ok(Column::Numeric(values)),
-        StoredColumn::Numeric(_) => Err(PyTypeError::new_err("expected an array of float64")),
-        StoredColumn::Categorical { codes, levels } => Ok(Column::Categorical { codes, levels }),
-    };
-    stored_columns(arrays, height)?.into_iter().map(of_floats).collect()
 }
 
 pub fn slices<'a, T: Element>(arrays: &'a [Aligned1<T>]) -> PyResult<Vec<&'a [T]>> {

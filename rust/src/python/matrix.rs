@@ -4,9 +4,9 @@ use numpy::{IntoPyArray, PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use super::arrays::{self, Aligned1, Aligned2, ColumnArray, Floats, dense};
+use super::arrays::{self, Aligned1, Aligned2, ColumnArray, Floats, NumberArray, dense};
 use super::run::run;
-use crate::Column;
+use crate::column::StoredColumn;
 use crate::error::ensure;
 use crate::matrix::{Basis, Block, Coordinates, Input, ModelMatrix, Product, Scalar, Source};
 use crate::objective::{Data, Distribution, Model, Ridge, Totals, family};
@@ -17,7 +17,7 @@ type Vector<'py> = Bound<'py, PyArray1<f64>>;
 /// The fields of a Python `Numbers`, `Indicators` or `Product`, in order.
 #[derive(FromPyObject)]
 enum BlockArrays<'py> {
-    Numbers(Floats<'py>, Option<f64>, bool, f64, f64),
+    Numbers(NumberArray<'py>, Option<f64>, bool, f64, f64),
     Indicators(Aligned1<'py, u16>, usize, usize, Option<Floats<'py>>),
     Product(ProductArrays<'py>),
 }
@@ -75,8 +75,8 @@ impl InputArrays<'_> {
                 Ok(Input::Products(products.collect::<PyResult<_>>()?))
             }
             Self::Plain(array) => {
-                let mut column = arrays::columns(std::slice::from_ref(array), height)?[0];
-                if let Column::Categorical { levels, .. } = &mut column {
+                let mut column = arrays::stored_columns(std::slice::from_ref(array), height)?[0];
+                if let StoredColumn::Categorical { levels, .. } = &mut column {
                     *levels += usize::from(indicated);
                 }
                 Ok(Input::Plain { column, indicated })
@@ -100,7 +100,7 @@ impl MatrixArrays<'_> {
         for block in &self.blocks {
             let height = match *block {
                 BlockArrays::Numbers(ref values, fill, indicated, centre, scale) => {
-                    let x = values.as_slice()?;
+                    let x = values.borrow()?;
                     let source = fill.map_or(Source::Number(x), |fill| Source::Filled(x, fill));
                     blocks.push(Block::Scalar(Scalar { source, centre, scale }));
                     blocks.extend(indicated.then(|| Block::plain(Source::Missing(x))));
@@ -162,10 +162,14 @@ pub fn matrix_gram<'py>(
 /// The mean and standard deviation of numbers with their nulls at the mean, then those of the
 /// nulls' indicator. The weights sum to one.
 #[pyfunction]
-pub fn number_moments(py: Python, values: Floats, weights: Floats) -> PyResult<Vec<(f64, f64)>> {
-    let (values, weights) = (values.as_slice()?, weights.as_slice()?);
+pub fn number_moments(
+    py: Python,
+    values: NumberArray,
+    weights: Floats,
+) -> PyResult<Vec<(f64, f64)>> {
+    let (values, weights) = (values.borrow()?, weights.as_slice()?);
     ensure(!values.is_empty() && values.len() == weights.len(), "one weight per row")?;
-    let input = Input::Plain { column: Column::Numeric(values), indicated: true };
+    let input = Input::Plain { column: StoredColumn::Numeric(values), indicated: true };
     run(py, 1, None, |job| Ok(Basis::new(&[input], weights, job)?.moments.split_off(1)))
 }
 

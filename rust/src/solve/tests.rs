@@ -6,9 +6,10 @@ use rand_chacha::ChaCha8Rng;
 
 use super::newton::{Fit, Status, fit_glm, newton};
 use super::penalized::{Ending, Grid, Path, Settings, cross_validate, path, penalty};
+use crate::column::{Numbers, StoredColumn};
 use crate::matrix::{Block, Coordinates, Input, ModelMatrix, Source};
 use crate::objective::{Data, Distribution, Evaluation, Model, Objective, Ridge, Totals, family};
-use crate::{Column, Job, Result};
+use crate::{Job, Result};
 
 const FAMILIES: [&str; 3] = ["gaussian", "binomial", "poisson"];
 
@@ -27,7 +28,10 @@ fn assert_close(found: &[f64], wanted: &[f64], tolerance: f64) {
 }
 
 fn numbers(columns: &[Vec<f64>]) -> Vec<Input<'_>> {
-    columns.iter().map(|x| Input::Plain { column: Column::Numeric(x), indicated: false }).collect()
+    columns
+        .iter()
+        .map(|x| Input::Plain { column: StoredColumn::Numeric(Numbers::F64(x)), indicated: false })
+        .collect()
 }
 
 fn exponential(name: &str) -> Distribution<'static> {
@@ -99,7 +103,7 @@ impl Sample {
 
 #[test]
 fn a_factor_alone_gives_the_link_of_each_level_mean() {
-    let column = Column::Categorical { codes: &[0, 0, 1, 1, 2, 2], levels: 3 };
+    let column = StoredColumn::Categorical { codes: &[0, 0, 1, 1, 2, 2], levels: 3 };
     let inputs = [Input::Plain { column, indicated: false }];
     for name in FAMILIES {
         let model = model(name, &inputs, &[0., 1., 0., 1., 0., 1.], &[3., 1., 1., 1., 1., 9.]);
@@ -139,7 +143,7 @@ fn a_rare_level_without_variation_is_always_separated() {
         let mut codes: Vec<u16> = (0..300).map(|i| if i < 285 { i % 3 } else { 4 }).collect();
         codes[row] = 3;
         let mut inputs = numbers(&sample.x);
-        let column = Column::Categorical { codes: &codes, levels: 5 };
+        let column = StoredColumn::Categorical { codes: &codes, levels: 5 };
         inputs.push(Input::Plain { column, indicated: false });
         let status = glm(&model("binomial", &inputs, &sample.y, &sample.weights), 0.0).status;
         assert!(matches!(status, Status::Separated(_)), "row {row}: {status:?}");
@@ -224,7 +228,7 @@ fn totals_out_of_reach_do_not_converge() {
 
 #[test]
 fn a_ridge_draws_a_linear_solution_towards_its_centre() {
-    let matrix = ModelMatrix::new(2, vec![Block::plain(Source::Number(&[1.0, 2.0]))]);
+    let matrix = ModelMatrix::new(2, vec![Block::plain(Source::floats(&[1.0, 2.0]))]);
     let ridge = Ridge { precision: Mat::full(1, 1, 3.0), centre: &[2.0] };
     let fit = meet("gaussian", &matrix, &[1.0, 1.0], &[10.0], Some(ridge));
     assert_close(&fit.theta, &[(10.0 + 3.0 * 2.0) / (5.0 + 3.0)], 1e-14);

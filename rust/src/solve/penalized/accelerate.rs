@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use faer::Mat;
 
-use super::quadratic::{Block, Quadratic, State};
+use super::quadratic::{Block, Quadratic, State, coordinates};
 use crate::linalg::kernels::{add_scaled, difference, dot, norm};
 use crate::linalg::{ALIASED, Cholesky, VANISHED};
+use crate::matrix::Precision;
 use crate::{Job, Result};
 
 /// The caller checks the true gradient afterwards, so stopping here loses nothing but time.
@@ -15,11 +16,16 @@ const MAX_SWEEPS: usize = 20_000;
 const MEMORY: usize = 8;
 /// A move with less than this share of the latest one's squared length to itself is left out.
 const DEPENDENT_MOVE: f64 = 1e-10;
+/// Single precision leaves about two digits of a pivot that is this share of the Hessian's scale.
+const LEAST_SINGLE_PIVOT: f64 = 1e-5;
 
 /// Anderson's extrapolation: the mix of recent sweeps' results whose moves most nearly cancel.
 #[derive(Default)]
 struct Anderson {
+    /// Each sweep's move and its result, the latest first.
     history: VecDeque<(Vec<f64>, State)>,
+    /// Each move's products with itself and with the earlier ones.
+    products: VecDeque<Vec<f64>>,
 }
 
 impl Anderson {
@@ -28,6 +34,9 @@ impl Anderson {
         let moved = difference(&state.theta, before);
         self.history.truncate(MEMORY - 1);
         self.history.push_front((moved, state.clone()));
+        let products = self.history.iter().map(|(past, _)| dot(past, &self.history[0].0));
+        self.products.truncate(MEMORY - 1);
+        self.products.push_front(products.collect());
         let Some(shares) = self.shares() else { return };
         // The score is affine in θ, so it mixes in the same way.
         let mut mix = State { theta: vec![0.0; before.len()], score: vec![0.0; before.len()] };
@@ -58,12 +67,12 @@ impl Anderson {
     }
 
     fn shares(&self) -> Option<Vec<f64>> {
-        let (moves, count) = (|i: usize| &self.history[i].0, self.history.len());
+        let count = self.history.len();
         if count < 2 {
             return None;
         }
         let products =
-            Mat::from_fn(count, count, |i, j| if i < j { 0.0 } else { dot(moves(i), moves(j)) });
+            Mat::from_fn(count, count, |i, j| if i < j { 0.0 } else { self.products[j][i - j] });
         let floor = DEPENDENT_MOVE * products[(0, 0)];
         let shares =
             Cholesky::new(products, |_| floor, &Job::default()).ok()?.solve(&vec![1.0; count]);
@@ -74,7 +83,8 @@ impl Anderson {
 
 impl Quadratic<'_> {
     /// Moves `state` to a stationary point of the model, and gives the number of sweeps.
-    pub fn minimize(&self, state: &mut State, tolerance: f64, job: &Job) -> Result<usize> {
+    /// None if the columns in the model are too nearly dependent for single precision.
+    pub fn minimize(&self, state: &mut State, tolerance: f64, job: &Job) -> Result<Option<usize>> {
         let (mut anderson, mut since_newton) = (Anderson::default(), 0);
         for sweeps in 1..MAX_SWEEPS {
             job.check()?;
@@ -82,27 +92,31 @@ impl Quadratic<'_> {
             self.sweep(state);
             let violation = self.violation(state);
             if violation <= tolerance || violation.is_nan() || state.theta == before {
-                return Ok(sweeps);
+                return Ok(Some(sweeps));
             }
             // A Cholesky factor is tried once the sweeps have cost about as much as one.
             since_newton += 1;
             if since_newton > 2 + state.active() / 24 {
+                // The first one usually ends the search. Dependent columns are one reason why not.
+                let is_single = self.hessian.precision() == Precision::Single;
+                if is_single && since_newton < sweeps && self.has_dependent_columns(state, job)? {
+                    return Ok(None);
+                }
                 self.newton_step(state, job)?;
                 (anderson, since_newton) = (Anderson::default(), 0);
             } else {
                 anderson.extrapolate(self, &before, state);
             }
         }
-        Ok(MAX_SWEEPS)
+        Ok(Some(MAX_SWEEPS))
     }
 
     /// Newton's step for the variables that are not at zero, shortened until it helps.
     fn newton_step(&self, state: &mut State, job: &Job) -> Result<()> {
         let blocks = self.free_blocks(&state.theta);
-        let active: Vec<_> = blocks.iter().flat_map(|block| block.range.clone()).collect();
+        let active = coordinates(&blocks);
         let (hessian, score) = self.newton_system(state, &blocks, &active);
-        let floor = VANISHED * self.columns[0][0];
-        let step = Cholesky::new(hessian, |_| floor, job)?.solve(&score);
+        let step = self.factor(hessian, job)?.solve(&score);
         let mut full = state.clone();
         active
             .iter()
@@ -126,12 +140,27 @@ impl Quadratic<'_> {
         Ok(())
     }
 
+    fn has_dependent_columns(&self, state: &State, job: &Job) -> Result<bool> {
+        let active = coordinates(&self.free_blocks(&state.theta));
+        Ok(!self.factor(self.newton_system(state, &[], &active).0, job)?.skipped.is_empty())
+    }
+
+    /// Skips the pivots that are lost in the Hessian's rounding error.
+    fn factor(&self, matrix: Mat<f64>, job: &Job) -> Result<Cholesky> {
+        let share = match self.hessian.precision() {
+            Precision::Double => VANISHED,
+            Precision::Single => LEAST_SINGLE_PIVOT,
+        };
+        let floor = share * self.hessian.scale();
+        Cholesky::new(matrix, |_| floor, job)
+    }
+
     /// How far the model's loss would fall, were the variables in it free of the penalty.
     pub fn unpenalized_gain(&self, state: &State, job: &Job) -> Result<f64> {
         let blocks = self.free_blocks(&state.theta);
-        let active: Vec<_> = blocks.iter().flat_map(|block| block.range.clone()).collect();
+        let active = coordinates(&blocks);
         let (hessian, score) = self.newton_system(state, &[], &active);
-        let floor = ALIASED * self.columns[0][0];
+        let floor = ALIASED * self.hessian.scale();
         Ok(0.5 * dot(&Cholesky::new(hessian, |_| floor, job)?.solve(&score), &score))
     }
 
@@ -146,7 +175,7 @@ impl Quadratic<'_> {
         let mut hessian = Mat::zeros(size, size);
         for (j, &column) in active.iter().enumerate() {
             let cells = hessian.col_as_slice_mut(j)[j..].iter_mut().zip(&active[j..]);
-            cells.for_each(|(cell, &row)| *cell = self.columns[column][row]);
+            cells.for_each(|(cell, &row)| *cell = self.hessian.at(row, column));
         }
         let mut score: Vec<_> = active.iter().map(|&j| state.score[j]).collect();
         for block in blocks.iter().filter(|block| block.weight > 0.0) {

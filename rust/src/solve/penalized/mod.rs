@@ -6,6 +6,7 @@
 
 mod accelerate;
 mod duplicates;
+mod hessian;
 mod jumps;
 mod path;
 mod penalty;

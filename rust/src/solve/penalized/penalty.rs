@@ -39,8 +39,8 @@ pub trait Penalty: Sync {
 pub fn penalty(name: &str, shape: f64) -> Result<Box<dyn Penalty>> {
     match name {
         "lasso" => Ok(Box::new(Lasso)),
-        "scad" if shape > 1.0 => Ok(Box::new(Tapered { knee: 1.0, end: shape })),
-        "mcp" if shape > 0.0 => Ok(Box::new(Tapered { knee: 0.0, end: shape })),
+        "scad" if shape > 1.0 => Ok(Box::new(Tapered::new(1.0, shape))),
+        "mcp" if shape > 0.0 => Ok(Box::new(Tapered::new(0.0, shape))),
         "bridge" if shape == 1.0 => Ok(Box::new(Lasso)),
         "bridge" if shape > 0.0 => Ok(Box::new(Bridge { power: shape })),
         _ => Err(Error::Invalid(format!("unknown penalty {name:?} of shape {shape}"))),
@@ -71,21 +71,29 @@ impl Penalty for Lasso {
 struct Tapered {
     knee: f64,
     end: f64,
+    /// How fast it falls.
+    rate: f64,
+}
+
+impl Tapered {
+    fn new(knee: f64, end: f64) -> Self {
+        Self { knee, end, rate: (end - knee).recip() }
+    }
 }
 
 impl Penalty for Tapered {
     fn value(&self, t: f64, lambda: f64) -> f64 {
         let t = t.min(self.end * lambda);
-        lambda * t - 0.5 * (t - self.knee * lambda).max(0.0).powi(2) / (self.end - self.knee)
+        lambda * t - 0.5 * (t - self.knee * lambda).max(0.0).powi(2) * self.rate
     }
 
     fn slope(&self, t: f64, lambda: f64) -> f64 {
-        ((self.end * lambda - t) / (self.end - self.knee)).max(0.0).min(lambda)
+        ((self.end * lambda - t) * self.rate).max(0.0).min(lambda)
     }
 
     fn curvature(&self, t: f64, lambda: f64) -> f64 {
         let tapering = self.knee * lambda < t && t < self.end * lambda;
-        if tapering { -1.0 / (self.end - self.knee) } else { 0.0 }
+        if tapering { -self.rate } else { 0.0 }
     }
 
     /// The derivative is linear between knots, so walk them until it changes sign.

@@ -1,22 +1,20 @@
 //! The penalized quadratic model of the loss on the working set, and its coordinate descent.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use faer::Mat;
-use rayon::prelude::*;
 
+use super::hessian::{Hessian, TOGETHER, add_singles, add_widened, single_products};
 use super::penalty::Penalty;
 use super::subset::gather;
-use crate::linalg::kernels::{
-    SINGLE_LANES, add_columns, add_scaled, add_scaled_single, difference, dot, dot_single, norm,
-};
+use crate::column::scan;
+use crate::linalg::kernels::norm;
 
 /// Keeps a step finite where the fitted values have reached a bound.
 const LEAST_CURVATURE: f64 = 1e-14;
-/// Beyond this size even a single-precision Hessian leaves the second-level cache.
-const MAX_CACHED: usize = 600;
-/// The fewest of the Hessian's columns that are worth handing to another thread.
-const TASK_COLUMNS: usize = 192;
+/// A sweep by the triangle takes this many variables at a time.
+const PANEL: usize = 16;
 
 /// One variable's coordinates.
 #[derive(Debug, Clone)]
@@ -27,6 +25,11 @@ pub struct Block {
     pub weight: f64,
     /// A bound on the eigenvalues of its part of the Hessian.
     curvature: f64,
+}
+
+/// Those of these blocks, in order.
+pub fn coordinates(blocks: &[&Block]) -> Vec<usize> {
+    blocks.iter().flat_map(|block| block.range.clone()).collect()
 }
 
 /// A point, and minus the gradient of the loss or of its model there.
@@ -69,10 +72,7 @@ pub struct Quadratic<'a> {
     pub penalty: &'a dyn Penalty,
     pub lambda: f64,
     pub blocks: Vec<Block>,
-    /// The Hessian, column by column, so that it can grow.
-    pub columns: Vec<Vec<f64>>,
-    /// A single-precision copy, divided by the first cell to stay in range, for faster sweeps.
-    pub rounded: Option<Vec<Vec<f32>>>,
+    pub hessian: Hessian,
 }
 
 impl Quadratic<'_> {
@@ -95,73 +95,27 @@ impl Quadratic<'_> {
         blocks
             .iter()
             .for_each(|block| self.add_block(block.group, block.range.len(), block.weight));
-        self.columns = kept.iter().map(|&j| std::mem::take(&mut self.columns[j])).collect();
-        self.columns.par_iter_mut().with_min_len(TASK_COLUMNS).for_each(|column| {
-            kept.iter().enumerate().for_each(|(to, &from)| column[to] = column[from]);
-            column.truncate(kept.len());
-        });
-        self.derive(0);
+        self.hessian.keep(kept);
+        self.bound_curvatures();
     }
 
-    /// Takes the Hessian's last columns, and keeps those before them.
-    pub fn set_last_columns(&mut self, last: &Mat<f64>) {
-        let kept = last.nrows() - last.ncols();
-        self.columns.resize(last.nrows(), Vec::new());
-        self.each_column(|j, column| match j.checked_sub(kept) {
-            Some(new) => last.col_as_slice(new).clone_into(column),
-            None => column.extend(last.row(j).iter()),
-        });
-        self.derive(kept);
-    }
-
-    fn each_column(&mut self, change: impl Fn(usize, &mut Vec<f64>) + Sync) {
-        let columns = self.columns.par_iter_mut().enumerate().with_min_len(TASK_COLUMNS);
-        columns.for_each(|(j, column)| change(j, column));
+    /// Takes `factor` times the Hessian's last rows, and keeps any before them.
+    pub fn set_last_rows(&mut self, last: &Mat<f64>, factor: f64) {
+        self.hessian.set_last_rows(last, factor);
+        self.bound_curvatures();
     }
 
     pub fn scale(&mut self, factor: f64) {
-        self.each_column(|_, column| column.iter_mut().for_each(|cell| *cell *= factor));
-        self.derive(0);
+        self.hessian.multiply(factor);
+        self.bound_curvatures();
     }
 
-    /// The BFGS update from a step on which the model predicted one score and the loss had another.
-    pub fn bfgs_update(&mut self, from: &State, predicted: &State, score: &[f64]) {
-        let step = difference(&predicted.theta, &from.theta);
-        let (expected, seen) =
-            (difference(&from.score, &predicted.score), difference(&from.score, score));
-        let (old, new) = (dot(&step, &expected), dot(&step, &seen));
-        // A curvature that is off tenfold says more of the step's length than of the Hessian.
-        if old > 0.0 && (0.1..10.0).contains(&(new / old)) {
-            self.each_column(|j, column| {
-                let factors = [seen[j] / new, -expected[j] / old];
-                add_columns([(&seen, 0.0), (&expected, 0.0)], factors, column);
-            });
-            self.derive(0);
-        }
-    }
-
-    /// From now on scores are the model's only to about seven digits.
-    pub fn round(&mut self) {
-        self.rounded = Some(Vec::new());
-        self.derive(0);
-    }
-
-    /// Renews what follows from the Hessian, whose first `kept` rows and columns are unchanged.
-    fn derive(&mut self, kept: usize) {
-        if let Some(rounded) = &mut self.rounded {
-            let scale = self.columns[0][0].recip();
-            rounded.resize(self.columns.len(), Vec::new());
-            let pairs = rounded.par_iter_mut().zip(&self.columns).enumerate();
-            pairs.with_min_len(TASK_COLUMNS).for_each(|(j, (copy, column))| {
-                copy.truncate(if j < kept { kept } else { 0 });
-                copy.extend(column[copy.len()..].iter().map(|cell| (cell * scale) as f32));
-            });
-        }
-        // Gershgorin's bound, which for one coordinate is the diagonal itself.
+    /// Gershgorin's bound, which for one coordinate is the diagonal itself.
+    fn bound_curvatures(&mut self) {
+        let hessian = &self.hessian;
         for Block { range, curvature, .. } in &mut self.blocks {
-            let sums =
-                range.clone().map(|j| self.columns[j][range.clone()].iter().map(|h| h.abs()).sum());
-            *curvature = sums.fold(0.0, f64::max).max(LEAST_CURVATURE * self.columns[0][0]);
+            let sums = range.clone().map(|j| range.clone().map(|i| hessian.at(i, j).abs()).sum());
+            *curvature = sums.fold(0.0, f64::max).max(LEAST_CURVATURE * hessian.scale());
         }
     }
 
@@ -187,6 +141,8 @@ impl Quadratic<'_> {
             let slope = self.penalty.slope(size, self.lambda * block.weight);
             if size == 0.0 {
                 return norm(score) - slope;
+            } else if let ([theta], [score]) = (theta, score) {
+                return (score - slope.copysign(*theta)).abs();
             }
             let gaps = score.iter().zip(theta).map(|(score, theta)| score - slope * (theta / size));
             gaps.map(|gap| gap * gap).sum::<f64>().sqrt()
@@ -199,22 +155,15 @@ impl Quadratic<'_> {
     #[inline]
     pub fn set(&self, state: &mut State, coordinate: usize, value: f64) {
         let change = value - std::mem::replace(&mut state.theta[coordinate], value);
-        match &self.rounded {
-            _ if change == 0.0 => {}
-            Some(rounded) => add_scaled_single(
-                &rounded[coordinate],
-                -change * self.columns[0][0],
-                &mut state.score,
-            ),
-            None => add_scaled(&self.columns[coordinate], -change, &mut state.score),
+        if change != 0.0 {
+            self.hessian.add_column(coordinate, -change, &mut state.score);
         }
     }
 
     /// One pass of coordinate descent, a variable at a time.
     pub fn sweep(&self, state: &mut State) {
-        let is_large = |_: &_| self.size() > MAX_CACHED && 2 * state.active() > self.size();
-        if let Some(rounded) = self.rounded.as_ref().filter(is_large) {
-            return self.sweep_by_triangle(rounded, state);
+        if let Hessian::Single { columns, unit } = &self.hessian {
+            return self.sweep_by_triangle((columns, *unit), state);
         }
         let mut values = Vec::new();
         for block in &self.blocks {
@@ -223,35 +172,64 @@ impl Quadratic<'_> {
         }
     }
 
-    /// The same from half the Hessian, since a large one's sweep is a wait for memory. The top of a
-    /// column tells its coordinate of the earlier ones' changes, and then tells them of its own.
-    fn sweep_by_triangle(&self, rounded: &[Vec<f32>], state: &mut State) {
-        let (mut values, mut falls) = (Vec::new(), vec![0.0; self.size()]);
-        for block in &self.blocks {
-            let Range { start, end } = block.range;
-            // From `start` on, the falls are still zero.
-            let top = start.next_multiple_of(SINGLE_LANES).min(falls.len());
-            (start..end).for_each(|j| state.score[j] += dot_single(&rounded[j][..top], &falls));
-            self.descend(block, state, &mut values);
-            for (j, &value) in (start..end).zip(&values) {
-                falls[j] =
-                    (std::mem::replace(&mut state.theta[j], value) - value) * self.columns[0][0];
-                if falls[j] != 0.0 {
-                    add_scaled_single(&rounded[j][..end], falls[j], &mut state.score);
+    /// The same from half the Hessian, since a large one's sweep is a wait for memory. The tops of a
+    /// panel's columns tell it of the earlier panels' changes, and then tell them of its own.
+    fn sweep_by_triangle(&self, (columns, unit): (&[Vec<f32>], f64), state: &mut State) {
+        // Changes in the scores count in multiples of this, to stay in range.
+        let reach = scan(&state.score).0 + unit * scan(&state.theta).0;
+        if reach == 0.0 {
+            return;
+        }
+        let (mut values, mut moved) = (Vec::new(), Vec::new());
+        let (mut falls, mut from_later) = (vec![0.0; self.size()], vec![0.0; self.size()]);
+        for panel in self.blocks.chunks(PANEL) {
+            let (start, end) = (panel[0].range.start, panel[panel.len() - 1].range.end);
+            let own = columns[start..end].chunks(TOGETHER);
+            for (own, scores) in own.zip(state.score[start..end].chunks_mut(TOGETHER)) {
+                let tops = from_fn(|c| &own[c.min(own.len() - 1)][..]);
+                let sums = scores.iter_mut().zip(single_products(tops, &falls[..start]));
+                sums.for_each(|(score, sum)| *score += reach * f64::from(sum));
+            }
+            moved.clear();
+            for block in panel {
+                self.descend(block, state, &mut values);
+                for (j, &value) in block.range.clone().zip(&values) {
+                    let fall = unit * (std::mem::replace(&mut state.theta[j], value) - value);
+                    if fall != 0.0 {
+                        add_widened(&columns[j][start..end], fall, &mut state.score[start..end]);
+                        falls[j] = (fall / reach) as f32;
+                        moved.push(j);
+                    }
                 }
             }
+            for moved in moved.chunks(TOGETHER) {
+                let tops = from_fn(|c| &columns[moved[c.min(moved.len() - 1)]][..]);
+                let factors = from_fn(|c| moved.get(c).map_or(0.0, |&j| falls[j]));
+                add_singles(tops, factors, &mut from_later[..start]);
+            }
         }
+        add_widened(&from_later, reach, &mut state.score);
     }
 
     /// Writes the block's next coordinates to `values`.
     #[inline]
     fn descend(&self, block: &Block, state: &State, values: &mut Vec<f64>) {
         let (h, lambda) = (block.curvature, self.lambda * block.weight);
+        let descend = |along: f64, size: f64| match lambda {
+            0.0 => size,
+            // From the point of the target's ray that is nearest to θ, which is no worse than θ.
+            _ => self.penalty.descend(along.max(0.0), size, h, lambda),
+        };
+        let (theta, score) = (&state.theta[block.range.clone()], &state.score[block.range.clone()]);
+        if let ([theta], [score]) = (theta, score) {
+            // Each coordinate waits for the last, so a lone one is spared the direction's division.
+            let target = theta + score * h.recip();
+            let sign = 1.0_f64.copysign(target);
+            values.clear();
+            return values.push(sign * descend(sign * theta, target.abs()));
+        }
         let size = block.unpenalized_target(state, h, values);
-        // From the point of the target's ray that is nearest to θ, which is no worse than θ.
-        let along = values.iter().zip(&state.theta[block.range.clone()]).map(|(a, b)| a * b);
-        let from = along.sum::<f64>().max(0.0);
-        let size = if lambda == 0.0 { size } else { self.penalty.descend(from, size, h, lambda) };
+        let size = descend(values.iter().zip(theta).map(|(a, b)| a * b).sum(), size);
         values.iter_mut().for_each(|direction| *direction *= size);
     }
 

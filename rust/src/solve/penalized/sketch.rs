@@ -3,10 +3,13 @@
 //! Screening wide data is a wait for memory, and a sketch is an eighth of its column.
 
 use crate::column::scan;
-use crate::linalg::gram::{BLOCK_ROWS, blocks};
-use crate::linalg::kernels::{dot, integer_dot, nearest};
+use crate::linalg::gram::blocks;
+use crate::linalg::kernels::{dot, nearest};
 use crate::matrix::Scalar;
 use crate::simd::vectorized;
+
+/// Cells are padded to whole runs of this many, whose products add up within 32 bits.
+const RUN: usize = 128;
 
 /// √w·x, which has length one, is about `step` times `cells`, and at most `error` away.
 #[derive(Debug)]
@@ -37,8 +40,21 @@ impl Sketch {
 
     /// The change in the column's score, and a bound on that figure's error.
     pub fn product(&self, change: &Change) -> (f64, f64) {
-        let pairs = self.cells.chunks(BLOCK_ROWS).zip(change.cells.chunks(BLOCK_ROWS));
-        let sum: i64 = pairs.map(|(a, b)| i64::from(integer_dot(a, b))).sum();
+        let (cells, others) = (self.cells.as_chunks::<RUN>().0, change.cells.as_chunks::<RUN>().0);
+        let sum = vectorized(
+            #[inline(always)]
+            move || {
+                let mut sum = 0_i64;
+                for (cells, others) in cells.iter().zip(others) {
+                    let mut run = 0_i32;
+                    for (&a, &b) in cells.iter().zip(others) {
+                        run = run.wrapping_add(i32::from(a) * i32::from(b));
+                    }
+                    sum += i64::from(run);
+                }
+                sum
+            },
+        );
         let error = self.error * change.size + (1.0 + self.error) * change.error;
         (sum as f64 * self.step * change.step, error)
     }
@@ -63,7 +79,7 @@ fn rounded<T: Default + Clone>(
     narrow: impl Fn(i32) -> T,
 ) -> (Vec<T>, f64, f64) {
     let step = (scan(values).0 / most).max(f64::MIN_POSITIVE);
-    let (mut cells, scale) = (vec![T::default(); values.len()], step.recip());
+    let (mut cells, scale) = (vec![T::default(); values.len().next_multiple_of(RUN)], step.recip());
     vectorized(
         #[inline(always)]
         || {
@@ -86,7 +102,7 @@ mod tests {
     fn the_true_product_lies_within_the_bound() {
         let wave = |speed: f64| (0..1500).map(|i| (f64::from(i) * speed).sin()).collect::<Vec<_>>();
         let (x, new, roots) = (wave(0.7), wave(0.7001), vec![1500.0_f64.powf(-0.5); 1500]);
-        let sketch = Sketch::new(&Scalar::plain(Source::Number(&x)), &roots);
+        let sketch = Sketch::new(&Scalar::plain(Source::floats(&x)), &roots);
         let change = Change::new(&[0.0; 1500], &new, &roots);
         let (estimate, error) = sketch.product(&change);
         assert!((estimate - dot(&x, &new)).abs() <= error && error < 0.01 * change.size);

@@ -1,10 +1,11 @@
 //! The fit at one λ, from the fit at the one before.
 
+use super::hessian::Hessian;
 use super::penalty::Penalty;
 use super::quadratic::{Block, Quadratic, State};
 use super::screen::Screen;
-use crate::linalg::kernels::{difference, dot, norm};
-use crate::matrix::Basis;
+use crate::linalg::kernels::{difference, norm};
+use crate::matrix::{Basis, Precision};
 use crate::objective::{Evaluation, Likelihood, Model, Objective};
 use crate::{Job, Result};
 
@@ -18,8 +19,11 @@ const CURVATURE_FACTOR: f64 = 3.0;
 /// A change in the linear predictor, from one variable, that only a fresh Hessian may propose:
 /// over it a row's curvature can change 150-fold.
 const MAX_STALE_STEP: f64 = 5.0;
-/// A Hessian larger than this leaves the second-level cache, and is swept in single precision.
-const MAX_DOUBLE_PRECISION: usize = 320;
+/// Up to this size, a Hessian and its sweeps cost little in any precision.
+const MAX_SMALL: usize = 63;
+/// An exact Hessian spares a quadratic loss its passes, but beyond this size it leaves the
+/// second-level cache.
+const MAX_EXACT: usize = 320;
 /// The fewest variables that may join the working set at once: each round costs a pass over the rows.
 const MIN_ADMITTED: usize = 32;
 /// A variable at zero whose gradient is below this share of its threshold may leave the set.
@@ -63,6 +67,8 @@ pub struct Solver<'a> {
     curvature: Vec<f64>,
     inflation: f64,
     is_fresh: bool,
+    /// Whether single precision has proved too coarse for these columns.
+    needs_double: bool,
     /// The work that a stale Hessian has cost, in passes over the working set.
     stale_hessian_cost: f64,
     /// The size of the working set at which the screen is no longer worth its cost.
@@ -83,11 +89,15 @@ impl<'a> Solver<'a> {
     ) -> Result<Self> {
         let (working, mut at) = (Likelihood::new(model, basis.span(kept)), Evaluation::default());
         working.evaluate(&theta, &mut at, job)?;
-        let mut quadratic =
-            Quadratic { penalty, lambda: 0.0, blocks: vec![], columns: vec![], rounded: None };
+        let mut quadratic = Quadratic {
+            penalty,
+            lambda: 0.0,
+            blocks: vec![],
+            hessian: Hessian::empty(Precision::Double),
+        };
         kept.iter()
             .for_each(|&group| quadratic.add_block(group, model.coordinates(basis, group), 0.0));
-        quadratic.set_last_columns(&working.hessian(&at, job)?);
+        quadratic.set_last_rows(&working.hessian(&at, job)?, 1.0);
         let mut screen = Screen::default();
         screen.add((model, basis), candidates);
         let state = State { theta, score: at.score.clone() };
@@ -106,6 +116,7 @@ impl<'a> Solver<'a> {
             rows_are_stale: false,
             spare: Evaluation::default(),
             is_fresh: true,
+            needs_double: false,
             stale_hessian_cost: 0.0,
             all_join_at: usize::MAX,
             tolerance: 0.0,
@@ -148,11 +159,11 @@ impl<'a> Solver<'a> {
     }
 
     /// Where the path would be if it went straight on from the solution for `last`. The scores go on
-    /// as the true ones did, which makes up for a stale Hessian much as its BFGS update does later.
+    /// as the true ones did, which makes up for a stale Hessian.
     fn extrapolate(&mut self, last: f64) -> Option<State> {
         let (earlier, before) = std::mem::replace(&mut self.earlier, (self.state.clone(), last));
         let model = &self.quadratic;
-        if before <= last || !model.penalty.is_convex() || self.screen.candidates.is_empty() {
+        if before <= last || !model.penalty.is_convex() {
             return None;
         }
         let share = ((last - model.lambda) / (before - last)).min(1.0);
@@ -184,7 +195,9 @@ impl<'a> Solver<'a> {
     }
 
     fn likelihood(&self, groups: &[usize]) -> Likelihood<'a> {
-        Likelihood::new(self.model, self.basis.span(groups))
+        let mut span = self.basis.span(groups);
+        span.matrix.precision = self.quadratic.hessian.precision();
+        Likelihood::new(self.model, span)
     }
 
     /// They come strongest first, so that the order of the inputs cannot pick a local minimum.
@@ -233,33 +246,60 @@ impl<'a> Solver<'a> {
             self.refresh()?;
         } else {
             let rows = joining.cross(&self.working, &self.curvature, self.job)?;
-            self.quadratic.set_last_columns(&(faer::Scale(self.inflation) * rows.transpose()));
+            self.quadratic.set_last_rows(&rows, self.inflation);
         }
         let earlier = &mut self.earlier.0;
         let moved = difference(&self.state.theta, &earlier.theta);
-        let joined = self.state.score.iter().zip(&self.quadratic.columns).skip(moved.len());
-        earlier.score.extend(joined.map(|(score, column)| score + dot(&moved, column)));
+        let joined = self.state.score.iter().enumerate().skip(moved.len());
+        earlier
+            .score
+            .extend(joined.map(|(j, score)| score + self.quadratic.hessian.dot(&moved, j)));
         earlier.theta.resize(self.working.size, 0.0);
         Ok(true)
     }
 
     fn refresh(&mut self) -> Result<()> {
+        self.update_rows()?;
+        let precision = self.precision();
+        if precision != self.quadratic.hessian.precision() {
+            self.quadratic.hessian = Hessian::empty(precision);
+            self.working.span.matrix.precision = precision;
+        }
         self.curvature.clone_from(&self.at.curvature);
-        self.quadratic.set_last_columns(&self.working.hessian(&self.at, self.job)?);
+        self.quadratic.set_last_rows(&self.working.hessian(&self.at, self.job)?, 1.0);
         (self.is_fresh, self.stale_hessian_cost, self.inflation) = (true, 0.0, 1.0);
         Ok(())
+    }
+
+    /// Whether sweeps cost little beside a pass.
+    fn sweeps_are_cheap(&self) -> bool {
+        self.working.size <= MAX_SMALL || 16 * self.working.size < self.model.weights.len()
+    }
+
+    /// That of the next Hessian. It only proposes steps, so it has no bearing on the solutions'.
+    fn precision(&self) -> Precision {
+        let is_large = match self.model.data.family.is_quadratic() {
+            true => self.working.size > MAX_EXACT && !self.sweeps_are_cheap(),
+            false => self.working.size > MAX_SMALL,
+        };
+        if is_large && !self.needs_double { Precision::Single } else { Precision::Double }
+    }
+
+    /// Whether the model is the loss itself. On nearly dependent columns its scores would drift.
+    fn is_exact(&self) -> bool {
+        self.model.data.family.is_quadratic()
+            && !self.needs_double
+            && self.quadratic.hessian.precision() == Precision::Double
     }
 
     /// Makes the working set stationary.
     fn solve_working_set(&mut self, mut guess: Option<State>) -> Result<Option<Ending>> {
         let (size, height) = (self.working.size as f64, self.model.weights.len() as f64);
-        // Where sweeps cost little beside a pass, the model is solved well past the tolerance.
-        let cheap = size < 64.0 || 16.0 * size < height;
-        if !cheap && self.working.size > MAX_DOUBLE_PRECISION && self.quadratic.rounded.is_none() {
-            self.update_rows()?;
-            self.quadratic.round();
+        // Where sweeps are cheap, the model is solved well past the tolerance.
+        let (exact, cheap) = (self.model.data.family.is_quadratic(), self.sweeps_are_cheap());
+        if self.is_exact() && self.precision() == Precision::Single {
+            self.refresh()?;
         }
-        let exact = self.model.data.family.is_quadratic();
         let mut refused = false;
         for step in 0..MAX_STEPS {
             let violation = self.quadratic.violation(&self.state);
@@ -285,7 +325,11 @@ impl<'a> Solver<'a> {
                 (false, false) => (0.5 * self.tolerance).max(0.05 * violation),
             };
             let mut trial = guess.take().unwrap_or_else(|| self.state.clone());
-            let sweeps = self.quadratic.minimize(&mut trial, tolerance, self.job)?;
+            let Some(sweeps) = self.quadratic.minimize(&mut trial, tolerance, self.job)? else {
+                (self.needs_double, refused) = (true, false);
+                self.refresh()?;
+                continue;
+            };
             if trial.theta == self.state.theta {
                 break;
             }
@@ -300,10 +344,9 @@ impl<'a> Solver<'a> {
 
     /// What a refit would take off the loss, where the Hessian tells that for less than a pass costs.
     pub fn refit_gain(&self) -> Result<Option<f64>> {
-        let is_exact = self.model.data.family.is_quadratic() && self.inflation == 1.0;
         let is_cheap = self.state.active().pow(2) <= self.model.weights.len();
         let gain = || self.quadratic.unpenalized_gain(&self.state, self.job);
-        (is_exact && is_cheap).then(gain).transpose()
+        (self.is_exact() && is_cheap).then(gain).transpose()
     }
 
     /// The loss cannot object to a long step in a separated direction, where a stale Hessian is all error.
@@ -317,8 +360,7 @@ impl<'a> Solver<'a> {
 
     /// Moves to `trial`, whose score is the model's, if that does not raise the objective.
     pub fn move_to(&mut self, mut trial: State) -> Result<bool> {
-        let constant = self.model.data.family.is_quadratic();
-        if constant && self.quadratic.rounded.is_none() {
+        if self.is_exact() {
             self.at.loss += self.state.loss_change(&trial);
             (self.state, self.rows_are_stale) = (trial, true);
             return Ok(true);
@@ -326,17 +368,13 @@ impl<'a> Solver<'a> {
         self.working.evaluate(&trial.theta, &mut self.spare, self.job)?;
         let cost = self.quadratic.cost(&self.state.theta);
         let slack = OBJECTIVE_ROUNDING
-            * (self.at.loss.abs() + cost + self.quadratic.columns[0][0].min(1.0));
+            * (self.at.loss.abs() + cost + self.quadratic.hessian.scale().min(1.0));
         let after = self.spare.loss + self.quadratic.cost(&trial.theta);
         let lower = after <= self.at.loss + cost + slack;
         if lower {
             std::mem::swap(&mut self.at, &mut self.spare);
-            // A Hessian that may yet grow must stay a cross-product, or it could turn indefinite.
-            if !constant && self.screen.candidates.is_empty() {
-                self.quadratic.bfgs_update(&self.state, &trial, &self.at.score);
-            }
             trial.score.clone_from(&self.at.score);
-            (self.state, self.is_fresh) = (trial, constant);
+            (self.state, self.is_fresh) = (trial, self.model.data.family.is_quadratic());
         }
         Ok(lower)
     }
