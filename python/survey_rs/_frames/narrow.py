@@ -24,7 +24,7 @@ class Narrow:
 class WideningColumns(Sequence[Any]):
     """Columns that show each `Narrow` as Float64. The copy is made at the first look, and kept.
 
-    Trees read `stored` instead, and so never cause one.
+    Trees and regressions read `stored` instead, and so never cause one.
     """
 
     def __init__(self, stored: Iterable[Any]) -> None:

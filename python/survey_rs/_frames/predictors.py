@@ -1,7 +1,7 @@
 """A set of predictor columns, encoded for the core."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, Self, TypeAlias
@@ -11,7 +11,7 @@ import polars as pl
 
 from survey_rs import _core
 from survey_rs._errors import SurveyError, check_choice, counted, listing
-from survey_rs._frames.arrays import Bools, Codes, Floats, Indices, StoredNumbers, frame_of
+from survey_rs._frames.arrays import Bools, Codes, Indices, StoredNumbers, frame_of
 from survey_rs._frames.columns import label_of
 from survey_rs._frames.expressions import evaluate
 from survey_rs._frames.formula import Factor, Formula, TermName
@@ -210,15 +210,9 @@ class Predictors:
         held = self._stored[position]
         return held.values if isinstance(held, Narrow) else held
 
-    def for_core(self) -> list[Floats | tuple[Codes, int]]:
-        return self._with_level_counts(self.columns)
-
-    def for_trees(self) -> list[StoredNumbers | tuple[Codes, int]]:
-        """As `for_core`, with numbers of any type."""
-        return self._with_level_counts(map(self.stored, range(len(self.variables))))
-
-    def _with_level_counts(self, columns: Iterable[Any]) -> list[Any]:
-        pairs = zip(self.variables, columns, strict=True)
+    def for_core(self) -> list[StoredNumbers | tuple[Codes, int]]:
+        """The columns as they are stored, with each category's number of levels."""
+        pairs = zip(self.variables, map(self.stored, range(len(self.variables))), strict=True)
         return [(values, len(v.levels)) if v.is_category else values for v, values in pairs]
 
     def is_null(self, position: int) -> Bools:
@@ -241,6 +235,12 @@ class Predictors:
         columns = WideningColumns(self._stored)
         columns.stored[position] = columns.stored[position].take(rows)
         return replace(self, columns=columns)
+
+    def recoded(self, position: int, variable: Variable, codes: Codes) -> Self:
+        """With this category in the place of one variable."""
+        variables, columns = list(self.variables), WideningColumns(self._stored)
+        variables[position], columns.stored[position] = variable, codes
+        return replace(self, variables=tuple(variables), columns=columns)
 
     def select(self, positions: Sequence[int]) -> Self:
         """These variables."""

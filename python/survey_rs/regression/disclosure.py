@@ -40,8 +40,8 @@ def isolating(layout: Layout, predictors: Predictors) -> tuple[str, ...] | None:
 
 
 def _terms(predictors: Predictors) -> list[tuple[str, TermValues]]:
-    pairs = zip(predictors.variables, predictors.columns, strict=True)
-    return [(variable.name, values) for variable, values in pairs if variable.factors]
+    placed = enumerate(predictors.variables)
+    return [(variable.name, predictors.columns[at]) for at, variable in placed if variable.factors]
 
 
 def _has_scarce_factor(values: TermValues) -> bool:
@@ -63,7 +63,7 @@ def with_rare_values(predictors: Predictors) -> set[int]:
 
 
 def _group_sizes(predictors: Predictors, position: int) -> list[int]:
-    variable, values = predictors.variables[position], predictors.columns[position]
+    variable, values = predictors.variables[position], predictors.stored(position)
     if variable.factors:
         factors = predictors.select([position]).plain()
         own = [size for at in range(len(factors.names)) for size in _group_sizes(factors, at)]

@@ -288,15 +288,14 @@ def _report_gaps(weights: Floats, gaps: dict[str, Bools], incomplete: Bools) -> 
 
 def _without_empty_levels(predictors: Predictors) -> Predictors:
     """A level whose rows were all dropped becomes one that the model has not seen."""
-    variables, columns = list(predictors.variables), list(predictors.columns)
-    for position, variable in enumerate(variables):
+    for position, variable in enumerate(predictors.variables):
         if variable.is_category:
-            count = len(variable.levels)
-            present = np.flatnonzero(np.bincount(columns[position], minlength=count)[:count])
+            codes, count = predictors.columns[position], len(variable.levels)
+            present = np.flatnonzero(np.bincount(codes, minlength=count)[:count])
             if len(present) < count:
                 table = np.full(_core.NULL + 1, _core.NULL, np.uint16)
                 table[present] = np.arange(len(present))
-                columns[position] = table.take(columns[position])
                 levels = tuple(variable.levels[level] for level in present)
-                variables[position] = replace(variable, levels=levels)
-    return replace(predictors, variables=tuple(variables), columns=tuple(columns))
+                fewer = replace(variable, levels=levels)
+                predictors = predictors.recoded(position, fewer, table.take(codes))
+    return predictors

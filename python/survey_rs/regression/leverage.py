@@ -194,7 +194,7 @@ def _df_of_levels(fitted: GlmInputs, layout: Layout, df: float) -> Floats:
 
     for position, variable in enumerate(layout.variables):
         start, count = layout.starts[position], int(layout.counts[position])
-        values = predictors.columns[position]
+        values = predictors.stored(position)
         if variable.factors:
             columns = slice(start, start + len(variable.means))
             found[columns] = least_in_cells(variable, values, df_by_code, df)

@@ -50,7 +50,7 @@ class SingleClusterTerms:
         suspects: set[int] = set()
         for position, variable in enumerate(layout.variables):
             start, count = int(layout.starts[position]), int(layout.counts[position])
-            values, block = predictors.columns[position], slice(start, start + count)
+            values, block = predictors.stored(position), slice(start, start + count)
             if layout.indicated[position] and count:
                 nulls[start + count - 1] = predictors.is_null(position)
             if variable.factors:
@@ -196,7 +196,7 @@ class _Rows:
             if not usual:
                 return None
         found = [v for v in usual if is_one_unit(units[seen != v])] if len(seen) else []
-        return float(max(found, key=abs)) if found else None
+        return max(map(float, found), key=abs, default=None)
 
     def differ_in_one(self, first: Bools, second: Bools) -> bool:
         screened = self._screened

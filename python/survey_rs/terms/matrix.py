@@ -9,6 +9,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._frames import Codes, Floats, Indices
+from survey_rs._frames.arrays import StoredNumbers
 from survey_rs._jobs import thread_count
 
 #: The most columns whose cross-products are held at once: 128 MB, and seconds to factor.
@@ -20,7 +21,8 @@ STORED_BLOCKS = 8
 class Numbers(NamedTuple):
     """The column (values − centre)·scale, and if `indicated` another that marks the nulls."""
 
-    values: Floats
+    #: Of any type that the core reads, so NumPy's arithmetic on them could wrap around.
+    values: StoredNumbers
     #: What stands for a null. None promises that there are none, which saves a copy.
     fill: float | None = None
     indicated: bool = False

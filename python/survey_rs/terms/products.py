@@ -188,10 +188,10 @@ def least_in_cells(
 
 def check_terms(predictors: Predictors) -> None:
     """Refuses a term whose coefficients these rows cannot tell apart."""
-    for term, values in zip(predictors.variables, predictors.columns, strict=True):
+    for position, term in enumerate(predictors.variables):
         if term.covariance is None:
             continue
-        _check_cells(term, values)
+        _check_cells(term, predictors.columns[position])
         _, dependent = solve(term.covariance, np.zeros(len(term.covariance)))
         if dependent:
             has_spline = any(factor.knots for factor in term.factors)

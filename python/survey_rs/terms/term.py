@@ -9,6 +9,7 @@ import numpy as np
 
 from survey_rs import _core
 from survey_rs._frames import Codes, Floats, Predictors, Variable
+from survey_rs._frames.arrays import StoredNumbers
 from survey_rs._frames.products import TermValues
 from survey_rs.terms import products
 from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers, Product
@@ -16,7 +17,7 @@ from survey_rs.terms.matrix import Block, Indicators, ModelMatrix, Numbers, Prod
 INTERCEPT = "(Intercept)"
 MISSING = "(missing)"
 
-CoreColumn: TypeAlias = Floats | tuple[Codes, int] | list[Block]
+CoreColumn: TypeAlias = StoredNumbers | tuple[Codes, int] | list[Block]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,9 @@ class Number(Term):
     def levels(self) -> list[str | None]:
         return [None, MISSING] if len(self.means) == 2 else [None]
 
-    def encode(self, values: Floats, has_nulls: bool, standardized: bool = False) -> list[Block]:
+    def encode(
+        self, values: StoredNumbers, has_nulls: bool, standardized: bool = False
+    ) -> list[Block]:
         mean, sd = self.means[0], self.sds[0]
         centre, scale = (mean, 1 / sd if sd else 0.0) if standardized else (0.0, 1.0)
         return [Numbers(values, mean if has_nulls else None, len(self.means) == 2, centre, scale)]
@@ -172,7 +175,8 @@ def model_matrix(
     """The intercept and the terms' columns, for rows that were encoded with their variables."""
     if not predictors.has_terms:
         predictors = predictors.arranged([term.variable for term in terms])
-    columns = zip(terms, predictors.columns, predictors.has_nulls, strict=True)
+    stored = map(predictors.stored, range(len(predictors.variables)))
+    columns = zip(terms, stored, predictors.has_nulls, strict=True)
     blocks = [
         b for term, values, nulls in columns for b in term.encode(values, nulls, standardized)
     ]

@@ -153,7 +153,7 @@ class Forest(TreeModel):
     def _pooled(
         self, leaf_rows: _core.LeafRows, predictors: Predictors, points: Floats, inverse: bool
     ) -> Floats:
-        rows = (predictors.for_trees(), predictors.height)
+        rows = (predictors.for_core(), predictors.height)
         with progress_bar(predictors.height, "Rows", None) as watch:
             values = leaf_rows.distributions(
                 self.structure, rows, (points.tolist(), inverse), thread_count(), watch

@@ -30,7 +30,7 @@ class Settings:
     ) -> tuple[list[StoredNumbers | tuple[Codes, int]], list[bool], Floats, Floats, int]:
         ordinal = set(self.ordinal)
         ordered = [name in ordinal for name in training.predictors.names]
-        columns = training.predictors.for_trees()
+        columns = training.predictors.for_core()
         return columns, ordered, training.y, training.weights, len(training.labels)
 
     def clipped(self, y: Floats) -> Floats:

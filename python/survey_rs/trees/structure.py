@@ -90,7 +90,7 @@ class Structure:
         return _core.count_trees(self, [len(variable.levels) for variable in variables])
 
     def predict(self, predictors: Predictors) -> Floats:
-        rows = (predictors.for_trees(), predictors.height)
+        rows = (predictors.for_core(), predictors.height)
         return by_label(_core.predict_trees(self, rows, thread_count()), self.labels)
 
     def mean_predictions(
@@ -98,13 +98,13 @@ class Structure:
     ) -> Floats:
         """The rows' weighted mean prediction, with some variables set to each row of `points`."""
         positions = [predictors.names.index(name) for name in points.names]
-        rows = (predictors.for_trees(), weights / weights.sum())
-        values = (positions, (points.for_trees(), points.height))
+        rows = (predictors.for_core(), weights / weights.sum())
+        values = (positions, (points.for_core(), points.height))
         means = _core.dependence_totals(self, rows, values, thread_count())
         return by_label(np.array(means), self.labels)
 
     def apply(self, predictors: Predictors) -> Indices:
-        return _core.leaf_numbers(self, (predictors.for_trees(), predictors.height), thread_count())
+        return _core.leaf_numbers(self, (predictors.for_core(), predictors.height), thread_count())
 
     @property
     def predictions(self) -> Floats:
