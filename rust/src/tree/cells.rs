@@ -38,6 +38,24 @@ impl<const K: usize> Cells<K> {
         &self.sums[..self.len]
     }
 
+    /// Makes a cell of each of `bins` that has rows in `table`, and zeroes them there.
+    /// The table has room for [`MAX_BINS`], so that no index needs a check. Knowing that
+    /// `all_have_rows` spares each write a wait for the last read.
+    #[inline(always)]
+    pub fn take_bins(&mut self, table: &mut [Sums<K>], bins: &[u8], all_have_rows: bool) {
+        let (ids, cells) = (&mut self.ids[..MAX_BINS], &mut self.sums[..MAX_BINS]);
+        let (table, mut len) = (&mut table[..MAX_BINS], 0_u8);
+        for &bin in bins {
+            let sums = &mut table[usize::from(bin)];
+            ids[usize::from(len)] = bin.into();
+            // As a slice it moves in whole vectors; as a value, field by field.
+            cells[usize::from(len)..][..1].copy_from_slice(std::slice::from_ref(sums));
+            len += u8::from(all_have_rows || sums.rows.to_bits() != 0);
+            *sums = Sums::default();
+        }
+        self.len = len.into();
+    }
+
     /// Makes a cell of each of `ids` whose sums have rows. There are at most `most` ids.
     #[inline(always)]
     pub fn load(

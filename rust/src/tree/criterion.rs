@@ -18,6 +18,13 @@ pub trait Criterion<const K: usize>: Copy + Send + Sync {
     /// At least the score of every cut that shares out `cell` between `left` and `right`.
     fn bound(&self, left: Sums<K>, cell: Sums<K>, right: Sums<K>) -> f64;
 
+    /// A quick test that spares most calls of `bound`: if it holds, no cut inside a cell reaches
+    /// `least`. The cuts at its ends score at most `ends`. The sums are those of the left side, the
+    /// cell and the right side, and the sides may lack the nulls.
+    fn rules_out(&self, _sums: [Sums<K>; 3], _ends: f64, _least: f64) -> bool {
+        false
+    }
+
     /// A score that rounding alone could give.
     fn rounding(&self) -> f64;
 }
@@ -76,6 +83,16 @@ impl<const K: usize> Criterion<K> for Gain {
         bound * (1.0 + 10.0 * TIE)
     }
 
+    /// At each end the bound is (a + b)², with a² the gain there and 4b² at most the cell's weight
+    /// times its squares, over W_L·W_R/W. That is at most (a² + 4b²) / 0.8, which needs no root and
+    /// no division. The step from 0.8 to 0.79 covers rounding.
+    #[inline(always)]
+    fn rules_out(&self, [left, cell, right]: [Sums<K>; 3], ends: f64, least: f64) -> bool {
+        let shares = (left.weight * self.per_weight) * (right.weight * self.per_weight);
+        let room = (0.79 * least - ends) * shares;
+        room > cell.weight * self.per_weight * (cell.squares + TIE * self.sse)
+    }
+
     /// The gain of two means that differ by about `TIE` standard deviations.
     fn rounding(&self) -> f64 {
         TIE * TIE * self.sse
@@ -126,10 +143,13 @@ mod tests {
             let rows: Vec<Sums<K>> = (0..10).map(|_| row()).collect();
             let criterion = Gain { per_weight: 1.0 / sum(&rows).weight, sse: sum(&rows).sse() };
             let (start, end) = (random.random_range(0..4), random.random_range(6..=10));
-            let bound =
-                criterion.bound(sum(&rows[..start]), sum(&rows[start..end]), sum(&rows[end..]));
+            let score_at = |cut: usize| criterion.score(sum(&rows[..cut]), sum(&rows[cut..]));
+            let sums = [sum(&rows[..start]), sum(&rows[start..end]), sum(&rows[end..])];
+            let bound = criterion.bound(sums[0], sums[1], sums[2]);
             for cut in start + 1..end {
-                assert!(criterion.score(sum(&rows[..cut]), sum(&rows[cut..])) <= bound);
+                assert!(score_at(cut) <= bound);
+                let ends = score_at(start).max(score_at(end));
+                assert!(!criterion.rules_out(sums, ends, score_at(cut)));
             }
         }
     }

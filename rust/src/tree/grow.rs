@@ -87,20 +87,20 @@ fn grow_in_parallel<'a, const K: usize>(
     parts.lock().unwrap_or_else(PoisonError::into_inner).push(part);
 }
 
-/// A node that has yet to be cut.
+/// A node that has yet to be cut. It is moved often, so its boxes keep it small.
 pub(super) struct PendingNode<'a, const K: usize> {
     rows: Rows<'a>,
     summary: Summary<K>,
     position: Position,
     /// The columns cut on the path from the root, least recent first.
-    used: Vec<u32>,
-    histogram: Option<Histogram<K>>,
+    used: Box<[u32]>,
+    histogram: Option<Box<Histogram<K>>>,
 }
 
 impl<'a, const K: usize> PendingNode<'a, K> {
     pub fn root(rows: Rows<'a>) -> Self {
         let summary = rows.summarize(rows.first_outcome());
-        Self { rows, summary, position: Position::default(), used: Vec::new(), histogram: None }
+        Self { rows, summary, position: Position::default(), used: Box::default(), histogram: None }
     }
 }
 
@@ -168,8 +168,8 @@ impl<const K: usize> Grower<'_, K> {
         node.rows.len() * self.binning.features.len() >= ROWS_PER_BIN * self.binning.total_bins
     }
 
-    fn histogram(&self, node: &PendingNode<K>, centre: [f64; K]) -> Result<Histogram<K>> {
-        Histogram::new(self.binning, &node.rows, &node.summary, centre, self.job)
+    fn histogram(&self, node: &PendingNode<K>, centre: [f64; K]) -> Result<Box<Histogram<K>>> {
+        Histogram::new(self.binning, &node.rows, &node.summary, centre, self.job).map(Box::new)
     }
 
     /// The cut to make, and whether it is the fallback.
@@ -182,7 +182,7 @@ impl<const K: usize> Grower<'_, K> {
     ) -> Result<Option<(Cut, bool)>> {
         let Self { binning, job, rules: Rules { min_leaf, min_gain, .. } } = *self;
         let PendingNode { rows, summary, histogram, .. } = node;
-        let view = NodeView { binning, rows, summary, histogram: histogram.as_ref(), job };
+        let view = NodeView { binning, rows, summary, histogram: histogram.as_deref(), job };
         let by_gain = BestSplit::new(Gain::new(summary), min_leaf, min_gain * summary.sse);
         // A draw of columns that offers no cut is followed by another.
         let mtry = sampler.as_ref().map_or(columns.len(), |sampler| sampler.mtry);
@@ -220,8 +220,8 @@ impl<const K: usize> Grower<'_, K> {
         let (split, [left, right]) =
             ChosenCut { cut, feature, levels, is_fallback }.divide(rows, &summary);
         if self.rules.fallback {
-            used.retain(|&column| column as usize != cut.column);
-            used.push(cut.column as u32);
+            let others = used.iter().copied().filter(|&column| column as usize != cut.column);
+            used = others.chain([cut.column as u32]).collect();
         }
         let child = |(rows, summary), rows_before, used| {
             let position = Position { rows_before, depth: position.depth + 1 };
@@ -238,7 +238,7 @@ impl<const K: usize> Grower<'_, K> {
     /// Sums the smaller child's rows, and gets the larger child's sums by subtraction.
     fn pass_histogram(
         &self,
-        whole: Histogram<K>,
+        whole: Box<Histogram<K>>,
         mut children: [&mut PendingNode<K>; 2],
     ) -> Result<()> {
         children.sort_by_key(|child| child.rows.len());
@@ -248,7 +248,7 @@ impl<const K: usize> Grower<'_, K> {
         };
         if self.is_large(larger) && is_usable(&whole, larger) {
             let part = self.histogram(smaller, whole.centre)?;
-            larger.histogram = Some(whole.minus(&part));
+            larger.histogram = Some(Box::new(whole.minus(&part)));
             let worth_keeping = self.is_large(smaller) && is_usable(&part, smaller);
             smaller.histogram = worth_keeping.then_some(part);
         }

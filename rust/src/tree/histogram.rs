@@ -1,15 +1,19 @@
 //! A node's sums by column and bin.
 
+use std::cell::Cell;
+
 use rayon::prelude::*;
 
-use super::bins::Binning;
+use super::bins::{Binning, MAX_BINS};
 use super::rows::{PIECE_ROWS, Row, Rows, Summary};
 use super::sums::{Sums, squared_distance};
 use crate::simd::vectorized;
 use crate::{Job, Result};
 
 /// Rows that stay in cache while several passes sum their columns.
-const BLOCK_ROWS: usize = 4096;
+pub const BLOCK_ROWS: usize = 4096;
+/// A pass is compiled for each number of columns up to this.
+const MAX_UNROLLED: usize = 8;
 /// Each piece has a table of its own, so this bounds the memory.
 const MAX_PIECES: usize = 32;
 /// How far a node's sum of squares may fall below those that its histogram was derived from.
@@ -45,8 +49,10 @@ impl<const K: usize> Histogram<K> {
         let features = binning.features.iter().enumerate();
         let slots: Vec<Slot> = features.map(|(c, f)| (c as u32, f.offset as u32)).collect();
         let sum = |(rows, bins)| {
-            let mut table = vec![Sums::default(); binning.total_bins];
-            accumulate(binning, &slots, (rows, bins), centre, &mut table, job).map(|()| table)
+            let mut table = vec![Sums::default(); binning.total_bins + MAX_BINS];
+            accumulate(binning, &slots, (rows, bins), centre, &mut table, job)?;
+            table.truncate(binning.total_bins);
+            Ok(table)
         };
         let piece_count = (rows.len() / PIECE_ROWS).clamp(1, MAX_PIECES);
         let piece = rows.len().div_ceil(piece_count);
@@ -73,7 +79,8 @@ impl<const K: usize> Histogram<K> {
     }
 }
 
-/// Adds each row to its bin of each of `slots`.
+/// Adds each row to its bin of each of `slots`. `table` has room for [`MAX_BINS`] from the start of
+/// each, so that no index needs a check.
 pub fn accumulate<const K: usize>(
     binning: &Binning,
     slots: &[Slot],
@@ -84,11 +91,20 @@ pub fn accumulate<const K: usize>(
 ) -> Result<()> {
     let stride = binning.stride;
     for (rows, bins) in rows.chunks(BLOCK_ROWS).zip(bins.chunks(BLOCK_ROWS * stride)) {
-        for slots in slots.chunks(binning.columns_per_pass) {
+        for slots in slots.chunks(binning.columns_per_pass.min(MAX_UNROLLED)) {
             job.check()?;
             vectorized(
                 #[inline(always)]
-                || add_rows(slots, rows, bins, stride, centre, table),
+                || match slots.len() {
+                    1 => add_rows::<K, 1>(slots, rows, bins, stride, centre, table),
+                    2 => add_rows::<K, 2>(slots, rows, bins, stride, centre, table),
+                    3 => add_rows::<K, 3>(slots, rows, bins, stride, centre, table),
+                    4 => add_rows::<K, 4>(slots, rows, bins, stride, centre, table),
+                    5 => add_rows::<K, 5>(slots, rows, bins, stride, centre, table),
+                    6 => add_rows::<K, 6>(slots, rows, bins, stride, centre, table),
+                    7 => add_rows::<K, 7>(slots, rows, bins, stride, centre, table),
+                    _ => add_rows::<K, MAX_UNROLLED>(slots, rows, bins, stride, centre, table),
+                },
             );
         }
     }
@@ -96,18 +112,34 @@ pub fn accumulate<const K: usize>(
 }
 
 #[inline(always)]
-fn add_rows<const K: usize>(
+fn add_rows<const K: usize, const N: usize>(
     slots: &[Slot],
     rows: &[Row],
-    bins: &[u8],
+    mut bins: &[u8],
     stride: usize,
     centre: [f64; K],
     table: &mut [Sums<K>],
 ) {
-    for (row, bins) in rows.iter().zip(bins.chunks_exact(stride)) {
+    let table = Cell::from_mut(table).as_slice_of_cells();
+    // Plain loops fill these arrays, since `from_fn` may not be inlined.
+    let (mut tables, mut columns) = ([&table[..MAX_BINS]; N], [0; N]);
+    for (at, &(column, offset)) in slots[..N].iter().enumerate() {
+        (tables[at], columns[at]) = (&table[offset as usize..][..MAX_BINS], column as usize);
+        // Checked here, and so not for each row.
+        assert!(columns[at] < stride);
+    }
+    for row in rows {
+        let own;
+        (own, bins) = bins.split_at(stride);
         let sums = Sums::of_row(row.weight, row.y, &centre);
-        for &(column, offset) in slots {
-            table[offset as usize + usize::from(bins[column as usize])] += sums;
+        // A processor may hold each read until it knows where the last write goes, so the bins
+        // are all read first.
+        let mut cells = [&tables[0][0]; N];
+        for at in 0..N {
+            cells[at] = &tables[at][usize::from(own[columns[at]])];
+        }
+        for cell in cells {
+            cell.set(cell.get() + sums);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::data::Data;
 use super::sums::{Sums, deviation};
 
 /// Rows examined at a time, so that picking some of them needs no branch.
-const BLOCK: usize = 128;
+const BLOCK: usize = 64;
 /// A large node is worked on in parallel, in pieces that depend on its size alone. They fix
 /// the order of addition, and so the last bits of every sum.
 pub const PIECE_ROWS: usize = 1 << 15;
@@ -17,6 +17,16 @@ pub const PIECE_ROWS: usize = 1 << 15;
 const MIN_SSE_SHARE: f64 = 1.0 / 64.0;
 /// A pass brings the centre within rounding of the mean, so this is only a guarantee of an end.
 const MAX_RECENTRINGS: usize = 32;
+
+/// For each byte, the positions of its set bits, a byte each and the lowest first.
+static SET_BITS: [u64; 256] = {
+    let (mut table, mut bits) = ([0; 256], 1_usize);
+    while bits < 256 {
+        table[bits] = table[bits & (bits - 1)] << 8 | bits.trailing_zeros() as u64;
+        bits += 1;
+    }
+    table
+};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Row {
@@ -100,23 +110,30 @@ impl Rows<'_> {
         pieces.into_iter().fold(none, add)
     }
 
-    /// The bins of `column` that hold a row, ascending.
+    /// The bins of `column` below `end` that hold a row, ascending. They are written to `out`,
+    /// a word at a time and with no branch.
     #[inline(always)]
-    pub fn occupied_bins(&self, column: usize) -> impl Iterator<Item = usize> {
-        let mut words = [0_u64; MAX_BINS / 64];
+    pub fn occupied_bins<'b>(
+        &self,
+        column: usize,
+        end: usize,
+        out: &'b mut [u8; MAX_BINS + WORD],
+    ) -> &'b [u8] {
+        let mut marks = [0_u8; MAX_BINS];
         for &bin in self.bins[column..].iter().step_by(self.stride) {
-            // A shift past the end of a word gives zero. Indexing would make each row wait.
-            let bit = |word: usize| u32::from(bin).wrapping_sub(64 * word as u32);
-            words = from_fn(|word| words[word] | 1_u64.unbounded_shl(bit(word)));
+            marks[usize::from(bin)] = 1;
         }
-        let (mut bins, mut count) = ([0_u8; MAX_BINS], 0);
-        for (word, mut bits) in words.into_iter().enumerate() {
-            while bits != 0 {
-                bins[count % MAX_BINS] = (64 * word as u32 + bits.trailing_zeros()) as u8;
-                (bits, count) = (bits & (bits - 1), count + 1);
-            }
+        marks[end] = 0;
+        let (mut count, mut first) = (0, 0_u64);
+        for &marks in &marks.as_chunks::<WORD>().0[..end.div_ceil(WORD)] {
+            // The product gathers a bit from each byte.
+            let bits = (u64::from_le_bytes(marks).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+            let bins = SET_BITS[usize::from(bits)] | first;
+            out[count % MAX_BINS..][..WORD].copy_from_slice(&bins.to_le_bytes());
+            count += bits.count_ones() as usize;
+            first = first.wrapping_add(0x0808_0808_0808_0808);
         }
-        (0..count).map(move |index| usize::from(bins[index % MAX_BINS]))
+        &out[..count]
     }
 
     /// Calls `visit(row, bin)` on the rows whose bin in `column` is `wanted`.
@@ -127,12 +144,12 @@ impl Rows<'_> {
         wanted: impl Fn(u8) -> bool,
         mut visit: impl FnMut(&Row, u8),
     ) {
-        let mut picked = [0; BLOCK];
         for (rows, bins) in self.rows.chunks(BLOCK).zip(self.bins.chunks(BLOCK * self.stride)) {
-            let bin = |index: usize| bins[index * self.stride + column];
-            let count = pick(rows.len(), &mut picked, |index| wanted(bin(index)));
-            for &index in &picked[..count] {
-                visit(&rows[usize::from(index)], bin(usize::from(index)));
+            let bins = &bins[column..];
+            let mut picked = pick((rows, bins, self.stride), |_, bin| wanted(bin));
+            while picked != 0 {
+                let index = pop_lowest(&mut picked);
+                visit(&rows[index], bins[index * self.stride]);
             }
         }
     }
@@ -176,11 +193,11 @@ impl Rows<'_> {
         column: usize,
         goes_left: impl Fn(&Row, u8) -> bool,
     ) -> (usize, usize) {
-        let (mut in_left, mut in_right) = (Misplaced::new(), Misplaced::new());
+        let (mut in_left, mut in_right) = (Misplaced::default(), Misplaced::default());
         while in_left.refill(self, column, |row, bin| !goes_left(row, bin))
             && in_right.refill(right, column, &goes_left)
         {
-            for _ in 0..in_left.waiting().min(in_right.waiting()) {
+            while (in_left.picked != 0) & (in_right.picked != 0) {
                 self.swap(in_left.take(), right, in_right.take());
             }
         }
@@ -219,55 +236,49 @@ fn mean_of<const K: usize>(sums: &Sums<K>, centre: [f64; K]) -> [f64; K] {
     from_fn(|k| centre[k] + offset[k])
 }
 
-/// Lists the indices below `len` that pass `test`, and counts them.
+/// A bit for each of a block of `rows` that passes `test`. Their `bins` are `stride` apart.
 #[inline(always)]
-fn pick(len: usize, picked: &mut [u8; BLOCK], test: impl Fn(usize) -> bool) -> usize {
-    let mut count = 0;
-    for index in 0..len {
-        picked[count % BLOCK] = index as u8;
-        count += usize::from(test(index));
-    }
-    count
+fn pick((rows, bins, stride): (&[Row], &[u8], usize), test: impl Fn(&Row, u8) -> bool) -> u64 {
+    let last_first = rows.iter().enumerate().rev();
+    last_first.fold(0, |bits, (index, row)| 2 * bits + u64::from(test(row, bins[index * stride])))
+}
+
+/// Clears the lowest set bit, and gives its position.
+#[inline(always)]
+fn pop_lowest(bits: &mut u64) -> usize {
+    let position = bits.trailing_zeros() as usize;
+    *bits &= *bits - 1;
+    position
 }
 
 /// The rows of one side that belong on the other, found a block at a time.
+#[derive(Default)]
 struct Misplaced {
-    picked: [u8; BLOCK],
+    /// A bit for each that is still waiting.
+    picked: u64,
     block: std::ops::Range<usize>,
-    count: usize,
-    taken: usize,
 }
 
 impl Misplaced {
-    fn new() -> Self {
-        Self { picked: [0; BLOCK], block: 0..0, count: 0, taken: 0 }
-    }
-
-    fn waiting(&self) -> usize {
-        self.count - self.taken
-    }
-
     /// No row before this one is misplaced.
     fn settled(&self) -> usize {
-        if self.waiting() == 0 { self.block.end } else { self.block.start }
+        if self.picked == 0 { self.block.end } else { self.block.start }
     }
 
     /// Whether any misplaced row is left.
     #[inline(always)]
     fn refill(&mut self, side: &Rows, column: usize, wrong: impl Fn(&Row, u8) -> bool) -> bool {
-        while self.waiting() == 0 && self.block.end < side.len() {
+        while self.picked == 0 && self.block.end < side.len() {
             self.block = self.block.end..side.len().min(self.block.end + BLOCK);
             let rows = &side.rows[self.block.clone()];
             let bins = &side.bins[self.block.start * side.stride + column..];
-            let test = |index: usize| wrong(&rows[index], bins[index * side.stride]);
-            (self.count, self.taken) = (pick(rows.len(), &mut self.picked, test), 0);
+            self.picked = pick((rows, bins, side.stride), &wrong);
         }
-        self.waiting() > 0
+        self.picked != 0
     }
 
     #[inline(always)]
     fn take(&mut self) -> usize {
-        self.taken += 1;
-        self.block.start + usize::from(self.picked[(self.taken - 1) % BLOCK])
+        self.block.start + pop_lowest(&mut self.picked)
     }
 }

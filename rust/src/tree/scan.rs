@@ -1,10 +1,14 @@
 //! The best cut along a sequence of cells, and the cells that could hide a better one.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
+use std::ops::Range;
 
 use super::cells::Cells;
 use super::criterion::{Criterion, TIE};
 use super::sums::Sums;
+
+/// With fewer cells, finding those that hold no admissible cut costs more than scoring them.
+const MIN_TRIMMED_CELLS: usize = 16;
 
 /// The rest of a node's rows, as seen from a sequence of cells.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,21 +44,49 @@ impl Cut {
 #[derive(Debug, Default)]
 pub struct Sequence<const K: usize> {
     pub cells: Cells<K>,
-    /// The sum of all that follows each cell. Subtracting from a total would lose light rows.
+    /// The sum of all that follows each kept cell. Subtracting from a total would lose light rows.
     following: Vec<Sums<K>>,
-    /// After each cell: the scores with the nulls on the right and left, and the rows before it.
-    scores: Vec<([f64; 2], f64)>,
+    scores: Vec<Scores>,
+    /// The cells that the last scan did not trim, and the sum of all that precedes them.
+    kept: Range<usize>,
+    before: Sums<K>,
+}
+
+/// Of the cut after a cell.
+#[derive(Debug, Clone, Copy, Default)]
+struct Scores {
+    /// With the nulls on the right and left, if the cut is admissible.
+    by_side: [f64; 2],
+    /// The larger, admissible or not.
+    unchecked: f64,
+    rows_before: f64,
 }
 
 impl<const K: usize> Sequence<K> {
+    /// Trims the cells at each end that hold fewer than `fewest` rows with all beyond them, and
+    /// sums what follows each of the others.
     #[inline(always)]
-    fn sum_backwards(&mut self, mut after: Sums<K>) {
-        let sums = self.cells.sums();
+    fn prepare(&mut self, outer: &OuterSums<K>, fewest: f64) {
+        let (sums, mut before, mut after) = (self.cells.sums(), outer.before, outer.after);
         if self.following.len() < sums.len() {
             self.following.resize(sums.len(), after);
             self.scores.resize(sums.len(), Default::default());
         }
-        for (following, &sums) in self.following.iter_mut().zip(sums).rev() {
+        let (mut kept, mut start) = (sums, 0);
+        if sums.len() >= MIN_TRIMMED_CELLS {
+            while let [first, rest @ ..] = kept
+                && before.rows + first.rows < fewest
+            {
+                (before, kept, start) = (before + *first, rest, start + 1);
+            }
+            while let [rest @ .., last] = kept
+                && after.rows + last.rows < fewest
+            {
+                (after, kept) = (after + *last, rest);
+            }
+        }
+        (self.kept, self.before) = (start..start + kept.len(), before);
+        for (following, &sums) in self.following.iter_mut().zip(kept).rev() {
             *following = after;
             after += sums;
         }
@@ -119,27 +151,36 @@ impl<C: Criterion<K>, const K: usize> BestSplit<C, K> {
         cuts: usize,
         outer: &OuterSums<K>,
     ) -> Option<usize> {
-        sequence.sum_backwards(outer.after);
-        let (mut before, nulls, mut top) = (outer.before, outer.nulls, f64::NEG_INFINITY);
-        let steps = sequence.cells.sums()[..cuts].iter().zip(&sequence.following);
-        for ((&sums, &after), out) in steps.zip(&mut sequence.scores) {
+        sequence.prepare(outer, self.min_leaf - outer.nulls.rows);
+        let (mut before, nulls, mut top) = (sequence.before, outer.nulls, f64::NEG_INFINITY);
+        let Range { start, end } = sequence.kept;
+        // The score after the last cell is unknown, unless it is among the cuts.
+        if let Some(last) = sequence.scores[..end - start].last_mut() {
+            last.unchecked = f64::INFINITY;
+        }
+        let sums = &sequence.cells.sums()[start..end.min(cuts).max(start)];
+        for ((&sums, &after), out) in sums.iter().zip(&sequence.following).zip(&mut sequence.scores)
+        {
             before += sums;
-            let mut scores = [self.score(before, after + nulls), f64::NEG_INFINITY];
+            let mut unchecked = self.criterion.score(before, after + nulls);
+            let mut by_side = [self.admit(before, after + nulls, unchecked), f64::NEG_INFINITY];
             if nulls.rows > 0.0 {
-                scores[1] = self.score(before + nulls, after);
+                let score = self.criterion.score(before + nulls, after);
+                by_side[1] = self.admit(before + nulls, after, score);
+                (unchecked, top) = (larger(unchecked, score), larger(top, by_side[1]));
             }
-            top = scores.iter().fold(top, |top, &score| if score > top { score } else { top });
-            *out = (scores, before.rows);
+            top = larger(top, by_side[0]);
+            *out = Scores { by_side, unchecked, rows_before: before.rows };
         }
         if top < self.min_score {
             return None;
         }
         let least = self.tied_from(top).max(self.min_score);
         let ties = |score: f64| score >= least;
-        let index = sequence.scores.iter().position(|&([a, b], _)| ties(a) | ties(b))?;
-        let ([with_nulls_right, _], rows) = sequence.scores[index];
+        let index = sequence.scores.iter().position(|s| ties(s.by_side[0]) | ties(s.by_side[1]))?;
+        let Scores { by_side: [with_nulls_right, _], rows_before, .. } = sequence.scores[index];
         let nulls_left = !ties(with_nulls_right);
-        let (position, nulls) = (rows as usize, nulls.rows as usize);
+        let (position, nulls) = (rows_before as usize, nulls.rows as usize);
         let cut = Cut {
             score: top,
             column,
@@ -150,13 +191,18 @@ impl<C: Criterion<K>, const K: usize> BestSplit<C, K> {
             limit: 0.0,
             next_value: 0.0,
         };
-        self.offer(cut).then_some(index)
+        self.offer(cut).then_some(start + index)
     }
 
     #[inline(always)]
     pub fn score(&self, left: Sums<K>, right: Sums<K>) -> f64 {
+        self.admit(left, right, self.criterion.score(left, right))
+    }
+
+    #[inline(always)]
+    fn admit(&self, left: Sums<K>, right: Sums<K>, score: f64) -> f64 {
         let admissible = (left.rows >= self.min_leaf) & (right.rows >= self.min_leaf);
-        select_unpredictable(admissible, self.criterion.score(left, right), f64::NEG_INFINITY)
+        select_unpredictable(admissible, score, f64::NEG_INFINITY)
     }
 
     #[inline(always)]
@@ -174,12 +220,16 @@ impl<C: Criterion<K>, const K: usize> BestSplit<C, K> {
         mixed: impl Fn(u16) -> bool,
         open: &mut Vec<OpenCell<K>>,
     ) {
-        let (mut before, nulls) = (outer.before, outer.nulls);
-        let cells = sequence.cells.ids().iter().zip(sequence.cells.sums());
-        for ((&id, &cell), &after) in cells.zip(&sequence.following) {
-            // One branch, seldom taken: on each side, a cut inside the cell must find enough rows.
-            let fewest = if before.rows < after.rows { before.rows } else { after.rows };
-            if (cell.rows > 1.0) & mixed(id) & (fewest + cell.rows + nulls.rows > self.min_leaf) {
+        let (mut before, nulls, mut last_score) = (sequence.before, outer.nulls, f64::INFINITY);
+        let (ids, sums) = (sequence.cells.ids(), sequence.cells.sums());
+        let cells = ids[sequence.kept.clone()].iter().zip(&sums[sequence.kept.clone()]);
+        for (((&id, &cell), &after), scores) in cells.zip(&sequence.following).zip(&sequence.scores)
+        {
+            let ends =
+                larger(std::mem::replace(&mut last_score, scores.unchecked), scores.unchecked);
+            let is_closed = self.criterion.rules_out([before, cell, after], ends, self.min_score);
+            // Hiding the rows keeps the compiler from testing them first, which is hard to predict.
+            if !is_closed && black_box(cell.rows) > 1.0 && mixed(id) {
                 let mut bound = self.bound(before, cell, after + nulls);
                 if nulls.rows > 0.0 {
                     bound = bound.max(self.bound(before + nulls, cell, after));
@@ -201,4 +251,10 @@ impl<C: Criterion<K>, const K: usize> BestSplit<C, K> {
         let bound = self.criterion.bound(left, cell, right);
         if bound.is_nan() { f64::INFINITY } else { bound }
     }
+}
+
+/// Unlike `f64::max`, this is one instruction.
+#[inline(always)]
+fn larger(a: f64, b: f64) -> f64 {
+    if b > a { b } else { a }
 }

@@ -4,9 +4,9 @@ use std::mem::take;
 
 use rayon::prelude::*;
 
-use super::bins::{Binning, Feature, Kind, MAX_BINS};
+use super::bins::{Binning, Feature, Kind, MAX_BINS, WORD};
 use super::criterion::Criterion;
-use super::histogram::{Histogram, Slot, accumulate};
+use super::histogram::{BLOCK_ROWS, Histogram, Slot, accumulate};
 use super::in_bin::InBinSearch;
 use super::rows::{PIECE_ROWS, Rows, Summary};
 use super::scan::{BestSplit, Cut, OpenCell, OuterSums, Sequence};
@@ -17,8 +17,10 @@ use crate::{Job, Result};
 
 /// Bounds the working memory, however wide the data.
 const COLUMNS_AT_ONCE: usize = 32;
-/// With more bins than this to a row, listing the rows' bins is quicker than trying them all.
-const SPARSE_BINS_PER_ROW: usize = 2;
+/// With so many bins, and fewer rows than this to a bin, listing the rows' bins is quicker than
+/// trying them all.
+const MIN_LISTED_BINS: usize = 48;
+const MAX_ROWS_PER_LISTED_BIN: f64 = 1.5;
 /// Level means this close, in standard deviations of the node, are tied and keep level order.
 /// It is above the rounding of a mean, so the order of the rows cannot change that of the levels.
 const LEVEL_TIE: f64 = 1e-9;
@@ -61,7 +63,10 @@ impl<const K: usize> Searcher<K> {
         mut best: BestSplit<C, K>,
     ) -> Result<Option<Cut>> {
         self.open.clear();
-        for columns in columns.chunks(COLUMNS_AT_ONCE) {
+        // A small node scans its sums while they are still in the first-level cache.
+        let is_small = node.rows.len() <= BLOCK_ROWS;
+        let at_once = if is_small { node.binning.columns_per_pass } else { COLUMNS_AT_ONCE };
+        for columns in columns.chunks(at_once.min(COLUMNS_AT_ONCE)) {
             self.sum_columns(node, columns)?;
             vectorized(
                 #[inline(always)]
@@ -88,7 +93,7 @@ impl<const K: usize> Searcher<K> {
         if node.histogram.is_some() {
             return Ok(());
         }
-        self.table.resize(size.max(self.table.len()), Sums::default());
+        self.table.resize((size + MAX_BINS).max(self.table.len()), Sums::default());
         let rows = (&*node.rows.rows, &*node.rows.bins);
         accumulate(node.binning, &self.slots, rows, node.centre(), &mut self.table, node.job)
     }
@@ -163,12 +168,16 @@ impl<const K: usize> Searcher<K> {
         }
         let table = &mut self.table[offset as usize..];
         let nulls = take(&mut table[null_bin]);
-        if SPARSE_BINS_PER_ROW * node.rows.len() < feature.used_bins.len() {
-            let occupied = node.rows.occupied_bins(column as usize);
-            cells.load(MAX_BINS, occupied, |bin| take(&mut table[bin]));
+        let (rows, used) = (node.rows.len(), feature.used_bins.len());
+        if used >= MIN_LISTED_BINS && (rows as f64) < MAX_ROWS_PER_LISTED_BIN * used as f64 {
+            let mut bins = [0; MAX_BINS + WORD];
+            cells.take_bins(
+                table,
+                node.rows.occupied_bins(column as usize, null_bin, &mut bins),
+                true,
+            );
         } else {
-            let used = feature.used_bins.iter().map(|&bin| usize::from(bin));
-            cells.load(MAX_BINS, used, |bin| take(&mut table[bin]));
+            cells.take_bins(table, &feature.used_bins, false);
         }
         nulls
     }

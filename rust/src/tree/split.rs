@@ -121,16 +121,19 @@ impl ChosenCut<'_> {
     fn partition_numbers<'r>(&self, rows: Rows<'r>, values: Numbers) -> [Rows<'r>; 2] {
         let Cut { column, bins: (low, high), limit, nulls_left, .. } = self.cut;
         let null_bin = self.feature.null_bin as u8;
-        let divided = if low == high { low } else { u16::MAX };
+        // The bins that go right are a run, after `low` and up to that of the nulls.
+        let first = (low as u8).wrapping_add(1);
+        let run = null_bin - low as u8 - u8::from(nulls_left);
+        let by_bin = move |bin: u8| bin.wrapping_sub(first) >= run;
+        if low != high {
+            return rows.partition(column, self.rows_left(), move |_, bin| by_bin(bin));
+        }
         rows.partition(
             column,
             self.rows_left(),
             #[inline(always)]
-            |row, bin| {
-                if u16::from(bin) == divided {
-                    return values.at(row.id as usize) <= limit;
-                }
-                (u16::from(bin) <= low) | (nulls_left & (bin == null_bin))
+            move |row, bin| {
+                if bin == low as u8 { values.at(row.id as usize) <= limit } else { by_bin(bin) }
             },
         )
     }

@@ -10,7 +10,17 @@ use super::split::{LEFT_HEAVIER, NULLS_LEFT};
 use crate::{Job, Result};
 
 const BLOCK_ROWS: usize = 256;
+/// Rows that have reached a leaf are dropped after so many steps.
+const STEPS_AT_ONCE: usize = 4;
 const NO_BIN: u16 = MAX_BINS as u16;
+
+/// A row on its way down, and its `place` in the block.
+#[derive(Clone, Copy)]
+struct Walker {
+    row: u32,
+    place: u32,
+    node: u32,
+}
 
 /// A node, in terms of bins. A leaf is its own `right`, and sends every bin there.
 #[derive(Clone, Copy)]
@@ -21,15 +31,14 @@ struct Step {
     right: u32,
     /// The bin whose rows may go either way, by their values.
     divided: u16,
-    is_split: bool,
 }
 
 impl Step {
     fn new(tree: &Linked, node: usize, binning: &Binning) -> Self {
         let (left, right) = ([0; MAX_BINS / 64], node as u32);
-        let mut step = Self { left, column: 0, right, divided: NO_BIN, is_split: false };
+        let mut step = Self { left, column: 0, right, divided: NO_BIN };
         let Ok(column) = u32::try_from(tree.nodes.columns[node]) else { return step };
-        (step.column, step.right, step.is_split) = (column, tree.links[node].target, true);
+        (step.column, step.right) = (column, tree.links[node].target);
         let (feature, flags) = (&binning.features[column as usize], tree.nodes.flags[node]);
         match &feature.kind {
             Kind::Numbers { edges, mixed, .. } => {
@@ -69,24 +78,29 @@ pub(super) fn leaves_by_bins(
     let steps: Vec<Step> =
         (0..tree.links.len()).map(|node| Step::new(tree, node, binning)).collect();
     let mut leaves = vec![0; rows.len()];
-    for (rows, nodes) in rows.chunks(BLOCK_ROWS).zip(leaves.chunks_mut(BLOCK_ROWS)) {
-        let mut moving: [u8; BLOCK_ROWS] = std::array::from_fn(|index| index as u8);
-        let mut count = rows.len();
-        while count > 0 {
+    let mut moving = Vec::new();
+    for (rows, leaves) in rows.chunks(BLOCK_ROWS).zip(leaves.chunks_mut(BLOCK_ROWS)) {
+        moving.extend(rows.iter().zip(0..).map(|(&row, place)| Walker { row, place, node: 0 }));
+        while !moving.is_empty() {
             job.check()?;
-            for turn in 0..std::mem::take(&mut count) {
-                let index = usize::from(moving[turn % BLOCK_ROWS]);
-                let (row, node) = (rows[index], nodes[index]);
-                let step = &steps[node as usize];
-                let bin = bins[row as usize * stride + step.column as usize];
-                let mut goes_left = step.left[usize::from(bin / 64)] >> (bin % 64) & 1 == 1;
-                if u16::from(bin) == step.divided {
-                    goes_left = divider.goes_left(node as usize, step.column as usize, row);
+            for _ in 0..STEPS_AT_ONCE {
+                for Walker { row, node, .. } in &mut moving {
+                    let step = &steps[*node as usize];
+                    let bin = bins[*row as usize * stride + step.column as usize];
+                    let mut goes_left = step.left[usize::from(bin / 64)] >> (bin % 64) & 1 == 1;
+                    if u16::from(bin) == step.divided {
+                        goes_left = divider.goes_left(*node as usize, step.column as usize, *row);
+                    }
+                    *node = select_unpredictable(goes_left, *node + 1, step.right);
                 }
-                nodes[index] = select_unpredictable(goes_left, node + 1, step.right);
-                moving[count % BLOCK_ROWS] = index as u8;
-                count += usize::from(step.is_split);
             }
+            let mut count = 0;
+            for index in 0..moving.len() {
+                let walker = moving[index];
+                (leaves[walker.place as usize], moving[count]) = (walker.node, walker);
+                count += usize::from(tree.nodes.columns[walker.node as usize] >= 0);
+            }
+            moving.truncate(count);
         }
     }
     Ok(leaves)
