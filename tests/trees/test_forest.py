@@ -16,6 +16,21 @@ from trees.samples import X, awkward, clustered, three_steps
 NAMES = ["a", "b", "c", "site"]
 
 
+def neighbours(forest, new):
+    """For each new row, every training row's share of its distribution."""
+    rows, training, shares = Predictors.read(new, forest.variables), forest.training, 0
+    for member in members(forest):
+        together = member.apply(rows)[:, None] == member.apply(training.predictors)
+        weights = training.weights * together
+        shares += weights / weights.sum(1, keepdims=True) / forest.trees
+    return shares
+
+
+def sorted_quantiles(y, shares, levels):
+    cumulative = shares[:, y.argsort()].cumsum(1)
+    return np.transpose([np.sort(y)[(cumulative >= q).argmax(1)] for q in levels])
+
+
 def members(forest):
     """Each tree's own structure. In preorder, a tree ends when its leaves outnumber its splits."""
     whole = forest.structure
@@ -81,15 +96,30 @@ def test_distributions_average_the_leaves_of_the_trees(decimals, max_depth):
     frame = awkward(1, 700).with_columns(pl.col("y").round(decimals))
     new = awkward(2, 25)[np.arange(40) % 25]
     forest = sv.fit_forest(frame, "y", X, weights="w", trees=7, max_depth=max_depth)
-    y, w = frame["y", "w"].to_numpy().T
-    rows, shares = Predictors.read(new, forest.variables), 0
-    for member in members(forest):
-        together = w * (member.apply(rows)[:, None] == member.apply(forest.training.predictors))
-        shares += together / together.sum(1, keepdims=True) / 7
+    y, shares = frame["y"].to_numpy(), neighbours(forest, new)
     assert_allclose(forest.predict_cdf(new, [0, 1]), shares @ (y[:, None] <= [0, 1]))
-    cumulative = shares[:, y.argsort()].cumsum(1)
-    expected = np.transpose([np.sort(y)[(cumulative >= q).argmax(1)] for q in (0.1, 0.5)])
+    expected = sorted_quantiles(y, shares, [0.1, 0.5])
     assert_array_equal(forest.predict_quantile(new, [0.1, 0.5]), expected)
+
+
+@pytest.mark.parametrize("decimals", [0, 9])
+@pytest.mark.parametrize("min_leaf", [40, 400])
+def test_quantiles_of_many_rows_in_large_leaves_are_exact(min_leaf, decimals):
+    frame = awkward(1, 3000).with_columns(pl.col("y").round(decimals))
+    new, levels = awkward(2, 400), [0.9, 0.001, 0.5, 0.501, 0.25, 0.999]
+    forest = sv.fit_forest(frame, "y", X, weights="w", trees=5, min_leaf=min_leaf)
+    expected = sorted_quantiles(frame["y"].to_numpy(), neighbours(forest, new), levels)
+    assert_array_equal(forest.predict_quantile(new, levels), expected)
+    assert_array_equal(forest.predict_quantile(new[:2], levels), expected[:2])
+
+
+@pytest.mark.parametrize("new_rows", [1, 50])
+def test_a_quantile_on_a_step_of_many_equal_weights_is_the_lower_value(new_rows):
+    frame = pl.DataFrame({"y": np.repeat([1.0, 2, 3, 4], [30_001, 9_999, 20_000, 20_000])})
+    frame = frame.with_columns(x=pl.lit(0.0), w=pl.lit(0.1))
+    forest = sv.fit_forest(frame, "y", ["x"], weights="w", trees=3)
+    found = forest.predict_quantile(frame[:new_rows], [30_001 / 80_000, 0.5, 0.75])
+    assert found.rows() == [(1, 2, 3)] * new_rows
 
 
 def test_the_seed_alone_fixes_the_forest():

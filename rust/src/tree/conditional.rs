@@ -3,10 +3,11 @@
 
 use rayon::prelude::*;
 
+use super::leaf_bands::LeafBands;
 use super::leaf_rows::LeafRows;
 use super::nodes::Nodes;
 use super::pool::Pool;
-use super::route::{all_rows, leaves_by_row};
+use super::route::{all_rows, leaves_by_tree};
 use crate::column::StoredColumn;
 use crate::error::ensure;
 use crate::{Job, Result};
@@ -25,10 +26,27 @@ impl LeafRows {
         levels: &[f64],
         job: &Job,
     ) -> Result<Vec<f64>> {
-        let read = |pool: &mut Pool, out: &mut [f64]| {
-            pool.quantiles(levels, &self.y, self.trees.len(), out)
+        let mut sorted = levels.to_vec();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let bands = LeafBands::new(self, all_rows(columns).end, job)?;
+        let read = |leaves: &[u32], pool: &mut Pool, out: &mut [f64]| match &bands {
+            Some(bands) => bands.quantiles(leaves, &sorted, pool, out, job),
+            None => {
+                self.pool(leaves, pool, job)?;
+                pool.quantiles(&sorted, &self.y, leaves.len(), out);
+                Ok(())
+            }
         };
-        self.read_rows(nodes, columns, levels.len(), &read, job)
+        let mut out = self.read_rows(nodes, columns, levels.len(), &read, job)?;
+        let place = |level: &f64| sorted.partition_point(|other| other < level);
+        let (places, mut found): (Vec<usize>, _) =
+            (levels.iter().map(place).collect(), sorted.clone());
+        for (row, out) in out.chunks_mut(levels.len()).enumerate() {
+            job.check_at(row)?;
+            found.copy_from_slice(out);
+            out.iter_mut().zip(&places).for_each(|(out, &place)| *out = found[place]);
+        }
+        Ok(out)
     }
 
     /// F(t) for each new row and each t in `cutoffs`, likewise.
@@ -44,21 +62,23 @@ impl LeafRows {
         let cell = |&value: &f64| sorted.partition_point(|&cutoff| cutoff < value) as u32;
         let (by_rank, by_cutoff): (Vec<u32>, Vec<u32>) =
             (self.y.iter().map(cell).collect(), cutoffs.iter().map(cell).collect());
-        let read = |pool: &mut Pool, out: &mut [f64]| {
+        let read = |leaves: &[u32], pool: &mut Pool, out: &mut [f64]| {
+            self.pool(leaves, pool, job)?;
             let mut shares = vec![0.0; cutoffs.len() + 1];
             pool.cumulate(&by_rank, &mut shares);
             out.iter_mut().zip(&by_cutoff).for_each(|(out, &cell)| *out = shares[cell as usize]);
+            Ok(())
         };
         self.read_rows(nodes, columns, cutoffs.len(), &read, job)
     }
 
-    /// Has `read` write `outputs` numbers for each new row, from the rows that share its leaves.
+    /// Has `read` write `outputs` numbers for each new row, from its leaf in each tree.
     fn read_rows(
         &self,
         nodes: &Nodes,
         columns: &[StoredColumn],
         outputs: usize,
-        read: &(dyn Fn(&mut Pool, &mut [f64]) + Sync),
+        read: &(impl Fn(&[u32], &mut Pool, &mut [f64]) -> Result<()> + Sync),
         job: &Job,
     ) -> Result<Vec<f64>> {
         let (trees, count) = (nodes.link(columns.len())?, self.trees.len());
@@ -69,18 +89,19 @@ impl LeafRows {
         let mut out = vec![0.0; height * outputs];
         for (start, out) in (0..height).step_by(batch).zip(out.chunks_mut(batch * outputs)) {
             let rows = start..height.min(start + batch);
-            let by_row = leaves_by_row(&trees, &trees.roots, columns, rows, job)?;
+            let by_row = transposed(&leaves_by_tree(&trees, columns, rows, job)?);
             // In this order, a row shares many leaves with the last, and they are still in cache.
             // With a few coded predictors it often shares them all, and those leaves are large.
-            let mut rows: Vec<_> = by_row.chunks(count).zip(out.chunks_mut(outputs)).collect();
-            rows.par_sort_unstable_by_key(|&(leaves, _)| leaves);
+            // The first two leaves are copied, which spares most comparisons a scattered read.
+            let keyed = by_row.chunks(count).map(|leaves| (leaves[0], leaves[1 % count], leaves));
+            let mut rows: Vec<_> = keyed.zip(out.chunks_mut(outputs)).collect();
+            rows.par_sort_unstable_by_key(|&(key, _)| key);
             rows.par_chunk_by_mut(|a, b| a.0 == b.0).try_for_each_init(
-                || (Pool::default(), Vec::new()),
-                |(pool, found), alike| {
+                Pool::default,
+                |pool, alike| {
                     job.advance(alike.len());
-                    if let [(leaves, first), others @ ..] = alike {
-                        self.pool(leaves, pool, found, job)?;
-                        read(pool, first);
+                    if let [((.., leaves), first), others @ ..] = alike {
+                        read(leaves, pool, first)?;
                         others.iter_mut().for_each(|(_, out)| out.copy_from_slice(first));
                     }
                     job.check()
@@ -89,4 +110,17 @@ impl LeafRows {
         }
         Ok(out)
     }
+}
+
+/// Each row's leaves, row after row.
+fn transposed(by_tree: &[Vec<u32>]) -> Vec<u32> {
+    const ROWS: usize = 64;
+    let mut by_row = vec![0; by_tree.len() * by_tree[0].len()];
+    by_row.par_chunks_mut(ROWS * by_tree.len()).enumerate().for_each(|(block, out)| {
+        for (tree, leaves) in by_tree.iter().enumerate() {
+            let rows = out.chunks_exact_mut(by_tree.len());
+            rows.zip(&leaves[block * ROWS..]).for_each(|(row, &leaf)| row[tree] = leaf);
+        }
+    });
+    by_row
 }

@@ -5,15 +5,14 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::data::Data;
-use super::nodes::{Linked, Nodes};
-use super::pool::Pool;
-use super::route::leaves_by_row;
+use super::nodes::Nodes;
+use super::pool::{Pool, Units};
+use super::route::leaves_by_tree;
 use crate::{Job, Result};
 
-/// A leaf with so many rows to each of its outcomes also keeps their total weights, which take less
-/// room than its rows. Adding the weights earlier moves only the last bits.
+/// A leaf with so many rows to each of its outcomes also keeps their total shares, which take less
+/// room than its rows. Adding the shares earlier moves only the last bits.
 const MERGED_TIES: usize = 8;
-
 pub struct LeafRows {
     /// By rank.
     pub(super) rows: Vec<u32>,
@@ -26,13 +25,13 @@ pub struct LeafRows {
 pub(super) struct Leaf {
     pub ranks: Range<u32>,
     merged: Range<u32>,
-    weight: f64,
+    pub weight: f64,
 }
 
 pub(super) struct TreeRows {
     /// Leaf after leaf, and ascending in each.
     pub ranks: Vec<u32>,
-    /// A rank that stands for others with its outcome, and the weight of them all.
+    /// A rank that stands for others with its outcome, and the share of them all.
     merged: Vec<(u32, f64)>,
     pub leaves: Vec<Leaf>,
 }
@@ -46,15 +45,17 @@ impl LeafRows {
         let (y, rows): (Vec<f64>, Vec<u32>) = by_y.into_iter().unzip();
         let weights = rows.iter().map(|&row| data.weights[row as usize]).collect();
         let ranked = Self { rows, y, weights, trees: Vec::new() };
-        let gather = |tree| ranked.gather(&trees, tree, data, job);
-        let trees = (0..trees.roots.len()).into_par_iter().map(gather).collect::<Result<_>>()?;
+        let by_tree = leaves_by_tree(&trees, data.columns, 0..data.y.len(), job)?;
+        let gather = |(tree, leaf_of): (usize, Vec<u32>)| {
+            ranked.gather(&leaf_of, trees.leaf_count(tree), data, job)
+        };
+        let trees = by_tree.into_par_iter().enumerate().map(gather).collect::<Result<_>>()?;
         Ok(Self { trees, ..ranked })
     }
 
-    fn gather(&self, trees: &Linked, tree: usize, data: &Data, job: &Job) -> Result<TreeRows> {
-        let (root, height) = (trees.roots[tree], self.rows.len());
-        let leaf_of = leaves_by_row(trees, &[root], data.columns, 0..height, job)?;
-        let mut leaves = vec![Leaf::default(); trees.leaf_count(tree)];
+    /// The rows of a tree of `count` leaves, given each one's leaf.
+    fn gather(&self, leaf_of: &[u32], count: usize, data: &Data, job: &Job) -> Result<TreeRows> {
+        let mut leaves = vec![Leaf::default(); count];
         for (&leaf, weight) in leaf_of.iter().zip(data.weights) {
             leaves[leaf as usize].ranks.end += 1;
             leaves[leaf as usize].weight += weight;
@@ -63,9 +64,9 @@ impl LeafRows {
         for leaf in &mut leaves {
             (leaf.ranks, start) = (start..start, start + leaf.ranks.end);
         }
-        let mut ranks = vec![0; height];
+        let mut ranks = vec![0; leaf_of.len()];
         for (rank, &row) in self.rows.iter().enumerate() {
-            job.check()?;
+            job.check_at(rank)?;
             let end = &mut leaves[leaf_of[row as usize] as usize].ranks.end;
             ranks[*end as usize] = rank as u32;
             *end += 1;
@@ -75,7 +76,9 @@ impl LeafRows {
             let (own, start) = (&ranks[indices(&leaf.ranks)], merged.len() as u32);
             let ties = own.chunk_by(|&a, &b| self.y[a as usize] == self.y[b as usize]);
             if ties.clone().nth(own.len() / MERGED_TIES).is_none() {
-                merged.extend(ties.map(|tied| (tied[0], self.weight_of(tied.iter().copied()))));
+                let share = |&rank: &u32| self.weights[rank as usize] / leaf.weight;
+                merged
+                    .extend(ties.map(|tied| (tied[0], Units::new(1).sum(tied.iter().map(share)))));
                 leaf.merged = start..merged.len() as u32;
             }
         }
@@ -88,28 +91,22 @@ impl LeafRows {
     }
 
     /// Fills `pool` with the rows of one leaf in each tree.
-    pub(super) fn pool(
-        &self,
-        leaves: &[u32],
-        pool: &mut Pool,
-        found: &mut Vec<Leaf>,
-        job: &Job,
-    ) -> Result<()> {
+    pub(super) fn pool(&self, leaves: &[u32], pool: &mut Pool, job: &Job) -> Result<()> {
         // Loops of their own let the processor wait for many of these scattered reads at once.
         let trees = self.trees.iter();
-        found.clear();
-        found.extend(trees.clone().zip(leaves).map(|(tree, &at)| tree.leaves[at as usize].clone()));
+        let found = trees.clone().zip(leaves).map(|(tree, &at)| tree.leaves[at as usize].clone());
+        let found: Vec<Leaf> = found.collect();
         pool.clear();
-        for (tree, leaf) in trees.clone().zip(&*found).filter(|(_, leaf)| leaf.merged.is_empty()) {
+        for (tree, leaf) in trees.clone().zip(&found).filter(|(_, leaf)| leaf.merged.is_empty()) {
             job.check()?;
             pool.add_leaf(&tree.ranks[leaf.ranks.start as usize..], leaf.ranks.len(), leaf.weight);
             pool.limit(&self.weights);
         }
         pool.weigh(&self.weights);
-        for (tree, leaf) in trees.zip(&*found).filter(|(_, leaf)| !leaf.merged.is_empty()) {
+        for (tree, leaf) in trees.zip(&found).filter(|(_, leaf)| !leaf.merged.is_empty()) {
             job.check()?;
-            for &(rank, weight) in &tree.merged[indices(&leaf.merged)] {
-                pool.add(rank, weight / leaf.weight);
+            for &(rank, share) in &tree.merged[indices(&leaf.merged)] {
+                pool.add(rank, share);
             }
             pool.limit(&self.weights);
         }

@@ -22,6 +22,7 @@ mod forest;
 mod grow;
 mod histogram;
 mod in_bin;
+mod leaf_bands;
 mod leaf_rows;
 mod nodes;
 mod out_of_bag;

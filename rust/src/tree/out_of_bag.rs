@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use super::data::Data;
 use super::nodes::{Linked, Nodes};
-use super::route::leaves_by_row;
+use super::route::leaf_numbers;
 use super::sums::{deviation, difference, dot};
 use crate::error::ensure;
 use crate::{Job, Result};
@@ -60,7 +60,7 @@ pub fn held_out_gains(nodes: &Nodes, means: &[f64], data: &Data, job: &Job) -> R
         .filter(|&(_, &column)| column < 0)
         .map(|(node, _)| node)
         .collect();
-    let numbers = leaves_by_row(&tree, &[0], data.columns, 0..data.y.len(), job)?;
+    let numbers = leaf_numbers(nodes, data.columns, job)?;
     let leaves = (0..).zip(numbers.into_iter().map(|number| leaf_nodes[number as usize])).collect();
     Ok(OutOfBag::measure(&tree, means.as_chunks::<1>().0, data, leaves).gains)
 }

@@ -3,6 +3,8 @@
 //! Sorting them would cost more than all else. So their shares are summed in buckets of ranks, and
 //! only the buckets that hold a quantile are sorted.
 
+use std::ops::Range;
+
 use crate::ecdf::SHARE_SLACK;
 
 /// Leaves are copied so many rows at a time, which for most is one step with no branch.
@@ -10,8 +12,48 @@ const STEP: usize = 16;
 /// A pool never holds many more entries than this many for each training row.
 const MAX_REPEATS: usize = 2;
 const MAX_BUCKETS: usize = 1 << 12;
-/// Shares are summed as whole numbers, whose total is near this. Such sums are exact in any order.
-const WHOLE: f64 = (1_u64 << 62) as f64;
+
+/// Shares are summed as whole numbers, whose total is near 2⁶². Such sums are exact in any order.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Units(f64);
+
+impl Units {
+    /// For the rows of at most so many `leaves`.
+    pub fn new(leaves: usize) -> Self {
+        Self((1_u64 << 62) as f64 / leaves as f64)
+    }
+
+    /// No row counts for nothing, so that the least quantile is the least outcome.
+    #[inline(always)]
+    pub fn of(self, share: f64) -> i64 {
+        (share * self.0 + 1.0) as i64
+    }
+
+    /// The sum of `shares`, with no error that grows with their number.
+    pub fn sum(self, shares: impl Iterator<Item = f64>) -> f64 {
+        shares.map(|share| self.of(share)).sum::<i64>() as f64 / self.0
+    }
+}
+
+/// How many of the `total` units lie at or below the quantile of this `level`.
+#[inline(always)]
+pub(super) fn needed(level: f64, total: i64) -> i64 {
+    (((level - SHARE_SLACK) * total as f64) as i64).clamp(1, total)
+}
+
+/// Buckets of 2^`shift` ranks each, from `first` on.
+#[derive(Clone, Copy, Default)]
+struct Grid {
+    first: u32,
+    shift: u32,
+}
+
+impl Grid {
+    #[inline(always)]
+    fn bucket(self, rank: u32) -> usize {
+        ((rank - self.first) >> self.shift) as usize
+    }
+}
 
 /// A row may appear many times. The arrays can be longer than `len`.
 #[derive(Default)]
@@ -21,6 +63,8 @@ pub(super) struct Pool {
     weighed: usize,
     ranks: Vec<u32>,
     shares: Vec<f64>,
+    grid: Grid,
+    units: Units,
     /// Working memory.
     by_rank: Vec<f64>,
     buckets: Vec<i64>,
@@ -115,32 +159,52 @@ impl Pool {
     /// Writes inf{t : F(t) ≥ q} for each of `levels`, given `y` by rank; NaN if there
     /// are no rows. They come from at most so many `leaves`.
     pub fn quantiles(&mut self, levels: &[f64], y: &[f64], leaves: usize, out: &mut [f64]) {
-        let (ranks, shares) = (&self.ranks[..self.len], &self.shares[..self.len]);
-        if ranks.is_empty() {
+        if self.len == 0 {
             return out.fill(f64::NAN);
         }
+        let total = self.sum_buckets(0..y.len(), leaves);
+        self.select(levels.iter().map(|&level| needed(level, total)), y, out);
+    }
+
+    /// Sums the rows by bucket, and gives their total. They come from at most so many `leaves`,
+    /// and their ranks are within `span`.
+    pub fn sum_buckets(&mut self, span: Range<usize>, leaves: usize) -> i64 {
+        let (ranks, shares) = (&self.ranks[..self.len], &self.shares[..self.len]);
         let count = (ranks.len() / 2).clamp(2, MAX_BUCKETS).next_power_of_two();
-        let shift = y.len().next_power_of_two().ilog2().saturating_sub(count.ilog2());
-        let (bucket, scale) = (|rank: u32| (rank >> shift) as usize, WHOLE / leaves as f64);
-        // No row counts for nothing, so that the least quantile is the least outcome.
-        let whole = |share: f64| (share * scale + 1.0) as i64;
+        let shift = span.len().next_power_of_two().ilog2().saturating_sub(count.ilog2());
+        let (grid, units) = (Grid { first: span.start as u32, shift }, Units::new(leaves));
+        (self.grid, self.units) = (grid, units);
         // Each bucket ends up with the sum of those before it.
         let before = &mut self.buckets;
         before.clear();
         before.resize(count + 1, 0);
         for (&rank, &share) in ranks.iter().zip(shares) {
-            before[bucket(rank) + 1] += whole(share);
+            before[grid.bucket(rank) + 1] += units.of(share);
         }
         let mut total = 0;
         for sum in before.iter_mut() {
             total += *sum;
             *sum = total;
         }
-        let needed = |level: f64| (((level - SHARE_SLACK) * total as f64) as i64).clamp(1, total);
+        total
+    }
 
+    /// After [`Self::sum_buckets`], writes the outcome at which the rows' sum reaches each of `needed`.
+    pub fn select(
+        &mut self,
+        needed: impl Iterator<Item = i64> + Clone,
+        y: &[f64],
+        out: &mut [f64],
+    ) {
+        let (ranks, shares) = (&self.ranks[..self.len], &self.shares[..self.len]);
+        let (grid, units, before) = (self.grid, self.units, &mut self.buckets);
+        let (count, bucket) = (before.len() - 1, |rank| grid.bucket(rank));
+        // Merging repeats may have rounded the total down.
+        let total = before[count];
+        let needed = needed.map(|needed| needed.min(total));
         self.is_wanted.clear();
         self.is_wanted.resize(count, false);
-        for needed in levels.iter().map(|&level| needed(level)) {
+        for needed in needed.clone() {
             self.is_wanted[before.partition_point(|&sum| sum < needed) - 1] = true;
         }
         self.places.resize(ranks.len().max(self.places.len()), 0);
@@ -151,13 +215,13 @@ impl Pool {
         }
         let wanted = places[..found].iter().map(|&place| place as usize);
         self.picked.clear();
-        self.picked.extend(wanted.map(|place| (ranks[place], whole(shares[place]))));
+        self.picked.extend(wanted.map(|place| (ranks[place], units.of(shares[place]))));
         self.picked.sort_unstable_by_key(|&(rank, _)| rank);
         for (rank, share) in &mut self.picked {
             before[bucket(*rank)] += *share;
             *share = before[bucket(*rank)];
         }
-        for (out, needed) in out.iter_mut().zip(levels.iter().map(|&level| needed(level))) {
+        for (out, needed) in out.iter_mut().zip(needed) {
             let (rank, _) = self.picked[self.picked.partition_point(|&(_, sum)| sum < needed)];
             *out = y[rank as usize];
         }

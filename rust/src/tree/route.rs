@@ -61,62 +61,55 @@ pub(super) fn block_rows(trees: &Linked) -> usize {
     (4 * trees.links.len() / trees.roots.len()).clamp(4096, 1 << 16)
 }
 
-/// Runs `task(router, block, its part of the output)` on blocks of `rows`, in parallel.
-/// Each row has `outputs` entries.
-fn by_blocks<T: Clone + Default + Send>(
-    trees: &Linked,
-    columns: &[StoredColumn],
-    rows: Range<usize>,
-    outputs: usize,
-    task: impl Fn(&mut Router, Range<usize>, &mut [T]) -> Result<()> + Sync,
-) -> Result<Vec<T>> {
-    // No result depends on the size.
-    let blocks = rows.len().div_ceil(block_rows(trees));
-    let blocks = blocks.next_multiple_of(rayon::current_num_threads());
-    let size = rows.len().div_ceil(blocks.max(1)).max(256);
-    let mut out = vec![T::default(); rows.len() * outputs];
-    out.par_chunks_mut(size * outputs).enumerate().try_for_each_init(
-        || Router::new(Divider::new(trees, columns)),
-        |router, (index, out)| {
-            let start = rows.start + index * size;
-            task(router, start..start + out.len() / outputs, out)
-        },
-    )?;
-    Ok(out)
+/// [`block_rows`], evened out over the threads. No result depends on it.
+fn block_size(trees: &Linked, rows: usize) -> usize {
+    let blocks = rows.div_ceil(block_rows(trees)).next_multiple_of(rayon::current_num_threads());
+    rows.div_ceil(blocks.max(1)).max(256)
 }
 
 pub(super) fn all_rows(columns: &[StoredColumn]) -> Range<usize> {
     0..columns.first().map_or(0, StoredColumn::height)
 }
 
-/// Each of `rows`' leaves in the trees at these `roots`, numbered from the left, row after row.
-pub(super) fn leaves_by_row(
+/// For each tree, the leaf of each of `rows`, numbered from the left.
+pub(super) fn leaves_by_tree(
     trees: &Linked,
-    roots: &[usize],
     columns: &[StoredColumn],
     rows: Range<usize>,
     job: &Job,
-) -> Result<Vec<u32>> {
-    by_blocks(trees, columns, rows, roots.len(), |router, rows, out| {
-        roots.iter().enumerate().try_for_each(|(tree, &root)| {
-            router.route(root, rows.clone(), job, |leaf, ids| {
-                for &id in ids {
-                    out[(id as usize - rows.start) * roots.len() + tree] = trees.links[leaf].target;
-                }
+) -> Result<Vec<Vec<u32>>> {
+    let size = block_size(trees, rows.len());
+    let mut by_tree: Vec<Vec<u32>> = trees.roots.iter().map(|_| vec![0; rows.len()]).collect();
+    let mut blocks: Vec<_> = rows.step_by(size).map(|start| (start, Vec::new())).collect();
+    for leaves in &mut by_tree {
+        blocks.iter_mut().zip(leaves.chunks_mut(size)).for_each(|(block, part)| block.1.push(part));
+    }
+    blocks.into_par_iter().try_for_each_init(
+        || Router::new(Divider::new(trees, columns)),
+        |router, (start, parts)| {
+            parts.into_iter().zip(&trees.roots).try_for_each(|(out, &root)| {
+                router.route(root, start..start + out.len(), job, |leaf, ids| {
+                    ids.iter().for_each(|&id| out[id as usize - start] = trees.links[leaf].target);
+                })
             })
-        })
-    })
+        },
+    )?;
+    Ok(by_tree)
 }
 
-/// Each row's leaf in the first tree, numbered from the left.
+/// Each row's leaf in a single tree, numbered from the left.
 pub fn leaf_numbers(nodes: &Nodes, columns: &[StoredColumn], job: &Job) -> Result<Vec<u32>> {
-    leaves_by_row(&nodes.link(columns.len())?, &[0], columns, all_rows(columns), job)
+    let tree = nodes.link(columns.len())?;
+    Ok(leaves_by_tree(&tree, columns, all_rows(columns), job)?.swap_remove(0))
 }
 
 /// Each row's mean prediction over the trees: a number, or a share for each label.
 pub fn predict(nodes: &Nodes, columns: &[StoredColumn], job: &Job) -> Result<Vec<f64>> {
     let (trees, outputs) = (nodes.link(columns.len())?, nodes.labels.max(1));
-    by_blocks(&trees, columns, all_rows(columns), outputs, |router, rows, out: &mut [f64]| {
+    let height = all_rows(columns).end;
+    let (size, mut means) = (block_size(&trees, height), vec![0.0; height * outputs]);
+    let fill = |router: &mut Router, (block, out): (usize, &mut [f64])| {
+        let rows = block * size..block * size + out.len() / outputs;
         for (tree, &root) in trees.roots.iter().enumerate() {
             router.route(root, rows.clone(), job, |leaf, ids| {
                 let places = ids.iter().map(|&id| id as usize - rows.start);
@@ -132,5 +125,8 @@ pub fn predict(nodes: &Nodes, columns: &[StoredColumn], job: &Job) -> Result<Vec
         }
         out.iter_mut().for_each(|sum| *sum /= trees.roots.len() as f64);
         Ok(())
-    })
+    };
+    let router = || Router::new(Divider::new(&trees, columns));
+    means.par_chunks_mut(size * outputs).enumerate().try_for_each_init(router, fill)?;
+    Ok(means)
 }

@@ -19,13 +19,13 @@ impl<'a> Divider<'a> {
     }
 
     /// `divide` for one row.
-    #[inline(never)]
     pub fn goes_left(&mut self, node: usize, column: usize, row: u32) -> bool {
         self.divide(node, column, &mut [row]) == 1
     }
 
     /// Moves the `ids` that go left at `node`, which cuts `column`, to the front, and counts them.
-    #[inline(always)]
+    /// It has a loop for each type of column, so one copy serves all callers.
+    #[inline(never)]
     pub fn divide(&mut self, node: usize, column: usize, ids: &mut [u32]) -> usize {
         if self.aside.len() < ids.len() {
             self.aside.resize(ids.len(), 0);
