@@ -157,9 +157,13 @@ class _BeforeSteps:
     @cached_property
     def _weighted(self) -> Callable[[range], list[Floats]]:
         """Gives some columns of QZ, and remembers the last."""
-        terms = [_in_rows(term, self.scheme) for term in squares_of(self.scheme.structure)]
-        columns = self.shared.columns
-        return lru_cache(1)(lambda batch: [_times_form(terms, z) for z in columns(batch)])
+        times_form, columns = sampling_form(self.scheme), self.shared.columns
+        return lru_cache(1)(lambda batch: [times_form(z) for z in columns(batch)])
+
+
+def sampling_form(scheme: Scheme) -> Callable[[Floats], Floats]:
+    """Gives Q·s, where s'Qs is the variance of a total with no steps and no single clusters."""
+    return partial(_times_form, [_in_rows(term, scheme) for term in squares_of(scheme.structure)])
 
 
 def _in_rows(term: Squares, scheme: Scheme) -> Squares:
@@ -170,7 +174,6 @@ def _in_rows(term: Squares, scheme: Scheme) -> Squares:
 
 
 def _times_form(terms: list[Squares], scores: Floats) -> Floats:
-    """Q·s."""
     found = np.zeros(len(scores))
     for codes, scales, times, _ in terms:
         if codes is None:

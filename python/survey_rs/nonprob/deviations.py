@@ -21,9 +21,8 @@ from survey_rs._variance.expansion import (
     Columns,
     Expansion,
     centring_columns,
-    squares_of,
 )
-from survey_rs._variance.low_rank import _in_rows, _times_form
+from survey_rs._variance.low_rank import sampling_form
 from survey_rs.nonprob.local import InGroups
 from survey_rs.nonprob.scores import Basis, Scores
 
@@ -149,12 +148,12 @@ def _covariance(plain: Scheme, parts: list[Scores]) -> Floats:
 
 def _halves(plain: Scheme, scores: Scores) -> Floats:
     """U'Q·(s + U·c / 2), with a row for each column of U, and a column for each group."""
-    form = [_in_rows(term, plain) for term in squares_of(plain.structure)]
+    times_form = sampling_form(plain)
     halves = [np.empty((0, scores.count))]
     for stack in scores.stacks():
         for column in stack:
             check_cancelled()
-            column[:] = plain.weights * _times_form(form, plain.weights * column)
+            column[:] = plain.weights * times_form(plain.weights * column)
         of_local, of_terms = scores.split_products(stack)
         halves.append(of_local + of_terms / 2)
     return np.vstack(halves)

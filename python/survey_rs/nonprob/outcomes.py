@@ -147,11 +147,11 @@ class Model:
         model = self.fits[0].model
         if len(self.fits) > 1 or not isinstance(model, Glm):
             return None
-        # With few rows per coefficient, a GLM's own residuals understate its error.
         y = self.trainings[0].y
         if model.separation is not None and min(y.sum(), len(y) - y.sum()) < model.layout.width:
             # It has learned its few cases by heart, so they leave no residual at all.
             return None
+        # With few rows per coefficient, a GLM's own residuals understate its error.
         return model if model.n >= ROWS_PER_COEFFICIENT * model.layout.width else None
 
     @cached_property
