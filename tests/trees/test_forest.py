@@ -122,6 +122,16 @@ def test_a_quantile_on_a_step_of_many_equal_weights_is_the_lower_value(new_rows)
     assert found.rows() == [(1, 2, 3)] * new_rows
 
 
+@pytest.mark.parametrize("new_rows", [1, 4])
+@pytest.mark.parametrize("gap", [0, 1e-6])
+def test_a_quantile_on_a_step_of_unequal_weights_is_the_lower_value(gap, new_rows):
+    for heavy in range(40, 640, 60):
+        y = np.repeat([1.0, 2.0], [heavy, 3 * heavy]) + gap * np.arange(4 * heavy)
+        frame = pl.DataFrame({"y": y, "w": np.where(y < 2, 3.0, 1.0), "x": 0.0})
+        forest = sv.fit_forest(frame, "y", ["x"], weights="w")
+        assert forest.predict_quantile(frame[:new_rows], 0.5).rows() == [(y[heavy - 1],)] * new_rows
+
+
 def test_the_seed_alone_fixes_the_forest():
     frame = awkward(0, 5000)
     one, two, other = (

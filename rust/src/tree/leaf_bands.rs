@@ -96,9 +96,10 @@ impl<'a> LeafBands<'a> {
             out.fill(f64::NAN);
             return Ok(());
         }
+        let needed = |level| needed(level, total, y.len() * leaves.len());
         while let [first, ..] = levels[done..] {
-            let band = sums.partition_point(|&sum| sum < needed(first, total)) - 1;
-            let inside = levels[done..].iter().map(|&level| needed(level, total));
+            let band = sums.partition_point(|&sum| sum < needed(first)) - 1;
+            let inside = levels[done..].iter().map(|&level| needed(level));
             let inside = inside.take_while(|&needed| needed <= sums[band + 1]);
             let out = &mut out[done..][..inside.clone().count()];
             done += out.len();

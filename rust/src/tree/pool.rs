@@ -36,9 +36,11 @@ impl Units {
 }
 
 /// How many of the `total` units lie at or below the quantile of this `level`.
+///
+/// Each of up to `shares` was rounded up, which must not carry a level on a step to the next.
 #[inline(always)]
-pub(super) fn needed(level: f64, total: i64) -> i64 {
-    (((level - SHARE_SLACK) * total as f64) as i64).clamp(1, total)
+pub(super) fn needed(level: f64, total: i64, shares: usize) -> i64 {
+    (((level - SHARE_SLACK) * total as f64) as i64 - shares as i64).clamp(1, total)
 }
 
 /// Buckets of 2^`shift` ranks each, from `first` on.
@@ -163,7 +165,7 @@ impl Pool {
             return out.fill(f64::NAN);
         }
         let total = self.sum_buckets(0..y.len(), leaves);
-        self.select(levels.iter().map(|&level| needed(level, total)), y, out);
+        self.select(levels.iter().map(|&level| needed(level, total, y.len() * leaves)), y, out);
     }
 
     /// Sums the rows by bucket, and gives their total. They come from at most so many `leaves`,
