@@ -52,8 +52,17 @@ def comparisons():
     forests = [partial(sv.fit_forest, s.design, "event", s.x, trees=20) for s in surveys]
     yield "A forest on 1M rows", "100,000 rows", 13, *forests
 
-    # Either sample has both columns of groups.
     few = (pl.col("group") % 6).alias("few")
+    skewed = LARGE.frame.with_columns(pl.col("w") * pl.col("income") ** 2)
+    for name, sample in {
+        "calibrated": raked,
+        "no clusters and skewed weights": sv.Design(skewed.head(200_000), weights="w"),
+    }.items():
+        model = sv.fit_glm(sample.with_columns(few), "event", LARGE.x)
+        many, six = (partial(model.margins, "x0", at=[0, 1], by=by) for by in ("group", "few"))
+        yield f"Margins by 600 groups, {name}", "by 6 groups", 6, many, six
+
+    # Either sample has both columns of groups.
     volunteers, reference = (
         PANEL.frame.drop("w").with_columns(few),
         replace(PANEL, seed=1).design.with_columns(few),
@@ -71,6 +80,16 @@ def comparisons():
         }.items():
             many, six = (partial(call, "y", by=by) for by in ("group", "few"))
             yield f"`{name}`, {statistic} by 600 groups", "by 6 groups", 6, many, six
+
+    weighted = sv.pseudo_weights(volunteers.drop("group", "few"), reference, x)
+    many, six = (partial(weighted.mean, "y", by=by) for by in ("group", "few"))
+    yield (
+        "`pseudo_weights`, means by 600 groups of the reference alone",
+        "by 6 groups",
+        6,
+        many,
+        six,
+    )
 
 
 if __name__ == "__main__":
