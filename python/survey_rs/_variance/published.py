@@ -39,8 +39,9 @@ class Published(Replication):
     df: float | None = None
     #: Shared by all the domains of the sample. Threads may fill it at once, so it is set whole.
     _whole_rank: list[float] = field(default_factory=list, init=False)
-    #: By a digest of the domains. Most estimates of a report share theirs.
-    _known_ranks: dict[bytes, Floats] = field(default_factory=dict, init=False)
+    #: By a digest of the domains. Most estimates of a report share theirs. Unlike a dict, a list
+    #: may grow while another thread copies the design.
+    _known_ranks: list[tuple[bytes, Floats]] = field(default_factory=list, init=False)
 
     @property
     def is_float64(self) -> bool:
@@ -107,13 +108,14 @@ class Published(Replication):
     def _ranks_in(self, rows: Indices, groups: Grouping, main: Floats) -> Floats:
         parts = (rows, groups.codes, main.take(rows), np.array(groups.count))
         key = b"".join(sha256(part.data).digest() for part in parts)
-        if (ranks := self._known_ranks.get(key)) is None:
-            if sum(map(len, self._known_ranks.copy().values())) >= KEPT_RANKS:
-                self._known_ranks.clear()
-            found = _core.replicate_ranks(
-                self.columns, main, rows, groups.codes, groups.count, thread_count()
-            )
-            ranks = self._known_ranks[key] = np.array(found)
+        for known, ranks in self._known_ranks:
+            if known == key:
+                return ranks
+        if sum(len(ranks) for _, ranks in self._known_ranks) >= KEPT_RANKS:
+            self._known_ranks.clear()
+        threads = thread_count()
+        found = _core.replicate_ranks(self.columns, main, rows, groups.codes, groups.count, threads)
+        self._known_ranks.append((key, ranks := np.array(found)))
         return ranks
 
     def _centre(self, replicates: Floats, estimate: Floats) -> Floats:
