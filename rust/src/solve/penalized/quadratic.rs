@@ -9,7 +9,7 @@ use super::hessian::{Hessian, TOGETHER, add_singles, add_widened, single_product
 use super::penalty::Penalty;
 use super::subset::gather;
 use crate::column::scan;
-use crate::linalg::kernels::norm;
+use crate::linalg::kernels::{add_columns, difference, dot, norm};
 
 /// Keeps a step finite where the fitted values have reached a bound.
 const LEAST_CURVATURE: f64 = 1e-14;
@@ -108,6 +108,23 @@ impl Quadratic<'_> {
     pub fn scale(&mut self, factor: f64) {
         self.hessian.multiply(factor);
         self.bound_curvatures();
+    }
+
+    /// The BFGS update from a step on which the model predicted one score and the loss had another.
+    pub fn bfgs_update(&mut self, from: &State, predicted: &State, score: &[f64]) {
+        let Hessian::Double(columns) = &mut self.hessian else { return };
+        let step = difference(&predicted.theta, &from.theta);
+        let (expected, seen) =
+            (difference(&from.score, &predicted.score), difference(&from.score, score));
+        let (old, new) = (dot(&step, &expected), dot(&step, &seen));
+        // A curvature that is off tenfold says more of the step's length than of the Hessian.
+        if old > 0.0 && (0.1..10.0).contains(&(new / old)) {
+            for (j, column) in columns.iter_mut().enumerate() {
+                let factors = [seen[j] / new, -expected[j] / old];
+                add_columns([(&seen, 0.0), (&expected, 0.0)], factors, column);
+            }
+            self.bound_curvatures();
+        }
     }
 
     /// Gershgorin's bound, which for one coordinate is the diagonal itself.

@@ -159,11 +159,11 @@ impl<'a> Solver<'a> {
     }
 
     /// Where the path would be if it went straight on from the solution for `last`. The scores go on
-    /// as the true ones did, which makes up for a stale Hessian.
+    /// as the true ones did, which makes up for a stale Hessian that takes no BFGS update.
     fn extrapolate(&mut self, last: f64) -> Option<State> {
         let (earlier, before) = std::mem::replace(&mut self.earlier, (self.state.clone(), last));
         let model = &self.quadratic;
-        if before <= last || !model.penalty.is_convex() {
+        if before <= last || !model.penalty.is_convex() || self.takes_bfgs() {
             return None;
         }
         let share = ((last - model.lambda) / (before - last)).min(1.0);
@@ -271,6 +271,12 @@ impl<'a> Solver<'a> {
         Ok(())
     }
 
+    /// A Hessian that may yet grow must stay a cross-product, or it could turn indefinite. A large
+    /// one is too costly to update.
+    fn takes_bfgs(&self) -> bool {
+        self.screen.candidates.is_empty() && self.working.size <= MAX_SMALL
+    }
+
     /// Whether sweeps cost little beside a pass.
     fn sweeps_are_cheap(&self) -> bool {
         self.working.size <= MAX_SMALL || 16 * self.working.size < self.model.weights.len()
@@ -373,8 +379,12 @@ impl<'a> Solver<'a> {
         let lower = after <= self.at.loss + cost + slack;
         if lower {
             std::mem::swap(&mut self.at, &mut self.spare);
+            let is_constant = self.model.data.family.is_quadratic();
+            if !is_constant && self.takes_bfgs() {
+                self.quadratic.bfgs_update(&self.state, &trial, &self.at.score);
+            }
             trial.score.clone_from(&self.at.score);
-            (self.state, self.is_fresh) = (trial, self.model.data.family.is_quadratic());
+            (self.state, self.is_fresh) = (trial, is_constant);
         }
         Ok(lower)
     }
