@@ -155,7 +155,9 @@ def test_groups_that_only_the_reference_shows_are_those_of_each_alone(
 
 @pytest.mark.filterwarnings("ignore::survey_rs.SurveyWarning")
 def test_a_volunteer_counts_by_the_share_of_its_cell_that_is_in_the_group():
-    frame = FRAME.with_columns(zone=(pl.col("age") + 9 * pl.col("owner") + ROW % 5) // 2)
+    frame = FRAME.with_columns(
+        zone=(pl.col("age") + 9 * pl.col("owner").cast(pl.Int64) + ROW % 5) // 2
+    )
     result = pseudo(SAMPLE, sv.Design(frame, weights="w"), x="owner")
     cells = frame.group_by("zone", "owner").agg(pl.sum("w"))
     cells = cells.with_columns(chance=pl.col("w") / pl.sum("w").over("owner"))
